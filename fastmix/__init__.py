@@ -1,0 +1,1 @@
+"""Fast, exact Gaussian mixtures, Bayesian mixtures and hidden Markov models."""
