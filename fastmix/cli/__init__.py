@@ -10,7 +10,6 @@ from fastmix._extras import MissingExtraError
 # Each module has register(commands), which adds parsers with a default `run`.
 _COMMAND_MODULES = (
     # activities
-
     # routes
 )
 

@@ -1,0 +1,134 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastmix import _tables
+from fastmix._tables import open_table, write_csv
+
+CLEAN = "time,x,label\n0.5,-1.25,007\n1.5,2.5,NA\n2.5,,\n"
+
+
+def table_of(text):
+    data = text if isinstance(text, bytes) else text.encode()
+    return open_table(lambda: io.BytesIO(data), "t.csv")
+
+
+def read(text):
+    table = table_of(text)
+    time, x, label = (table.find(name) for name in ("time", "x", "label"))
+    rows = table.read(times=[time], numbers=[x], text=[label])
+    return rows[time].tolist(), rows[x].fillna(99).tolist(), rows[label].tolist()
+
+
+def times(*cells, heading="time", **options):
+    table = table_of(f"{heading};x\n" + "".join(f"{cell};1\n" for cell in cells))
+    return table.read(times=[heading], **options)[heading].tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ",\n").replace("label,", "label"),
+        CLEAN.replace("\n", "\n\n  \n,,\n"),
+        CLEAN.replace("time,x", " TIME ,X (g)"),
+        CLEAN.replace("label\n", "label\ns,g,\n"),
+        CLEAN.replace("-", "−"),
+        "My walk,,\n,,\nRate,100,\n" + CLEAN,
+        "# Exported: 2024-03-13; by me, today\nsep=,\n" + CLEAN,
+        f"```csv\n{CLEAN}```\n",
+        'time,x,label\n"0,5","-1,25",007\n"1,5","2,5",NA\n"2,5",,\n',
+    ],
+)
+@pytest.mark.parametrize("block_rows", [2, 1000])
+def test_every_way_of_saving_reads_alike(text, block_rows, monkeypatch):
+    monkeypatch.setattr(_tables, "_BLOCK_ROWS", block_rows)
+    assert read(text) == ([0.5, 1.5, 2.5], [-1.25, 2.5, 99], ["007", "NA", ""])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("time,x,label\n", "no rows"),
+        ("words\nalone\n", "not a table"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN + "3.5,oops,a\n", "column 'x', line 5: 'oops' is not a number"),
+        (CLEAN + "3.5,inf,a\n", "line 5: 'inf' is not a finite"),
+        (CLEAN + '3.5,"1,234",a\n', "ambiguous"),
+        (CLEAN + "3.5,1,5,a\n", "line 5: 'a' is beyond"),
+        (CLEAN + "3.5,1", "cut short"),
+        ("time,label,x\n" + "1.0E0,a,1.5E-1\n" * 20 + "2.0E0,a,1.5", "cut short"),
+        ("time,x,X,label\n1,2,3,a\n", "2 columns are named 'x'"),
+    ],
+)
+def test_bad_tables_are_refused_by_name(text, message):
+    with pytest.raises(ValueError, match=f"^t.csv: .*({message})"):
+        read(text)
+
+
+def test_columns_without_a_header_are_numbered():
+    table = table_of("0.1 2 3\n0.2 4 5\n")
+    assert table.read(numbers=["3"])["3"].tolist() == [3, 5]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "1706709600",
+        "1706709600000",
+        "1706709600000000",
+        "1706709600000000000",
+        "2024-01-31T14:00:00Z",
+        "2024-01-31 14:00:00",
+        "2024-01-31 19:30:00+05:30",
+        "2024-01-31 16:00:00.000 UTC+02:00",
+        "2024/01/31 14:00",
+        "31/01/2024 14:00:00",
+        "1/31/2024 2:00:00 PM",
+        "1/31/24 14:00",
+        "31.01.2024 14:00:00,0",
+        "31 Jan 2024 14:00:00",
+        "Jan 31, 2024 14:00",
+    ],
+)
+def test_spellings_of_one_moment(cell):
+    assert times(cell) == pytest.approx([1706709600], abs=1e-6, rel=0)
+
+
+def test_day_and_month_are_settled_by_the_whole_column(monkeypatch):
+    monkeypatch.setattr(_tables, "_BLOCK_ROWS", 1)
+    assert np.diff(times("12/02/2024 10:00", "13/02/2024 10:00")) == [86400]
+    assert np.diff(times("02/12/2024 10:00", "02/13/2024 10:00")) == [86400]
+    with pytest.raises(ValueError, match="day or the month first"):
+        times("01/02/2024 10:00")
+    with pytest.raises(ValueError, match=r"line 3.*not a date"):
+        times("13/02/2024 10:00", "02/13/2024 10:00")
+
+
+def test_time_zone_applies_only_to_times_without_one():
+    found = times("2024-01-31 15:00", "2024-01-31 14:00Z", timezone="Europe/Paris")
+    assert found == [1706709600, 1706709600]
+    with pytest.raises(ValueError, match="Unknown time zone"):
+        times("1", timezone="Paris")
+
+
+def test_units_and_clocks():
+    assert times("1500", heading="Time (ms)") == [1.5]
+    assert times("23:59:59:500", "00:00:00.25") == [86399.5, 86400.25]
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    out = io.StringIO()
+    write_csv(pd.DataFrame({"name": ["=1+1", "walk"], "x": [-1, 2]}), out)
+    assert out.getvalue() == "name,x\n'=1+1,-1\nwalk,2\n"
