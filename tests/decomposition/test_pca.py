@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import decomposition
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastmix.decomposition import PCA
+
+
+def correlated(n_samples=300, n_features=5, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n_samples, n_features)) @ rng.normal(size=(n_features, n_features)) + 3
+
+
+@parametrize_with_checks([PCA(), PCA(1, whiten=True)])
+def test_estimator_protocol(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("shape", [(300, 5), (20_000, 17), (12, 40)])
+@pytest.mark.parametrize("n_components", [1, 4, 0.9])
+@pytest.mark.parametrize("whiten", [False, True])
+def test_matches_scikit_learn(shape, n_components, whiten):
+    X = correlated(*shape)
+    ours = PCA(n_components, whiten=whiten).fit(X)
+    theirs = decomposition.PCA(n_components, whiten=whiten, svd_solver="full").fit(X)
+    for name in vars(theirs):
+        if name.endswith("_"):
+            assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9, err_msg=name)
+    scores = theirs.transform(X)
+    assert_allclose(ours.transform(X), scores, atol=1e-9)
+    assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-9)
+    assert list(ours.get_feature_names_out()) == list(theirs.get_feature_names_out())
+
+
+@pytest.mark.parametrize("shape", [(300, 5), (4, 9)])
+@pytest.mark.parametrize("ddof", [0, 1])
+def test_variance_along_includes_dropped_components(shape, ddof):
+    X = correlated(*shape)
+    directions = np.random.default_rng(1).normal(size=(7, shape[1]))
+    units = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    pca = PCA(1, ddof=ddof).fit(X)
+    assert_allclose(pca.variance_along(directions), (X @ units.T).var(axis=0, ddof=ddof))
+    assert pca.variance_along(-directions[0]) == pytest.approx((X @ units[0]).var(ddof=ddof))
+    assert pca.total_variance_ == pytest.approx(X.var(axis=0, ddof=ddof).sum())
+
+
+def test_rotation_keeps_the_distance_from_the_origin():
+    X = correlated()
+    rotated = PCA(whiten=True).fit(X).rotate(X)
+    assert_allclose(np.linalg.norm(rotated, axis=1), np.linalg.norm(X, axis=1))
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 1e9), (np.float32, 1e4)])
+def test_a_large_offset_costs_no_accuracy(dtype, offset):
+    X = (correlated(5000) + offset).astype(dtype)
+    expected = np.linalg.eigvalsh(np.cov((X.astype(float) - offset).T))[::-1]
+    assert_allclose(PCA().fit(X).explained_variance_, expected, rtol=1e-6)
+
+
+def test_whitening_with_mixed_units():
+    X = correlated(n_features=3) * [1e-5, 1, 1e5]
+    assert_allclose(np.cov(PCA(whiten=True).fit_transform(X).T), np.eye(3), atol=1e-4)
+
+
+@pytest.mark.parametrize("n_samples", [300, 70_000])
+def test_whitening_does_not_amplify_rounding_in_redundant_columns(n_samples):
+    X = correlated(n_samples, 2)
+    X = np.c_[X, X[:, 0] - X[:, 1], np.full(len(X), 1e6 + 0.1)]
+    scores = PCA(whiten=True).fit_transform(X)
+    assert_allclose(scores.std(axis=0, ddof=1), [1, 1, 0, 0], atol=1e-9)
+
+
+def test_constant_data_explain_nothing():
+    assert not PCA().fit(np.ones((5, 2))).explained_variance_ratio_.any()
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"n_components": bad} for bad in (0, 6, 1.0, "mle")] + [{"ddof": -1}, {"whiten": "no"}],
+)
+def test_a_bad_parameter_is_named_and_leaves_the_fitted_model(params):
+    frame = pd.DataFrame(correlated(n_features=3), columns=list("abc"))
+    pca = PCA().fit(frame)
+    before = pca.transform(frame)
+    with pytest.raises(ValueError, match=next(iter(params))):
+        pca.set_params(**params).fit(correlated())
+    assert_allclose(pca.set_params(whiten=False).transform(frame), before)
+
+
+@pytest.mark.parametrize(("direction", "message"), [([0, 0], "zeros"), ([1, 2, 3], "2 entries")])
+def test_bad_directions(direction, message):
+    with pytest.raises(ValueError, match=message):
+        PCA().fit(correlated(n_features=2)).variance_along(direction)
