@@ -1,0 +1,97 @@
+"""Passes over sequences whose states form a Markov chain."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmix._core.blocks import BACKWARD, FORWARD, Blocks
+from fastmix._core.dataset import Dataset
+from fastmix._core.emissions import Emission
+from fastmix._core.expectation import Sums, check_possible, total
+from fastmix._core.independent import gaps_as_zeros
+from fastmix._core.threads import parallel_map
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+
+
+class Chain(NamedTuple):
+    """Log-probabilities of the first state, (K,), and of transitions, (K, K)."""
+
+    log_start: Array
+    log_transitions: Array
+
+    def kernel(self, *, best: bool = False) -> Any:
+        """Return the chain packed for the kernels, for Viterbi if `best`."""
+        return kernels.Chain(np.ascontiguousarray(self.log_start), self.log_transitions, best)
+
+    def collect(self, emission: Emission, data: Dataset, out: Array | None = None) -> Sums:
+        """Return the sums of an E-step, and write posteriors to `out` if it is given."""
+        score, parts = self._smooth(emission, data, with_sums=True, out=out)
+        sums = total(Sums(0.0, 0.0, *part) for part in parts)
+        return sums._replace(log_likelihood=score)
+
+    def scores(self, emission: Emission, data: Dataset) -> Array:
+        """Return each sequence's log-likelihood."""
+        return self._filter(emission, data, None, None)
+
+    def filtered(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
+        """Return the log-likelihood, and each row's state probabilities given the rows so far."""
+        out = np.empty((data.n_rows, emission.n_states))
+        score = float(self._filter(emission, data, out, None).sum())
+        check_possible(score)
+        return score, out
+
+    def final(self, emission: Emission, data: Dataset) -> Array:
+        """Return the state probabilities at each sequence's last row."""
+        finals = np.empty((len(data.bounds) - 1, emission.n_states))
+        check_possible(self._filter(emission, data, None, finals).sum())
+        return finals
+
+    def posteriors(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
+        """Return the log-likelihood, and each row's state probabilities given its sequence."""
+        out = np.empty((data.n_rows, emission.n_states))
+        return self._smooth(emission, data, out=out)[0], out
+
+    def imputed(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
+        """Return the log-likelihood, and the rows with missing cells replaced by their means."""
+        out = np.empty((data.n_rows, data.n_features))
+
+        def visit(trellis: Any, first: int, stop: int, warm_up: int) -> None:
+            rows = slice(blocks.edges[first], blocks.edges[stop])
+            out[rows] = gaps_as_zeros(data.take(rows))  # a range may be visited twice
+            trellis.smooth(first, stop, warm_up, imputed=out)
+
+        blocks = Blocks(self.kernel(), emission, data)
+        blocks.run(visit, FORWARD, BACKWARD)
+        return _possible_score(blocks), out
+
+    def modes(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
+        """Return each row's likeliest state, after the joint log-probability of that path."""
+        path = np.empty(data.n_rows, np.int64)
+        self._smooth(emission, data, modes=path)
+        return float(self.scores(emission, data.but(labels=path)).sum()), path
+
+    def viterbi(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
+        """Return the likeliest path, after its joint log-probability."""
+        path = np.empty(data.n_rows, np.int64)
+        blocks = Blocks(self.kernel(best=True), emission, data)
+        blocks.run(lambda trellis, *task: trellis.decode(*task, path), FORWARD)
+        if blocks.split:
+            parallel_map(lambda span: blocks.trellis().mend_path(*span, path), blocks.stretches())
+        return float(blocks.scores().sum()), path
+
+    def _filter(self, emission: Emission, data: Dataset, out: Any, finals: Any) -> Array:
+        blocks = Blocks(self.kernel(), emission, data, finals)
+        blocks.run(lambda trellis, *task: trellis.filter(*task, out), FORWARD)
+        return blocks.scores()
+
+    def _smooth(self, emission: Emission, data: Dataset, **uses: Any) -> tuple[float, list[Any]]:
+        blocks = Blocks(self.kernel(), emission, data)
+        parts = blocks.run(lambda trellis, *task: trellis.smooth(*task, **uses), FORWARD, BACKWARD)
+        return _possible_score(blocks), parts
+
+
+def _possible_score(blocks: Blocks) -> float:
+    score = float(blocks.scores().sum())
+    check_possible(score)
+    return score

@@ -1,0 +1,113 @@
+"""Dirichlet and Normal-Wishart distributions: updates, expectations and divergences."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import digamma, gammaln
+
+from fastmix._core.covariance import Structure
+from fastmix._core.statistics import NO_DATA, Moments
+from fastmix._core.validation import Array
+
+
+def normalised(weights: Array) -> Array:
+    """Scale the last axis to sum to one."""
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def dirichlet_mode(counts: Array, prior: Any, previous: Array, keep_zeros: bool = True) -> Array:
+    """Return the posterior mode of each row of probabilities.
+
+    Zeros in `previous` stay zero if `keep_zeros`. A row that a prior below one would empty takes
+    its counts alone, and a row with no counts keeps its values.
+    """
+    weights = np.maximum(counts + (prior - 1), 0)
+    if keep_zeros:
+        weights *= previous > 0
+    for fallback in (counts, previous):
+        totals = weights.sum(axis=-1, keepdims=True)
+        if totals.min() > NO_DATA:
+            return weights / totals
+        weights = np.where(totals > NO_DATA, weights, fallback)
+    return normalised(weights)
+
+
+def expected_log(concentration: Array) -> Array:
+    """Return E[log p] under Dirichlet distributions along the last axis."""
+    return digamma(concentration) - digamma(concentration.sum(axis=-1, keepdims=True))
+
+
+def log_beta(concentration: Array) -> float:
+    """Return the summed log-normalisers of Dirichlet distributions along the last axis."""
+    return float(gammaln(concentration).sum() - gammaln(concentration.sum(axis=-1)).sum())
+
+
+def dirichlet_divergence(posterior: Array, prior: Array) -> float:
+    """Return KL(posterior || prior), summed over rows."""
+    cross = float(((posterior - prior) * expected_log(posterior)).sum())
+    return cross + log_beta(prior) - log_beta(posterior)
+
+
+class MeanPrior(NamedTuple):
+    """A Gaussian prior on means (K, d), worth `weights` (K,) rows."""
+
+    means: Any
+    weights: Any
+
+    def updated(self, moments: Moments, previous: Array | None = None) -> Array:
+        """Return the posterior means, or the `previous` ones where nothing informs them."""
+        total = (self.weights + moments.weights)[..., None]
+        pull = self.weights[..., None] / np.maximum(total, NO_DATA)
+        means = moments.means + pull * (self.means - moments.means)
+        return means if previous is None else np.where(total > NO_DATA, means, previous)
+
+    def scatter(self, moments: Moments, means: Array) -> Array:
+        """Return the scatter about `means` of the rows and of the prior's imagined ones."""
+        return moments.about(means) + moments.spread(self.weights, means - self.means)
+
+
+def _halves(dof: Any, d: int) -> Array:
+    return (np.asarray(dof)[..., None] - np.arange(d)) / 2
+
+
+def expected_density_gap(dof: Any, mean_precision: Array, d: int) -> Array:
+    """Return E[log N(x)] under a Normal-Wishart, less log N(x) at its mean (Bishop 10.64-65)."""
+    return (digamma(_halves(dof, d)).sum(axis=-1) + d * np.log(2 / dof) - d / mean_precision) / 2
+
+
+def wishart_log_normaliser(dof: Any, log_volumes: Any, d: int) -> Any:
+    """Return -log B(W, dof) without its constant, given log det(W) / 2 (Bishop B.79)."""
+    return dof * (log_volumes + d * math.log(2) / 2) + gammaln(_halves(dof, d)).sum(axis=-1)
+
+
+class NormalWishart(NamedTuple):
+    """Means (K, d) with precisions (K,), and Wishart `dof` with compact inverse scales."""
+
+    means: Array
+    mean_precisions: Array
+    dof: Any
+    scales: Array
+
+    def divergence(self, prior: "NormalWishart", structure: Structure) -> float:
+        """Return KL(self || prior)."""
+        lead, d = self.means.shape[:1], self.means.shape[1]
+        factors = structure.factors(self.scales)
+        volumes = structure.log_volumes(factors, d)
+        prior_volumes = structure.log_volumes(structure.factors(prior.scales), d)
+        shifts = self.means - prior.means
+        if structure.cross:
+            distances = np.square(shifts[:, None] @ factors).sum(axis=(1, 2))
+            traces = (prior.scales @ factors * factors).sum(axis=(-2, -1))
+        else:
+            distances = np.square(shifts * structure.variances(factors, lead, d)).sum(axis=1)
+            traces = structure.variances(prior.scales / self.scales, lead, d).sum(axis=1)
+        ratios = prior.mean_precisions / self.mean_precisions
+        normal = d * (ratios - 1 - np.log(ratios)) + prior.mean_precisions * self.dof * distances
+        expected_log_det = digamma(_halves(self.dof, d)).sum(-1) + d * math.log(2) + 2 * volumes
+        wishart = (
+            ((self.dof - prior.dof) * expected_log_det + self.dof * (traces - d)) / 2
+            + wishart_log_normaliser(prior.dof, prior_volumes, d)
+            - wishart_log_normaliser(self.dof, volumes, d)
+        )
+        return float(normal.sum() / 2 + wishart.sum())

@@ -1,0 +1,280 @@
+"""The four covariance structures, each written once.
+
+Arrays are compact, as scikit-learn stores them. `lead` is the shape of the components: (K,), or
+(K, M) for mixtures within states. A tied matrix is shared along the last of those axes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastmix._core.threads import parallel_map, task_count
+from fastmix._core.validation import Array, as_floats, check_option
+from fastmix._kernels import kernels
+
+Shape = tuple[int, ...]
+
+
+class Diagonal:
+    """A variance for each component and column."""
+
+    name = "diag"
+    cross = False  # whether it needs products of different columns
+
+    def shape(self, lead: Shape, d: int) -> Shape:
+        """Return the compact shape."""
+        return (*lead, d)
+
+    def n_parameters(self, lead: Shape, d: int) -> int:
+        """Return the number of free values."""
+        return int(np.prod(self.shape(lead, d)))
+
+    def pool(self, scatter: Array) -> Array:
+        """Reduce each component's scatter to the compact shape."""
+        return scatter
+
+    def pool_counts(self, counts: Array) -> Array:
+        """Reduce a count for each component to what `pool`'s result is divided by."""
+        return counts[..., None]
+
+    def from_variances(self, variances: Array) -> Array:
+        """Return a compact covariance with these column variances, ready to broadcast."""
+        return variances
+
+    def from_matrices(self, matrices: Array) -> Array:
+        """Return the compact part of one matrix for each component."""
+        return np.diagonal(matrices, axis1=-2, axis2=-1).copy()
+
+    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
+        """Return the diagonals, shape (*lead, d)."""
+        return compact
+
+    def matrices(self, compact: Array, lead: Shape, d: int) -> Array:
+        """Return whole matrices, shape (*lead, d, d)."""
+        return self.variances(compact, lead, d)[..., None] * np.eye(d)
+
+    def factors(self, covariances: Array) -> Array:
+        """Return the Cholesky factors of the precisions, with NaN where there is none."""
+        return 1 / np.sqrt(np.where(covariances > 0, covariances, np.nan))
+
+    def precisions(self, factors: Array) -> Array:
+        """Multiply out factors."""
+        return factors * factors
+
+    def checked_factors(self, name: str, covariances: Array) -> Array:
+        """Return `factors`, or raise if a user's covariances have none."""
+        factors = self.factors(covariances)
+        if np.isnan(factors).any():
+            raise ValueError(f"'{name}' should be positive")
+        return factors
+
+    def factors_of_precisions(self, precisions: Array) -> Array:
+        """Return the factors that multiply out to `precisions`."""
+        return np.sqrt(precisions)
+
+    def roots(self, covariances: Array, lead: Shape, d: int) -> Array:
+        """Return matrices that colour rows of white noise, shape (*lead, d, d)."""
+        return self.matrices(np.sqrt(covariances), lead, d)
+
+    def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
+        """Give the columns `where` (*lead, d) other variances, and no covariance."""
+        return np.where(where, variances, covariances)
+
+    def invert(self, compact: Array) -> Array:
+        """Return the inverses."""
+        return self.precisions(self.factors(compact))
+
+    def log_volumes(self, factors: Array, d: int) -> Array:
+        """Return log det(precision) / 2 for each component."""
+        return np.log(factors).sum(axis=-1)
+
+    def as_factors(self, name: str, value: Any, lead: Shape, d: int) -> Array:
+        """Check factors that a user may have set."""
+        return self.check(name, value, lead, d)
+
+    def check(self, name: str, value: Any, lead: Shape, d: int) -> Array:
+        """Check covariances or precisions that a user may have set."""
+        array = as_floats(name, value, self.shape(lead, d))
+        self.checked_factors(name, array)
+        return array
+
+    def floored(self, covariances: Array, floor: float) -> Array:
+        """Raise eigenvalues to `floor`."""
+        return np.maximum(covariances, floor)
+
+    def conditioned(self, covariances: Array, least: Any, most: float) -> tuple[Array, Array]:
+        """Return covariances that are safely positive definite, and their factors.
+
+        Where columns are nearly dependent, no direction keeps less variance than `least` (a
+        number, or one for each column), held between 1e-13 and `most` of each column's own.
+        """
+        return covariances, self.factors(covariances)
+
+
+class Spherical(Diagonal):
+    """One variance for each component."""
+
+    name = "spherical"
+
+    def shape(self, lead: Shape, d: int) -> Shape:
+        return lead
+
+    def pool(self, scatter: Array) -> Array:
+        return scatter.mean(axis=-1)
+
+    def pool_counts(self, counts: Array) -> Array:
+        return counts
+
+    def from_variances(self, variances: Array) -> Array:
+        return variances.mean(axis=-1)
+
+    def from_matrices(self, matrices: Array) -> Array:
+        return super().from_matrices(matrices).mean(axis=-1)
+
+    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
+        return np.repeat(compact[..., None], d, axis=-1)
+
+    def log_volumes(self, factors: Array, d: int) -> Array:
+        return d * np.log(factors)
+
+    def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
+        return np.where(where.all(axis=-1), variances.min(axis=-1), covariances)
+
+
+class Full(Diagonal):
+    """A matrix for each component."""
+
+    name = "full"
+    cross = True
+
+    def shape(self, lead: Shape, d: int) -> Shape:
+        return (*lead, d, d)
+
+    def n_parameters(self, lead: Shape, d: int) -> int:
+        return super().n_parameters(lead, d) // d * (d + 1) // 2
+
+    def pool_counts(self, counts: Array) -> Array:
+        return counts[..., None, None]
+
+    def from_variances(self, variances: Array) -> Array:
+        return variances[..., None] * np.eye(variances.shape[-1])
+
+    def from_matrices(self, matrices: Array) -> Array:
+        return matrices.copy()
+
+    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
+        return self.matrices(compact, lead, d).diagonal(0, -2, -1)
+
+    def matrices(self, compact: Array, lead: Shape, d: int) -> Array:
+        return compact
+
+    def factors(self, covariances: Array) -> Array:
+        d = covariances.shape[-1]
+        stack = np.ascontiguousarray(covariances).reshape(-1, d, d)
+        factors = np.empty_like(stack)
+        n_tasks = task_count(4 * stack.size * d, len(stack))
+        edges = [len(stack) * task // n_tasks for task in range(n_tasks + 1)]
+        parallel_map(
+            lambda part: kernels.precision_factors(stack[part], factors[part]),
+            map(slice, edges, edges[1:]),
+        )
+        return factors.reshape(covariances.shape)
+
+    def precisions(self, factors: Array) -> Array:
+        return factors @ factors.swapaxes(-1, -2)
+
+    def log_volumes(self, factors: Array, d: int) -> Array:
+        return np.log(factors.diagonal(0, -2, -1)).sum(axis=-1)
+
+    def as_factors(self, name: str, value: Any, lead: Shape, d: int) -> Array:
+        factors = as_floats(name, value, self.shape(lead, d))
+        if kernels.is_upper_factor(factors.reshape(-1, d, d)):
+            return factors
+        # Any square root of the precision will do, and people often assign the lower one.
+        return self.factors_of_precisions(self.check(name, self.precisions(factors), lead, d))
+
+    def checked_factors(self, name: str, covariances: Array) -> Array:
+        factors, d = self.factors(covariances), covariances.shape[-1]
+        if np.isnan(factors).any() or not kernels.is_symmetric(covariances.reshape(-1, d, d)):
+            raise ValueError(f"'{name}' should be symmetric, positive-definite")
+        return factors
+
+    def factors_of_precisions(self, precisions: Array) -> Array:
+        # Reversing the columns turns the usual lower factor into an upper one.
+        return np.linalg.cholesky(precisions[..., ::-1, ::-1])[..., ::-1, ::-1].copy()
+
+    def roots(self, covariances: Array, lead: Shape, d: int) -> Array:
+        # The same root as numpy's multivariate_normal takes, so that seeded samples agree.
+        _, values, vectors = np.linalg.svd(self.matrices(covariances, lead, d))
+        return np.sqrt(values)[..., None] * vectors
+
+    def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
+        crossed = where[..., None] | where[..., None, :]
+        return np.where(crossed, self.from_variances(variances * where), covariances)
+
+    def floored(self, covariances: Array, floor: float) -> Array:
+        values, vectors = np.linalg.eigh(covariances)
+        lift = vectors * np.sqrt(np.maximum(floor - values, 0))[..., None, :]
+        return covariances + lift @ lift.swapaxes(-1, -2)
+
+    def conditioned(self, covariances: Array, least: Any, most: float) -> tuple[Array, Array]:
+        factors = self.factors(covariances)
+        own = covariances.diagonal(0, -2, -1)
+        floors = np.minimum(np.maximum(least, 1e-13 * own), most * own)
+        # This trace bounds the largest eigenvalue of the precision, in units of the floors.
+        safe = np.einsum("...ij,...ij,...i->...", factors, factors, floors) < 1
+        if safe.all() or not own.min() > 0:
+            return covariances, factors
+        units = np.sqrt(floors[~safe][:, :, None]) * np.sqrt(floors[~safe][:, None, :])
+        covariances = covariances.copy()
+        covariances[~safe] = self.floored(covariances[~safe] / units, 1.0) * units
+        return covariances, self.factors(covariances)
+
+
+class Tied(Full):
+    """One matrix that components share."""
+
+    name = "tied"
+
+    def shape(self, lead: Shape, d: int) -> Shape:
+        return (*lead[:-1], d, d)
+
+    def pool(self, scatter: Array) -> Array:
+        return scatter.sum(axis=-3)
+
+    def pool_counts(self, counts: Array) -> Array:
+        return counts.sum(axis=-1)[..., None, None]
+
+    def from_matrices(self, matrices: Array) -> Array:
+        return matrices[..., 0, :, :].copy()
+
+    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
+        return np.repeat(compact.diagonal(0, -2, -1)[..., None, :], lead[-1], axis=-2)
+
+    def matrices(self, compact: Array, lead: Shape, d: int) -> Array:
+        return np.repeat(compact[..., None, :, :], lead[-1], axis=-3)
+
+    def log_volumes(self, factors: Array, d: int) -> Array:
+        return super().log_volumes(factors, d)[..., None]
+
+    def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
+        everywhere = np.asarray(where.all(axis=-2))
+        return super().replace_variances(covariances, everywhere, variances.min(axis=-2))
+
+
+Structure = Diagonal
+STRUCTURES = {structure.name: structure for structure in (Full(), Tied(), Diagonal(), Spherical())}
+
+
+def structure_of(covariance_type: str) -> Structure:
+    """Return the structure of that name."""
+    check_option("covariance_type", covariance_type, STRUCTURES)
+    return STRUCTURES[covariance_type]
+
+
+def default_units(variances: Array) -> Array:
+    """Return the factor for each column by which defaults that are variances shrink.
+
+    It is one for ordinary and for constant columns, so those get the peers' numbers.
+    """
+    return np.where(variances > 0, np.minimum(variances * 100, 1), 1.0)

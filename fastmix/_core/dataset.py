@@ -1,0 +1,220 @@
+"""Rows to fit or score, with their weights, known states and sequence bounds."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastmix._core.statistics import Moments
+from fastmix._core.threads import parallel_map, spans
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+
+Result = TypeVar("Result")
+
+# Above this many rows, a fit starts from a sample.
+SAMPLE_ABOVE = 4_000_000
+SAMPLE_ROWS = 500_000
+
+
+class Data:
+    """Rows that may lie in several parts. Passes reach them only through these methods."""
+
+    X: Any
+    weights: Array | None
+    labels: Array | None
+    bounds: Array  # each sequence's first row, then the number of rows
+    accept: str  # "finite", "missing" (NaN too) or "any" (log-densities, already checked)
+
+    def map(self, function: Callable[["Dataset"], Result]) -> list[Result]:
+        """Apply `function` to each part, in order."""
+        raise NotImplementedError
+
+    def map_rows(
+        self, function: Callable[["Dataset"], tuple[float, Array]], dtype: Any, *row_shape: int
+    ) -> tuple[Any, Any]:
+        """Add up the numbers and join the arrays that `function` returns for the parts."""
+        raise NotImplementedError
+
+    def sample(self, random_state: np.random.RandomState) -> "Dataset":
+        """Return rows in memory from which to start a fit."""
+        raise NotImplementedError
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return self.X.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        """The number of columns."""
+        return self.X.shape[1]
+
+    @functools.cached_property
+    def total_weight(self) -> float:
+        """The number of rows, counted by weight."""
+        return float(self.n_rows if self.weights is None else self.weights.sum())
+
+    @functools.cached_property
+    def columns(self) -> Moments:
+        """Each column's own moments, shaped (d,), (d, 1) and (d, 1)."""
+        columns = functools.reduce(Moments.merge, self.map(_column_moments))
+        if not columns.weights.all():
+            raise ValueError(f"Column {columns.weights.argmin()} of X has no observed value.")
+        if not np.isfinite(columns.scatter).all():
+            raise ValueError("X holds values so large that their squares overflow. Rescale it.")
+        return columns
+
+    def check_cells(self) -> None:
+        """Raise if a cell is infinite, or missing without leave."""
+        if self.X.dtype.kind == "f":
+            self.map(_column_moments)
+
+    @property
+    def means(self) -> Array:
+        """The mean of each column."""
+        return self.columns.means[:, 0]
+
+    @property
+    def variances(self) -> Array:
+        """The population variance of each column."""
+        return self.columns.scatter[:, 0] / self.columns.weights
+
+    def _draw(self, size: int, random_state: np.random.RandomState) -> Array:
+        """Return sorted row numbers, among them labelled rows however rare those are."""
+        chosen = [random_state.randint(self.n_rows, size=size, dtype=np.int64)]
+        if self.labels is not None:
+            labelled = np.flatnonzero(self.labels >= 0)
+            chosen.append(labelled[:: len(labelled) * 10 // size + 1])
+        return np.unique(np.concatenate(chosen))
+
+    def _annotations(self, index: Any) -> tuple[Array | None, Array | None]:
+        return (
+            None if self.weights is None else self.weights[index],
+            None if self.labels is None else self.labels[index],
+        )
+
+
+class Dataset(Data):
+    """Rows in this process: an array or a memory map, never copied."""
+
+    X: Array
+
+    def __init__(
+        self,
+        X: Array,
+        weights: Array | None = None,
+        labels: Array | None = None,
+        bounds: Array | None = None,
+        accept: str = "finite",
+    ) -> None:
+        self.X, self.weights, self.labels, self.accept = X, weights, labels, accept
+        self.bounds = np.array((0, len(X)), np.int64) if bounds is None else bounds
+        self.rows = kernels.Rows(X, weights, labels, accept)
+        # What one pass learns that can speed up the next.
+        self.hints: dict[str, Any] = {}
+
+    def map(self, function: Callable[["Dataset"], Result]) -> list[Result]:
+        """Apply `function` to the one part."""
+        return [function(self)]
+
+    def map_rows(
+        self, function: Callable[["Dataset"], tuple[float, Array]], dtype: Any, *row_shape: int
+    ) -> tuple[Any, Any]:
+        """Apply `function` to the one part."""
+        return function(self)
+
+    def sample(self, random_state: np.random.RandomState) -> "Dataset":
+        """Return all the rows, or a sample if there are millions."""
+        if self.n_rows <= SAMPLE_ABOVE:
+            return self
+        return self.take(self._draw(SAMPLE_ROWS, random_state))
+
+    def take(self, index: Any) -> "Dataset":
+        """Return some of the rows, as one sequence."""
+        return Dataset(self.X[index], *self._annotations(index), accept=self.accept)
+
+    def sequences(self) -> Iterator["Dataset"]:
+        """Yield each sequence."""
+        for start, stop in itertools.pairwise(self.bounds.tolist()):
+            yield self.take(slice(start, stop))
+
+    def but(self, **changes: Any) -> "Dataset":
+        """Return these rows with some of the constructor's arguments changed."""
+        names = ("X", "weights", "labels", "bounds", "accept")
+        return Dataset(**{name: getattr(self, name) for name in names} | changes)
+
+
+def _column_moments(data: Dataset) -> Moments:
+    def measure(span: tuple[int, int]) -> Moments:
+        weights, means, scatter = kernels.column_moments(data.rows, *span)
+        return Moments(weights, means[:, None], scatter[:, None])
+
+    parts = parallel_map(measure, spans(data.n_rows, 8 * data.n_features, most=8))
+    return functools.reduce(Moments.merge, parts)
+
+
+def as_bounds(lengths: Any, n_rows: int) -> Array | None:
+    """Check the lengths of sequences, and return where each begins."""
+    if lengths is None:
+        return None
+    sizes = np.asarray(lengths)
+    if sizes.ndim != 1 or not sizes.size or not _is_whole(sizes):
+        raise ValueError("lengths must be a non-empty, one-dimensional list of integers.")
+    if sizes.min() < 1:
+        raise ValueError(f"lengths must be positive, but one is {sizes.min()}.")
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    if sizes.max() <= n_rows:
+        np.cumsum(sizes.astype(np.int64, copy=False), out=bounds[1:])
+    if bounds[-1] != n_rows:
+        raise ValueError(f"lengths sum to {sum(sizes.tolist())}, but X has {n_rows} rows.")
+    return bounds
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Check a weight for each row."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have the shape ({n_rows},), got {weights.shape}.")
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.max():
+        raise ValueError("sample_weight is all zero: at least one weight must be non-zero.")
+    return np.ascontiguousarray(weights)
+
+
+def as_labels(labels: Any, n_rows: int, n_states: int) -> Array | None:
+    """Check a known state, or -1, for each row."""
+    if labels is None:
+        return None
+    states = np.asarray(labels)
+    if states.shape != (n_rows,):
+        raise ValueError(f"labels must have the shape ({n_rows},), got {states.shape}.")
+    if not _is_whole(states) or states.min() < -1 or states.max() >= n_states:
+        raise ValueError(f"labels must be integers from 0 to {n_states - 1}, or -1 for unknown.")
+    return np.ascontiguousarray(states, np.int64) if states.max() >= 0 else None
+
+
+def _is_whole(values: Array) -> bool:
+    kind = values.dtype.kind
+    return kind in "iu" or (kind == "f" and bool((values == np.floor(values)).all()))
+
+
+def as_readable(X: Array) -> Array:
+    """Return `X`, converted only if the kernels cannot read its type or alignment."""
+    kind, size = X.dtype.kind, X.dtype.itemsize
+    if kind == "b":
+        return X.view(np.uint8)
+    if kind not in "iuf":
+        raise ValueError(f"X must hold real numbers, not {X.dtype}.")
+    if kind == "f" and size not in (4, 8):
+        return X.astype(np.float64)
+    if X.dtype.isnative and X.flags.aligned:
+        return X
+    return X.astype(X.dtype.newbyteorder("="))

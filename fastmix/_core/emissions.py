@@ -1,0 +1,214 @@
+"""Emission families: parameters packed for the kernels, and their sums unpacked.
+
+These objects are built anew from public attributes for each pass. They are small and can be
+pickled, so they also travel to other processes.
+"""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln, digamma, gammaln, polygamma
+
+from fastmix._core.covariance import STRUCTURES, Structure
+from fastmix._core.statistics import NO_DATA, Moments, Statistics, outer
+from fastmix._core.validation import Array, as_positive, broadcast, log
+from fastmix._kernels import kernels
+
+LOG_2PI = math.log(2 * math.pi)
+DOF_RANGE = (0.5, 1000.0)
+
+
+class Emission:
+    """Log-densities given as the rows themselves, and the base of every other family."""
+
+    def __init__(self, n_states: int, n_columns: int) -> None:
+        self.n_states, self.n_columns = n_states, n_columns
+        self.work_per_row = n_states * (n_columns + 20)  # roughly, in multiplications
+        self.sums_size = n_states * n_columns
+
+    def kernel(self) -> Any:
+        """Return a kernel object for one thread."""
+        return kernels.Given(self.n_states)
+
+    def statistics(self, sums: Array) -> Statistics:
+        """Unpack the kernels' sums."""
+        return Statistics()
+
+    def recentred(self, statistics: Statistics) -> "Emission | None":
+        """Return the family to repeat the pass with, if rounding may have spoilt `statistics`."""
+        return None
+
+    def most_tasks(self, n_rows: int) -> int:
+        """Return how many copies of the sums are worth their memory (256 MB) and their merging."""
+        if self.sums_size < 4096:
+            return n_rows
+        return max(min(2**25 // self.sums_size, n_rows // 1024), 2)
+
+
+class CategoricalEmission(Emission):
+    """Symbols, from log-probabilities of shape (K, n_symbols)."""
+
+    def __init__(self, log_probabilities: Array) -> None:
+        super().__init__(len(log_probabilities), 1)
+        self.log_probabilities, self.sums_size = log_probabilities, log_probabilities.size
+
+    def kernel(self) -> Any:
+        return kernels.Categorical(self.log_probabilities)
+
+    def statistics(self, sums: Array) -> Statistics:
+        return Statistics(totals=sums)
+
+
+class CountEmission(Emission):
+    """Poisson counts from rates of shape (K, d), or multinomial counts from shares."""
+
+    def __init__(self, rates: Array, *, multinomial: bool) -> None:
+        super().__init__(*rates.shape)
+        self.rates, self.multinomial = np.ascontiguousarray(rates), multinomial
+
+    def kernel(self) -> Any:
+        return kernels.Counts(self.rates, self.multinomial)
+
+    def statistics(self, sums: Array) -> Statistics:
+        return Statistics(totals=sums[:, : self.n_columns], counts=sums[:, self.n_columns :])
+
+
+class GaussianEmission(Emission):
+    """Gaussian or Student-t components.
+
+    Parameters
+    ----------
+    structure : Structure
+    means : array of shape (K, d), or (K, M, d) for M components in each state
+    factors : array
+        Upper Cholesky factors of the precisions, compact.
+    log_weights : array or float
+        Added to each component's log-density.
+    dof : array of shape (K,), optional
+        Degrees of freedom, for Student-t components.
+    missing : bool
+        Whether rows may have missing cells.
+    cushion : array or float
+        Scatter that the M-step will add to each column, so that less does not matter.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        means: Array,
+        factors: Array,
+        log_weights: Any = 0.0,
+        *,
+        dof: Array | None = None,
+        missing: bool = False,
+        cushion: Any = 0.0,
+    ) -> None:
+        self.lead, d = means.shape[:-1], means.shape[-1]
+        super().__init__(len(means), d)
+        self.cross, self.cushion = structure.cross, cushion
+        self.dof = None if dof is None else np.ascontiguousarray(dof)
+        self.pivots = self.means = np.ascontiguousarray(means).reshape(-1, d)
+        n = len(self.means)
+        self.sums_size = n * d * (d if self.cross else 2)
+        self.work_per_row = self.sums_size + n * (d + 20)
+        peaks = structure.log_volumes(factors, d) + log_weights + np.zeros(self.lead)
+        self.offsets = peaks.reshape(n, 1) + _normalisers(d, dof, missing)
+        self.form, self.centre, self.precisions = structure.name, None, None
+        if self.form == "tied" and (missing or means.ndim > 2 or not self._whiten(factors)):
+            self.form, factors = "full", structure.matrices(factors, self.lead, d)
+        if missing:
+            if not self.cross:
+                self.form, factors = "diag", structure.variances(factors, self.lead, d)
+            precisions = STRUCTURES[self.form].precisions(factors)
+            self.precisions = np.ascontiguousarray(precisions).reshape(n, -1)
+        packed = np.ascontiguousarray(factors.swapaxes(-1, -2) if self.cross else factors)
+        self.factors = packed.reshape(1 if self.form == "tied" else n, -1)
+
+    def _whiten(self, factor: Array) -> bool:
+        """Arrange to whiten each row once, unless means lie so far apart that digits would go."""
+        centre = self.means.mean(axis=0)
+        if (np.abs(self.means - centre) @ np.abs(factor)).max() > 1000:
+            return False
+        self.centre, self.means = centre, (self.means - centre) @ factor
+        return True
+
+    def kernel(self) -> Any:
+        components = kernels.Gaussian(
+            self.form,
+            self.means,
+            self.factors,
+            self.offsets,
+            self.centre,
+            self.dof,
+            self.precisions,
+            self.pivots,
+            self.cross,
+        )
+        return components if len(self.lead) == 1 else kernels.Grouped(components, self.lead[1])
+
+    def statistics(self, sums: Array) -> Statistics:
+        d, sums = self.n_columns, sums.reshape(*self.lead, -1)
+        weights, first = sums[..., 3].copy(), sums[..., 4 : 4 + d]
+        second = sums[..., 4 + d :].reshape(first.shape + (d,) * self.cross)
+        divisor = np.maximum(weights, NO_DATA)[..., None]
+        means = self.pivots.reshape(first.shape) + first / divisor
+        scatter = second - outer(first / np.sqrt(divisor), self.cross)
+        tails = 0.0
+        if self.dof is not None:
+            half = (self.dof + d) / 2
+            tails = sums[..., 1] + sums[..., 0] * (digamma(half) - np.log(half))
+        return Statistics(
+            counts=sums[..., 0].copy(),
+            tails=tails,
+            entropy=0.0 if self.precisions is None else float(sums[..., 2].sum()),
+            moments=Moments(weights, means, scatter),
+        )
+
+    def recentred(self, statistics: Statistics) -> "Emission | None":
+        # Sums about a pivot s deviations from the mean lose 2 log10(s) digits.
+        weights, means, scatter = statistics.moments
+        shifts = means - self.pivots.reshape(means.shape)
+        squares = scatter.diagonal(0, -2, -1) if self.cross else scatter
+        lossy = weights[..., None] * shifts * shifts > 1e3 * (squares + self.cushion)
+        # A smaller shift than this costs less than the rounding of the data did.
+        if not lossy.any() or not (lossy & (np.abs(shifts) > 1e-12 * np.abs(means))).any():
+            return None
+        better = copy.copy(self)
+        better.pivots = means.reshape(self.pivots.shape)
+        return better
+
+
+def moments_about(pivots: Array, cross: bool) -> GaussianEmission:
+    """Return a family that serves only to sum rows whose states are known."""
+    emission = GaussianEmission(STRUCTURES["spherical"], pivots, np.ones(len(pivots)))
+    if cross:
+        emission.cross, emission.sums_size = True, pivots.size * pivots.shape[1]
+        emission.work_per_row += emission.sums_size
+    return emission
+
+
+def _normalisers(d: int, dof: Array | None, missing: bool) -> Any:
+    """Return the log-density at the centre of a unit component with 0, 1, ... cells missing."""
+    observed: Any = np.arange(d, -1, -1.0) if missing else d
+    if dof is None:
+        return -0.5 * LOG_2PI * observed
+    half, dof = np.maximum(observed, 1) / 2, dof[:, None]
+    # betaln keeps the ratio of gamma functions precise when dof is huge.
+    return (gammaln(half) - betaln(dof / 2, half) - half * np.log(np.pi * dof)) * (observed > 0)
+
+
+def starting_dof(dof: Any, n_components: int) -> Array:
+    """Check the degrees of freedom that a user gave, and return one for each component."""
+    return as_positive("dof", broadcast("dof", dof, (n_components,)), (n_components,))
+
+
+def updated_dof(statistics: Statistics, dof: Array) -> Array:
+    """Return the degrees of freedom that maximise the expected log-likelihood."""
+    seen = statistics.counts > NO_DATA
+    target = np.maximum(-1 - statistics.tails / np.where(seen, statistics.counts, np.inf), 1e-6)
+    half = 0.5 / target  # a lower bound, from which Newton's method rises to the root
+    for _ in range(8):
+        half = half - (log(half) - digamma(half) - target) / (1 / half - polygamma(1, half))
+    return np.where(seen, np.clip(2 * half, *DOF_RANGE), dof)

@@ -1,0 +1,134 @@
+"""What all estimators share: reading input, and changing nothing when a fit fails."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from fastmix._core.dataset import Data, Dataset, as_bounds, as_labels, as_readable, as_weights
+from fastmix._core.distributed import DaskDataset, is_dask_array
+from fastmix._core.validation import check_option
+
+Class = TypeVar("Class", bound=type)
+
+
+def public(module: str) -> Callable[[Class], Class]:
+    """Give a class its public path, so that pickles outlive the file it is written in."""
+
+    def rename(cls: Class) -> Class:
+        cls.__module__ = module
+        return cls
+
+    return rename
+
+
+class Estimator(BaseEstimator):
+    """A scikit-learn estimator whose public attributes are its whole state."""
+
+    missing = "error"
+    n_components: Any
+    _sequential = False  # whether the order of rows matters
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments, given as its ``locals()``, as attributes."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "marginalize"
+        return tags
+
+    def _fitted(self, name: str) -> Any:
+        """Return an attribute that `fit` or the user should have set."""
+        try:
+            return getattr(self, name)
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with "
+                f"appropriate arguments before using this estimator, or set {name}."
+            ) from None
+
+    def _data(
+        self,
+        X: Any,
+        lengths: Any = None,
+        sample_weight: Any = None,
+        labels: Any = None,
+        *,
+        reset: bool = False,
+        missing: bool = False,
+    ) -> Data:
+        """Check input. `reset` notes its columns; `missing` accepts NaN whatever the model does."""
+        check_option("missing", self.missing, ("error", "marginalize"))
+        accept = "missing" if missing or self.missing == "marginalize" else "finite"
+        distributed = is_dask_array(X)
+        X = self._table(X.compute_chunk_sizes() if distributed and np.isnan(X.size) else X, reset)
+        details = (
+            as_weights(sample_weight, len(X)),
+            as_labels(labels, len(X), self.n_components),
+            as_bounds(lengths, len(X)),
+            accept,
+        )
+        if distributed:
+            return DaskDataset(X, *details, self._sequential)
+        return Dataset(as_readable(X), *details)
+
+    def _table(self, X: Any, reset: bool) -> Any:
+        if isinstance(X, np.ma.MaskedArray):
+            X = np.ma.filled(X.astype(float), np.nan)
+        if is_dask_array(X):  # an array that costs nothing stands in for it
+            self._table(np.broadcast_to(np.zeros((), X.dtype), X.shape), reset)
+            return X
+        # scikit-learn's validation costs more than a small prediction does.
+        plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu"
+        if plain and "feature_names_in_" not in self.__dict__:
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if self.__dict__.get("n_features_in_", X.shape[1]) == X.shape[1]:
+                return X
+        return validate_data(self, X, reset=reset, ensure_all_finite=False)
+
+    def _check_columns(self, data: Data, expected: int) -> None:
+        if data.n_features != expected:
+            raise ValueError(
+                f"X has {data.n_features} features, but {type(self).__name__} is expecting "
+                f"{expected} features as input."
+            )
+
+    def _snapshot(self) -> dict[str, Any]:
+        return _detached(self.__dict__)
+
+    def _restore(self, snapshot: dict[str, Any]) -> None:
+        self.__dict__.clear()
+        self.__dict__.update(_detached(snapshot))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Undo every change to the estimator if the block fails or is interrupted."""
+        snapshot = self._snapshot()
+        try:
+            with np.errstate(under="ignore"):
+                yield
+        except BaseException:
+            self._restore(snapshot)
+            raise
+
+
+def _detached(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Copy what a fit, or a subclass's hook, may change in place."""
+    copies = dict(attributes)
+    for name, value in attributes.items():
+        if name == "monitor_":
+            copies[name] = copy.copy(value)
+            vars(copies[name]).update(_detached(vars(value)))
+        elif isinstance(value, deque) or (isinstance(value, np.ndarray) and name.endswith("_")):
+            copies[name] = value.copy()
+    return copies

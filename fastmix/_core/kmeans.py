@@ -1,0 +1,190 @@
+"""k-means starts. Seeding draws the same random numbers as scikit-learn, to the same effect."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.emissions import moments_about
+from fastmix._core.independent import assigned_statistics
+from fastmix._core.statistics import Statistics
+from fastmix._core.threads import parallel_map, spans
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+
+_MAX_ITER = 300
+_TOLERANCE = 1e-4  # on the squared movement of the centres, relative to the mean variance
+_TRIMMED_SHARES = (0.05, 0.25)
+
+
+class Clustering(NamedTuple):
+    """Centres (K, d), each row's int32 cluster, and the rows with the weights that were used."""
+
+    centres: Array
+    clusters: Array
+    inertia: float
+    data: Dataset
+
+    def statistics(self, cross: bool) -> Statistics:
+        """Return the moments of each cluster."""
+        emission = moments_about(self.centres, cross)
+        return assigned_statistics(emission, self.data, states=self.clusters)
+
+
+def starting_rows(data: Data, n_clusters: int, random_state: np.random.RandomState) -> Dataset:
+    """Return complete rows in memory, from which to start a fit."""
+    sample = data.sample(random_state)
+    if sample.accept != "missing":
+        return sample
+    gaps = np.isnan(sample.X)
+    complete = ~gaps.any(axis=1)
+    if complete.sum() >= max(20 * n_clusters, sample.n_rows / 10):
+        if sample.labels is not None:
+            complete |= sample.labels >= 0
+        sample, gaps = sample.take(complete), gaps[complete]
+    return sample.but(X=np.where(gaps, data.means, sample.X), accept="finite")
+
+
+def seed(
+    data: Dataset, n_clusters: int, random_state: np.random.RandomState
+) -> tuple[Array, list[int]]:
+    """Return k-means++ centres, and the rows that were drawn.
+
+    A cluster with labelled rows starts at their mean instead.
+    """
+    centres, known = _labelled_means(data, n_clusters)
+    n_trials = 2 + int(math.log(n_clusters))
+    seeding = kernels.Seeding(data.rows, n_trials)
+    tasks = spans(data.n_rows, 10 + data.n_features * (n_trials + 4))
+    order = np.argsort(~known, kind="stable").tolist()
+    drawn = []
+    for step, cluster in enumerate(order):
+        if step == 0 and not known[cluster]:
+            drawn.append(_draw_row(data, random_state))
+            centres[cluster] = data.X[drawn[0]]
+        if step == 0 or known[cluster]:
+            seeding.propose(centres[cluster])
+        parallel_map(lambda span: seeding.weigh(*span), tasks)
+        drawing_next = step + 1 < n_clusters and not known[order[step + 1]]
+        row = seeding.choose(random_state.random_sample(n_trials * drawing_next))
+        if row >= 0:
+            drawn.append(row)
+            centres[cluster] = data.X[row]
+    return centres, drawn
+
+
+def _draw_row(data: Dataset, random_state: np.random.RandomState) -> int:
+    uniform = random_state.random_sample()
+    if data.weights is None:
+        return int(uniform * data.n_rows)
+    running = np.cumsum(data.weights)
+    return int(np.searchsorted(running / running[-1], uniform, side="right"))
+
+
+def _labelled_means(data: Dataset, n_clusters: int) -> tuple[Array, Array]:
+    centres = np.zeros((n_clusters, data.n_features))
+    if data.labels is None:
+        return centres, np.zeros(n_clusters, bool)
+    found = Clustering(centres, data.labels.astype(np.int32), 0.0, data).statistics(False)
+    return found.moments.means, found.counts > 0
+
+
+class _Lloyd:
+    """Each row's cluster, and each cluster's sum, weight and number of rows."""
+
+    def __init__(self, data: Dataset, n_clusters: int) -> None:
+        self.data, self.origin = data, np.ascontiguousarray(data.means)
+        self.clusters = np.full(data.n_rows, -1, np.int32)
+        self.sums = np.zeros((n_clusters, data.n_features + 2))
+        self.tasks = spans(data.n_rows, 20 + (n_clusters + 4) * data.n_features)
+
+    def assign(self, centres: Array, distances: Array | None = None) -> float:
+        inertia = 0.0
+        for part, change in parallel_map(
+            lambda span: kernels.reassign(
+                self.data.rows, *span, centres, self.origin, self.clusters, distances
+            ),
+            self.tasks,
+        ):
+            inertia += part
+            self.sums += change
+        return inertia
+
+    def refilled(self, centres: Array) -> Array:
+        """Return the sums after giving each empty cluster one of the worst-fitting rows."""
+        empty, sums = np.flatnonzero(self.sums[:, -1] == 0), self.sums.copy()
+        distances = np.empty(self.data.n_rows)
+        self.assign(centres, distances)
+        weights = np.ones(len(distances)) if self.data.weights is None else self.data.weights
+        distances[weights == 0] = 0
+        farthest = np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]
+        for cluster, row in zip(empty, farthest, strict=True):
+            if distances[row]:
+                sums[cluster] = [*weights[row] * (self.data.X[row] - self.origin), weights[row], 1]
+                sums[self.clusters[row]] -= sums[cluster]
+        return sums
+
+
+def lloyd(data: Dataset, centres: Array, max_iter: int = _MAX_ITER) -> Clustering:
+    """Refine `centres` by Lloyd's algorithm."""
+    state, centres = _Lloyd(data, len(centres)), centres.copy()
+    tolerance = _TOLERANCE * float(data.variances.sum()) / data.n_features
+    inertia = state.assign(centres)
+    for _ in range(max_iter):
+        sums = state.sums if state.sums[:, -1].all() else state.refilled(centres)
+        movement = kernels.move_centres(sums, state.origin, centres)
+        if movement:
+            inertia = state.assign(centres)
+        if movement <= tolerance:
+            break
+    return Clustering(centres, state.clusters, inertia, data)
+
+
+def kmeans(
+    data: Dataset,
+    n_clusters: int,
+    random_state: np.random.RandomState,
+    n_init: int = 1,
+    max_iter: int = _MAX_ITER,
+) -> Clustering:
+    """Return the best of `n_init` runs."""
+    runs = (lloyd(data, seed(data, n_clusters, random_state)[0], max_iter) for _ in range(n_init))
+    return min(runs, key=lambda run: run.inertia)
+
+
+def trimmed_kmeans(
+    data: Dataset, n_clusters: int, random_state: np.random.RandomState, n_init: int = 3
+) -> Clustering:
+    """Return clusters that outliers have neither seeded nor pulled. Outliers get no weight.
+
+    Plain k-means++ prefers far rows, and would spend centres on them. Runs here leave out a
+    share of the farthest rows, and the one with the best heavy-tailed likelihood wins.
+    """
+    weights = np.ones(data.n_rows) if data.weights is None else data.weights
+    from_median = _distances(data, np.median(data.X, axis=0).astype(float)[None])
+
+    def within(distances: Array, share: float, slack: float = 1) -> Dataset:
+        limit = slack * np.quantile(distances[weights > 0], 1 - share, method="higher")
+        return data.but(weights=weights * (distances <= limit))
+
+    def run(share: float) -> tuple[float, Clustering]:
+        found = kmeans(within(from_median, share), n_clusters, random_state, max_iter=10)
+        for _ in range(3):
+            found = lloyd(within(_distances(data, found.centres), share), found.centres, 10)
+        distances = _distances(data, found.centres)
+        scale = max(float(np.median(distances[weights > 0])), 1e-300)
+        d = data.n_features
+        tails = np.log(scale + distances * d / 4) - math.log(scale)
+        cost = d * math.log(scale) + (d + 4) * np.average(tails, weights=weights)
+        return cost, found._replace(data=within(distances, share, slack=9))
+
+    runs = (run(share) for share in _TRIMMED_SHARES for _ in range(n_init))
+    best = min(runs, key=lambda pair: pair[0])[1]
+    return lloyd(best.data, best.centres)
+
+
+def _distances(data: Dataset, centres: Array) -> Array:
+    distances = np.empty(data.n_rows)
+    _Lloyd(data, len(centres)).assign(centres, distances)
+    return distances

@@ -1,0 +1,102 @@
+"""Checks of parameters and attributes, with errors that name the cause."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+
+Array = NDArray[Any]
+
+
+def check_integer(name: str, value: Any, least: int) -> None:
+    """Raise unless `value` is an integer of at least `least`."""
+    if not (type(value) is int or isinstance(value, Integral)) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
+
+
+def check_number(name: str, value: Any, *, positive: bool = False, optional: bool = False) -> None:
+    """Raise unless `value` is a finite number that is not negative."""
+    if value is None and optional:
+        return
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and not value):
+        kind = "above 0" if positive else "of at least 0"
+        raise ValueError(f"{name} must be a finite number {kind}, got {value!r}.")
+
+
+def check_option(name: str, value: Any, options: Collection[str]) -> None:
+    """Raise unless `value` is one of `options`."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+
+
+def as_floats(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
+    """Return `value` as finite float64 numbers of the given shape, without copying if it is."""
+    try:
+        array = np.asarray(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The parameter '{name}' must be an array of numbers: {error}") from None
+    if shape is not None and array.shape != shape:
+        raise ValueError(
+            f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}"
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
+    return array
+
+
+def as_positive(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return `value` as positive numbers of the given shape."""
+    array = as_floats(name, value, shape)
+    if not array.min() > 0:
+        raise ValueError(f"{name} must be positive, but holds {array.min():g}.")
+    return array
+
+
+def as_table(name: str, value: Any, lead: tuple[int, ...]) -> Array:
+    """Return `value` as finite numbers of shape ``(*lead, n)``, for any n above zero."""
+    array = as_floats(name, value)
+    if array.shape[:-1] != lead or not array.size:
+        expected = ", ".join(map(str, lead))
+        raise ValueError(
+            f"The parameter '{name}' should have the shape of ({expected}, n_features), "
+            f"but got {array.shape}"
+        )
+    return array
+
+
+def as_distributions(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return `value` as probabilities of the given shape that sum to one along the last axis."""
+    array = as_floats(name, value, shape)
+    if array.min() < 0:
+        raise ValueError(f"{name} must not be negative, but holds {array.min():g}.")
+    sums = array.sum(axis=-1)
+    if np.abs(sums - 1).max() > 1.001e-5:
+        raise ValueError(f"{name} {'rows ' * (array.ndim > 1)}must sum to 1 (got {sums})")
+    return array
+
+
+def broadcast(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return the prior `value`, spread over `shape`."""
+    array = as_floats(name, value)
+    try:
+        return array + np.zeros(shape) if not array.ndim else np.broadcast_to(array, shape).copy()
+    except ValueError:
+        raise ValueError(
+            f"The parameter '{name}' must be a number or fit the shape {shape}, "
+            f"but has the shape {array.shape}."
+        ) from None
+
+
+def log(probabilities: Array) -> Array:
+    """Return logarithms, with log 0 = -inf and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+def as_random_state(seed: Any) -> np.random.RandomState:
+    """Return the generator that scikit-learn would make of `seed`."""
+    return check_random_state(seed)

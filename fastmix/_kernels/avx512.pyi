@@ -1,0 +1,1 @@
+from fastmix._kernels.baseline import *  # noqa: F403

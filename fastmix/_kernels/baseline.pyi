@@ -1,0 +1,128 @@
+# The interface of src_cython/kernels.pyx, the same for every instruction set.
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+N_LANES: int
+TILE_ROWS: int
+
+class Rows:
+    def __init__(
+        self,
+        X: _Array,
+        weights: _Array | None = None,
+        labels: _Array | None = None,
+        accept: str = "finite",
+    ) -> None: ...
+
+def column_moments(rows: Rows, start: int, stop: int) -> _Array: ...
+def precision_factors(covariances: _Array, out: _Array) -> None: ...
+def is_upper_factor(matrices: _Array) -> bool: ...
+def is_symmetric(matrices: _Array) -> bool: ...
+
+class Emission:
+    def sums(self) -> _Array: ...
+
+class Given(Emission):
+    def __init__(self, n_states: int) -> None: ...
+
+class Gaussian(Emission):
+    def __init__(
+        self,
+        form: str,
+        means: _Array,
+        factors: _Array,
+        offsets: _Array,
+        centre: _Array | None,
+        dof: _Array | None,
+        precisions: _Array | None,
+        pivots: _Array,
+        cross: bool,
+    ) -> None: ...
+
+class Grouped(Emission):
+    def __init__(self, components: Emission, size: int) -> None: ...
+
+class Categorical(Emission):
+    def __init__(self, log_probabilities: _Array) -> None: ...
+
+class Counts(Emission):
+    def __init__(self, rates: _Array, multinomial: bool) -> None: ...
+
+def mixture_sums(
+    emission: Emission, rows: Rows, start: int, stop: int, with_sums: bool, with_entropy: bool
+) -> tuple[float, float, Any]: ...
+def assigned_sums(
+    emission: Emission,
+    rows: Rows,
+    start: int,
+    stop: int,
+    states: _Array | None,
+    responsibilities: _Array | None,
+) -> _Array: ...
+def mixture_rows(
+    emission: Emission, rows: Rows, start: int, stop: int, what: str, out: _Array
+) -> int: ...
+
+class Seeding:
+    def __init__(self, rows: Rows, n_trials: int) -> None: ...
+    def propose(self, centre: _Array) -> None: ...
+    def weigh(self, start: int, stop: int) -> None: ...
+    def choose(self, uniforms: _Array) -> int: ...
+
+def reassign(
+    rows: Rows,
+    start: int,
+    stop: int,
+    centres: _Array,
+    origin: _Array,
+    clusters: _Array,
+    distances: _Array | None,
+) -> tuple[float, _Array]: ...
+def move_centres(sums: _Array, origin: _Array, centres: _Array) -> float: ...
+
+class Chain:
+    n_states: int
+    log_transitions: Any
+    scaled: bool
+    def __init__(self, log_start: _Array, log_transitions: _Array, best: bool = False) -> None: ...
+
+def log_lattices(emission: Emission, rows: Rows, chain: Chain) -> _Array: ...
+
+class Checkpoints:
+    done: _Array
+    scores: _Array
+    continued: _Array
+    def __init__(
+        self,
+        chain: Chain,
+        bounds: _Array,
+        edges: _Array,
+        joined: _Array,
+        finals: _Array | None = None,
+    ) -> None: ...
+    def is_consistent(self, direction: int, first: int, stop: int) -> bool: ...
+
+class Trellis:
+    def __init__(self, emission: Emission, rows: Rows, points: Checkpoints) -> None: ...
+    def mend(self, direction: int, first: int, stop: int) -> None: ...
+    def filter(self, first: int, stop: int, warm_up: int, out: _Array | None) -> None: ...
+    def smooth(
+        self,
+        first: int,
+        stop: int,
+        warm_up: int,
+        with_sums: bool = False,
+        out: _Array | None = None,
+        modes: _Array | None = None,
+        imputed: _Array | None = None,
+    ) -> tuple[_Array, _Array, _Array] | None: ...
+    def decode(self, first: int, stop: int, warm_up: int, path: _Array) -> None: ...
+    def mend_path(self, first: int, stop: int, path: _Array) -> None: ...
+
+class Streamer:
+    def __init__(self, emission: Emission, rows: Rows, chain: Chain, lag: int) -> None: ...
+    def update(self, rows: Rows, out: _Array) -> bool: ...

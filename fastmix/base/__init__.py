@@ -1,0 +1,7 @@
+"""The base of hidden Markov models, with the interface of ``hmmlearn.base``."""
+
+from fastmix._core.em import ConvergenceMonitor
+from fastmix.base._maximum_likelihood import BaseHMM
+from fastmix.base._stream import Stream
+
+__all__ = ["BaseHMM", "ConvergenceMonitor", "Stream"]

@@ -1,0 +1,137 @@
+"""HMMs whose parameters are point estimates."""
+
+import math
+import string
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._core.conjugate import dirichlet_mode
+from fastmix._core.estimator import public
+from fastmix._core.statistics import Statistics
+from fastmix._core.validation import broadcast
+from fastmix.base._fitting import AbstractHMM
+from fastmix.base._parameters import Fitting
+
+
+@public("fastmix.base")
+class BaseHMM(AbstractHMM):
+    """A hidden Markov model fitted by EM, and the base for custom emissions.
+
+    A subclass overrides hmmlearn's hooks: ``_init``, ``_check``, ``_generate_sample_from_state``,
+    ``_compute_log_likelihood`` or ``_compute_likelihood``, ``_initialize_sufficient_statistics``,
+    ``_accumulate_sufficient_statistics``, ``_do_mstep`` and, for `aic` and `bic`,
+    ``_get_n_fit_scalars_per_param``.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of states.
+    startprob_prior, transmat_prior : float or array-like, default=1.0
+        Dirichlet concentrations. One is flat.
+    algorithm : {"viterbi", "map"}, default="viterbi"
+        How `predict` and `decode` find states.
+    random_state : int or RandomState, optional
+    n_iter : int, default=10
+    tol : float, default=1e-2
+        EM stops when the total log-likelihood gains less than this.
+    verbose : bool, default=False
+    params, init_params : str
+        The letters of the parameters that `fit` updates, and of those that it first overwrites:
+        "s" for ``startprob_``, "t" for ``transmat_``, and the emissions' own.
+    implementation : {"log", "scaling"}, default="log"
+        The form of the lattices that hooks are given. Results are exact either way.
+    n_init : int, default=1
+        The number of starts, of which the best is kept.
+
+    Attributes
+    ----------
+    startprob_ : ndarray of shape (n_components,)
+    transmat_ : ndarray of shape (n_components, n_components)
+    n_features : int
+    monitor_ : ConvergenceMonitor
+    statistics_ : dict
+        The sufficient statistics from which `partial_fit` continues.
+    """
+
+    startprob_prior: Any
+    transmat_prior: Any
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        startprob_prior: ArrayLike = 1.0,
+        transmat_prior: ArrayLike = 1.0,
+        algorithm: str = "viterbi",
+        random_state: Any = None,
+        n_iter: int = 10,
+        tol: float = 1e-2,
+        verbose: bool = False,
+        params: str = string.ascii_letters,
+        init_params: str = string.ascii_letters,
+        implementation: str = "log",
+        *,
+        n_init: int = 1,
+    ) -> None:
+        self._store(locals())
+
+    def _init_chain(self, fitting: Fitting) -> None:
+        n = self.n_components
+        for name, shape in (("startprob_prior", (n,)), ("transmat_prior", (n, n))):
+            broadcast(name, getattr(self, name), shape)
+        if self._needs_init("s", "startprob_"):
+            self.startprob_ = np.full(n, 1 / n)
+        if self._needs_init("t", "transmat_"):
+            self.transmat_ = self._starting_moves(fitting)
+
+    def _update_chain(self, statistics: Statistics) -> None:
+        if "s" in self.params:
+            prior = np.asarray(self.startprob_prior)
+            self.startprob_ = dirichlet_mode(statistics.starts, prior, self.startprob_)
+        if "t" in self.params:
+            prior = np.asarray(self.transmat_prior)
+            self.transmat_ = dirichlet_mode(statistics.transitions, prior, self.transmat_)
+
+    def n_parameters(self) -> int:
+        """Return the number of free parameters, frozen ones too, as `aic` and `bic` count them.
+
+        Returns
+        -------
+        int
+        """
+        self._fitted("startprob_")
+        counts = self._get_n_fit_scalars_per_param()
+        if counts is None:
+            raise NotImplementedError(
+                f"{type(self).__name__} must define _get_n_fit_scalars_per_param."
+            )
+        return int(sum(counts.values()))
+
+    def aic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return Akaike's information criterion. Lower is better.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        float
+        """
+        return -2 * self.score(X, lengths) + 2 * self.n_parameters()
+
+    def bic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return the Bayesian information criterion. Lower is better.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        float
+        """
+        return -2 * self.score(X, lengths) + self.n_parameters() * math.log(np.shape(X)[0])

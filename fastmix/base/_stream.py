@@ -1,0 +1,88 @@
+"""State probabilities for rows as they arrive."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._core.chain import Chain
+from fastmix._core.emissions import Emission
+from fastmix._core.estimator import public
+from fastmix._core.expectation import check_possible
+from fastmix._core.validation import Array, check_integer
+from fastmix._kernels import kernels
+
+
+@public("fastmix.base")
+class Stream:
+    """One endless sequence, in constant memory. Make it with an HMM's ``stream`` method.
+
+    It keeps the parameters that the model had then. Any chunking of the rows gives the same
+    answers, and rows that are refused leave it as it was. Use it from one thread at a time.
+
+    Attributes
+    ----------
+    lag : int
+        How many later rows each answer waits for and takes into account.
+    """
+
+    def __init__(
+        self,
+        chain: Chain,
+        emission: Emission,
+        lag: int,
+        accept: str,
+        n_columns: int | None,
+        read: Callable[[Any], Array],
+    ) -> None:
+        check_integer("lag", lag, 0)
+        self.lag, self._accept, self._n_columns, self._read = int(lag), accept, n_columns, read
+        self._n_states = emission.n_states
+        self._waiting = np.empty((0, emission.n_columns))
+        self._kernel = kernels.Streamer(
+            emission.kernel(), kernels.Rows(self._waiting), chain.kernel(), self.lag
+        )
+
+    def update(self, X: ArrayLike) -> Array:
+        """Take one row or a chunk of rows, and return the state probabilities that are now due.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_features,) or (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_due, n_components)
+            One row for each row of `X`, except that the answers run `lag` rows behind.
+        """
+        rows = self._read(X)
+        if self._n_columns is not None and rows.shape[1] != self._n_columns:
+            raise ValueError(
+                f"X has {rows.shape[1]} features, but the model is expecting {self._n_columns}."
+            )
+        if not self.lag:
+            return self._answer(rows, len(rows))
+        rows = np.concatenate((self._waiting, rows))
+        due = self._answer(rows, max(len(rows) - self.lag, 0))
+        self._waiting = rows[len(due) :].copy()
+        return due
+
+    def flush(self) -> Array:
+        """Answer for the rows that are still waiting, from the rows so far.
+
+        The sequence may go on afterwards.
+
+        Returns
+        -------
+        ndarray of shape (n_waiting, n_components)
+        """
+        due = self._answer(self._waiting, len(self._waiting))
+        self._waiting = self._waiting[:0]
+        return due
+
+    def _answer(self, rows: Array, n_due: int) -> Array:
+        out = np.empty((n_due, self._n_states))
+        if len(rows) and not self._kernel.update(kernels.Rows(rows, None, None, self._accept), out):
+            check_possible(-np.inf)
+        return out

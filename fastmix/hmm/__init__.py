@@ -1,0 +1,16 @@
+"""Hidden Markov models, with the interface of ``hmmlearn.hmm``."""
+
+from fastmix.hmm._categorical import CategoricalHMM
+from fastmix.hmm._counts import MultinomialHMM, PoissonHMM
+from fastmix.hmm._gaussian import GaussianHMM
+from fastmix.hmm._gmm import GMMHMM
+from fastmix.hmm._student import StudentHMM
+
+__all__ = [
+    "GMMHMM",
+    "CategoricalHMM",
+    "GaussianHMM",
+    "MultinomialHMM",
+    "PoissonHMM",
+    "StudentHMM",
+]

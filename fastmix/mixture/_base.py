@@ -1,0 +1,438 @@
+"""Fitting and inference that all mixtures share."""
+
+import functools
+import warnings
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from fastmix._core import em, independent, kmeans
+from fastmix._core.covariance import Structure, default_units, structure_of
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.emissions import GaussianEmission
+from fastmix._core.estimator import Estimator
+from fastmix._core.expectation import expect
+from fastmix._core.statistics import Moments, Statistics
+from fastmix._core.validation import (
+    Array,
+    as_floats,
+    as_random_state,
+    as_table,
+    check_integer,
+    check_number,
+    check_option,
+    log,
+)
+from fastmix.mixture import _start
+from fastmix.mixture._monitor import BoundMonitor
+
+# Added to each count, as scikit-learn does, so that an empty component has a mean.
+COUNT_PADDING = 10 * np.finfo(float).eps
+
+
+class BaseMixture(DensityMixin, Estimator):
+    """A mixture. Subclasses say how statistics become parameters."""
+
+    covariance_type: str
+    tol: float
+    reg_covar: float | None
+    max_iter: int
+    n_init: int
+    init_params: str
+    random_state: Any
+    warm_start: bool
+    verbose: int
+    verbose_interval: int
+
+    weights_: Array
+    means_: Array
+    covariances_: Array
+    precisions_cholesky_: Array
+    lower_bound_: float
+
+    _bound_needs_entropy = False
+
+    def _resolve_defaults(self, data: Data) -> None:
+        """Check the parameters that depend on the data, and fill in those left as None."""
+        default = 1e-6 * default_units(data.variances)
+        self.reg_covar_ = (
+            default if self.reg_covar is None else np.full_like(default, self.reg_covar)
+        )
+
+    def _update(self, statistics: Statistics) -> float:
+        """Do the M-step, and return the iteration's lower bound."""
+        raise NotImplementedError
+
+    def _emission(self, missing: bool, cushion: Any = 0.0) -> GaussianEmission:
+        """Pack the parameters as they stand, without checking them."""
+        raise NotImplementedError
+
+    def _cushion(self) -> Array:
+        """Return the scatter that the M-step adds to each column."""
+        return self.reg_covar_
+
+    @property
+    def _structure(self) -> Structure:
+        return structure_of(self.covariance_type)
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Estimate the parameters by EM. A fit that fails leaves the model as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            An array, a data frame, a memory map or a Dask array.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            An integer weight has the effect of repeating the row.
+        labels : array-like of shape (n_samples,), optional
+            Each row's known component, or -1 where it is unknown.
+        progress : bool, default=False
+            Whether to show a progress bar. It needs the ``progress`` extra.
+
+        Returns
+        -------
+        self
+        """
+        with self._transaction():
+            self._fit(self._training_data(X, sample_weight, labels, self.warm_start), progress)
+        if not self.converged_ and self.max_iter:
+            warnings.warn(
+                "Best performing initialization did not converge. Try different init parameters, "
+                "or increase max_iter, tol, or check for degenerate data.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def fit_predict(self, X: ArrayLike, y: Any = None, **fit_params: Any) -> Array:
+        """Fit, and return each row's likeliest component under the fitted model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        **fit_params
+            The keywords of `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self.fit(X, y, **fit_params).predict(X)
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from one more batch of rows, by stepwise EM or a stochastic variational update.
+
+        An unfitted model is fitted to the batch, so the first should hold every component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Batches should come in random order.
+        y : ignored
+        sample_weight, labels : array-like of shape (n_samples,), optional
+            As in `fit`.
+
+        Returns
+        -------
+        self
+        """
+        with self._transaction():
+            if not hasattr(self, "means_"):
+                self._fit(self._training_data(X, sample_weight, labels, False), False, online=True)
+                return self
+            self._check_settings()
+            data = self._data(X, None, sample_weight, labels)
+            if not hasattr(self, "reg_covar_"):  # the parameters were set by hand
+                self._resolve_defaults(data)
+            batch = self._expect(self._checked_emission(data, self._cushion()), data)
+            statistics = em.blend(getattr(self, "statistics_", None), batch)
+            self.lower_bound_ = self._update(statistics)
+            self.statistics_ = statistics.to_dict()
+            self._publish(data)
+        return self
+
+    def _check_settings(self) -> None:
+        for name, least in (("n_components", 1), ("max_iter", 0), ("n_init", 1)):
+            check_integer(name, getattr(self, name), least)
+        check_integer("verbose_interval", self.verbose_interval, 1)
+        check_number("tol", self.tol)
+        check_number("reg_covar", self.reg_covar, optional=True)
+        check_option("init_params", self.init_params, _start.INIT_PARAMS)
+        structure_of(self.covariance_type)
+        for name in ("verbose", "warm_start"):
+            if not isinstance(getattr(self, name), Integral | np.bool_):
+                raise ValueError(f"{name} must be True, False or an integer.")
+
+    def _training_data(self, X: Any, sample_weight: Any, labels: Any, warm: bool) -> Data:
+        self._check_settings()
+        reset = not (warm and hasattr(self, "converged_"))
+        data = self._data(X, None, sample_weight, labels, reset=reset)
+        if data.n_rows < 2:
+            raise ValueError(
+                f"Found array with 1 sample(s) while a minimum of 2 is required by "
+                f"{type(self).__name__}."
+            )
+        if data.n_rows < self.n_components:
+            raise ValueError(
+                "Expected n_samples >= n_components but got "
+                f"n_components = {self.n_components}, n_samples = {data.n_rows}"
+            )
+        self._resolve_defaults(data)
+        return data
+
+    def _fit(self, data: Data, progress: bool, online: bool = False) -> None:
+        warm = self.warm_start and hasattr(self, "converged_")
+        random_state = as_random_state(self.random_state)
+        if warm:
+            self._check_attributes()
+
+        def step() -> float:
+            emission = self._emission(data.accept == "missing", self._cushion())
+            statistics = self._expect(emission, data)
+            self.statistics_ = statistics.to_dict()
+            return self._update(statistics)
+
+        def run(restart: int) -> float:
+            if self.verbose:
+                print(f"Initialization {restart}")
+            bound = self.lower_bound_ if warm else -np.inf
+            monitor = BoundMonitor(bound, self.tol, self.verbose, self.verbose_interval)
+            if not warm:
+                self.__dict__.pop("statistics_", None)
+                # Later batches cannot undo a poor start, so the first earns several tries.
+                self._initialize(data, random_state, 10 if online else 1)
+            self.converged_ = em.iterate(step, monitor, self.max_iter, progress)
+            monitor.finish()
+            self.lower_bound_, self.lower_bounds_ = monitor.bound, monitor.history
+            self.n_iter_ = len(monitor.history)
+            return monitor.bound
+
+        em.keep_best(self, 1 if warm else self.n_init, run)
+        self._publish(data)
+
+    def _initialize(self, data: Data, random_state: np.random.RandomState, n_tries: int) -> None:
+        structure, n_components = self._structure, self.n_components
+        rows = kmeans.starting_rows(data, n_components, random_state)
+        scale = data.total_weight / rows.total_weight
+        if self.init_params == "kmeans" or rows.labels is not None:
+            statistics = self._cluster(rows, random_state, n_tries).statistics(structure.cross)
+        elif self.init_params == "random":
+            statistics = _start.random_responsibilities(rows, n_components, structure, random_state)
+        else:
+            spread_out, scale = self.init_params == "k-means++", 1
+            statistics = _start.single_rows(rows, n_components, structure, random_state, spread_out)
+        self._start_from(statistics if scale == 1 else statistics.scaled(scale))
+
+    def _cluster(
+        self, rows: Dataset, random_state: np.random.RandomState, n_tries: int
+    ) -> kmeans.Clustering:
+        return kmeans.kmeans(rows, self.n_components, random_state, n_tries)
+
+    def _start_from(self, statistics: Statistics) -> None:
+        self._update(statistics)
+
+    def _expect(self, emission: GaussianEmission, data: Data) -> Statistics:
+        collect = functools.partial(independent.collect, with_entropy=self._bound_needs_entropy)
+        return expect(collect, emission, data)
+
+    def _padded(self, statistics: Statistics) -> tuple[Array, Moments]:
+        """Return counts and moments with the count padding and `reg_covar` added."""
+        moments, counts = statistics.moments, statistics.counts + COUNT_PADDING
+        weights = moments.weights + COUNT_PADDING
+        means = moments.means * (moments.weights / weights)[:, None]
+        scatter = moments.about(means)
+        diagonal = np.einsum("kii->ki", scatter) if moments.cross else scatter
+        diagonal += counts[:, None] * self.reg_covar_
+        return counts, Moments(weights, means, scatter)
+
+    def _set_covariances(self, covariances: Array) -> None:
+        # With reg_covar=0 the user asks for no help, and a singular covariance is an error.
+        most = 0.0 if self.reg_covar == 0 else 1e-13
+        covariances, factors = self._structure.conditioned(covariances, 0.0, most)
+        if not np.isfinite(factors).all():
+            raise ValueError(
+                "Fitting the mixture model failed because some components have ill-defined "
+                "empirical covariance (for instance caused by singleton or collapsed samples). "
+                "Try to decrease the number of components, increase reg_covar, or scale the "
+                "input data."
+            )
+        self.covariances_, self.precisions_cholesky_ = covariances, factors
+
+    def _publish(self, data: Data) -> None:
+        """Set the attributes that iterations have no use for."""
+        self.precisions_ = self._structure.precisions(self.precisions_cholesky_)
+
+    def _checked_parameters(self) -> dict[str, Array]:
+        """Return the attributes that densities need, checked and as float64."""
+        weights = as_floats("weights_", self._fitted("weights_"))
+        if weights.ndim != 1 or not weights.size or weights.min() < 0:
+            raise ValueError("weights_ must be a one-dimensional array without negative values.")
+        means = as_table("means_", self._fitted("means_"), weights.shape)
+        factors = self._structure.as_factors(
+            "precisions_cholesky_",
+            self._fitted("precisions_cholesky_"),
+            weights.shape,
+            means.shape[1],
+        )
+        return {"weights_": weights, "means_": means, "precisions_cholesky_": factors}
+
+    def _check_attributes(self) -> None:
+        self.__dict__.update(self._checked_parameters())
+        if len(self.weights_) != self.n_components:
+            raise ValueError(
+                f"n_components is {self.n_components}, but the fit to continue has "
+                f"{len(self.weights_)} components."
+            )
+
+    def _checked_emission(self, data: Data, cushion: Any = 0.0) -> GaussianEmission:
+        checked = object.__new__(type(self))
+        checked.__dict__ = self.__dict__ | self._checked_parameters()
+        self._check_columns(data, checked.means_.shape[1])
+        return checked._emission(data.accept == "missing", cushion)
+
+    def _components(self, log_weights: Array | None = None, **options: Any) -> GaussianEmission:
+        log_weights = log(self.weights_) if log_weights is None else log_weights
+        return GaussianEmission(
+            self._structure, self.means_, self.precisions_cholesky_, log_weights, **options
+        )
+
+    def _rows(self, what: str, X: ArrayLike, dtype: Any = None) -> Array:
+        means = self._fitted("means_")
+        data = self._data(X, missing=what == "imputed")
+        if dtype is None:
+            single = data.X.dtype == getattr(means, "dtype", None) == np.float32
+            dtype = np.float32 if single else np.float64
+        return independent.rows(what, self._checked_emission(data), data, dtype)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._rows("best", X, np.int64)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return each component's probability for each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+        """
+        return self._rows("responsibilities", X)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return each row's log-density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self._rows("log_likelihood", X)
+
+    def score(
+        self, X: ArrayLike, y: Any = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the mean log-density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        total, weight = self._total_score(X, sample_weight)
+        return total / weight
+
+    def _total_score(self, X: ArrayLike, sample_weight: Any) -> tuple[float, float]:
+        self._fitted("means_")
+        data = self._data(X, None, sample_weight)
+        return independent.log_likelihood(self._checked_emission(data), data), data.total_weight
+
+    def impute(self, X: ArrayLike) -> Array:
+        """Replace each NaN by its mean given the rest of its row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            A float64 copy.
+        """
+        return self._rows("imputed", X, np.float64)
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows from the mixture, grouped by component.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        y : ndarray of shape (n_samples,)
+            Each row's component.
+        """
+        weights = as_floats("weights_", self._fitted("weights_"))
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise ValueError(
+                f"Invalid value for 'n_samples': {n_samples} . The sampling requires at least "
+                "one sample."
+            )
+        means = as_table("means_", self._fitted("means_"), weights.shape)
+        structure, lead, d = self._structure, weights.shape, means.shape[1]
+        covariances = as_floats("covariances_", self.covariances_, structure.shape(lead, d))
+        random_state = as_random_state(self.random_state)
+        counts = random_state.multinomial(n_samples, weights / weights.sum())
+        components = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
+        noise = [
+            random_state.standard_normal((count, d)) @ root
+            for count, root in zip(counts, structure.roots(covariances, lead, d), strict=True)
+        ]
+        stretch = self._stretch(components, random_state)
+        return means[components] + np.concatenate(noise) * stretch, components
+
+    def _stretch(self, components: Array, random_state: np.random.RandomState) -> Any:
+        """Return the factor on each sampled row's Gaussian noise."""
+        return 1.0

@@ -1,0 +1,279 @@
+# One step of a Markov chain's recursions, with states across lanes, in three arithmetics.
+#
+# A message is a row with a value for each state. A step multiplies it by the transition matrix
+# (forward) or its transpose (backward), and then by the next row's evidence.
+#
+# SCALED  Plain doubles, rescaled by powers of two. Exact while no transition is below 1e-50:
+#         every state then regains that share of the mass at each step, so what underflows
+#         cannot matter.
+# WIDE    A mantissa and an exponent for each state, so that none is ever lost. A row holds
+#         `width` vectors of mantissas, then as many of exponents.
+# BEST    Logarithms with max for sum: Viterbi.
+
+cdef enum Arithmetic:
+    SCALED
+    WIDE
+    BEST
+
+cdef enum:
+    FORWARD
+    BACKWARD
+    FEW_STATES = 8  # up to this many, loops over states are unrolled
+
+cdef extern from *:
+    """
+    #define LEAST_SCALED_TRANSITION (-115.2) /* log 1e-50 */
+    /* Scaled messages stay large, which leaves their small entries more room. */
+    #define SCALED_LOW 0x1p100
+    #define SCALED_HIGH 0x1p300
+    #define SCALED_HIGH_EXPONENT 300
+    /* Two messages that differ by less than this are the same but for rounding. */
+    #define ROUNDING 0x1p-44
+    """
+    const double LEAST_SCALED_TRANSITION, SCALED_LOW, SCALED_HIGH, ROUNDING
+    const int SCALED_HIGH_EXPONENT
+
+
+cdef struct Matrix:
+    vec* rows  # laid out as messages
+    Py_ssize_t* reach  # for each vector of columns, the range of rows that are not all zero
+
+
+@cython.final
+cdef class Chain:
+    """Start and transition log-probabilities, packed for both directions.
+
+    Rows need not sum to one, but must not sum to more. `best` selects Viterbi's arithmetic.
+    """
+
+    cdef Memory memory
+    cdef readonly Py_ssize_t n_states
+    cdef Py_ssize_t width, pitch
+    cdef Arithmetic arithmetic
+    cdef const double[::1] log_start
+    cdef readonly const double[:, :] log_transitions
+    cdef Matrix matrices[2]
+    cdef vec* ones  # the message at either end of a sequence
+
+    def __cinit__(self, log_start, const double[:, :] log_transitions, bint best=False):
+        cdef Py_ssize_t i, j, n = log_transitions.shape[0]
+        self.log_start, self.n_states, self.width = log_start, n, padded_pitch(n)
+        self.log_transitions = log_transitions
+        self.arithmetic = BEST if best else SCALED
+        for i in range(0 if best else n):
+            for j in range(n):
+                if log_transitions[i, j] < LEAST_SCALED_TRANSITION:
+                    self.arithmetic = WIDE
+        self.pitch = 2 * self.width if self.arithmetic == WIDE else self.width
+        self.memory = Memory()
+        self.pack(&self.matrices[FORWARD], log_transitions)
+        self.pack(&self.matrices[BACKWARD], log_transitions.T)
+        self.ones = self.memory.vectors(self.pitch)
+        for j in range(self.width * LANES):
+            (<double*> self.ones)[j] = 0 if j < n else -INFINITY
+        self.encode(self.ones)
+        for j in range(self.width if self.arithmetic == SCALED else 0):
+            self.ones[j] *= SCALED_HIGH
+
+    @property
+    def scaled(self):
+        """Whether every transition is large enough for plain doubles."""
+        return self.arithmetic == SCALED
+
+    cdef int pack(self, Matrix* matrix, const double[:, :] logs) except -1:
+        cdef Py_ssize_t i, j, v, n = self.n_states
+        cdef double* row
+        matrix.rows = self.memory.vectors((n + n % 2) * self.pitch)
+        matrix.reach = self.memory.indices(2 * self.width)
+        for i in range(n + n % 2):
+            row = <double*> (matrix.rows + i * self.pitch)
+            for j in range(self.width * LANES):
+                row[j] = logs[i, j] if i < n and j < n else -INFINITY
+                if row[j] > -INFINITY:
+                    v = j // LANES
+                    if matrix.reach[2 * v + 1] == 0:
+                        matrix.reach[2 * v] = i
+                    matrix.reach[2 * v + 1] = i + 1
+            self.encode(<vec*> row)
+        return 0
+
+    cdef void encode(self, vec* row) noexcept nogil:
+        """Turn a row of logarithms into this chain's arithmetic."""
+        cdef Py_ssize_t v
+        for v in range(self.width):
+            if self.arithmetic == SCALED:
+                row[v] = vexp(row[v])
+            elif self.arithmetic == WIDE:
+                row[v] = vexp_wide(row[v], row + self.width + v)
+
+    cdef double log_total(self, const vec* message) noexcept nogil:
+        """The logarithm of a message's sum, or in Viterbi's arithmetic its maximum."""
+        cdef vec total = splat(0)
+        cdef double top = 0
+        cdef Py_ssize_t v
+        if self.arithmetic == BEST:
+            return lane_max(row_max(message, self.width))
+        if self.arithmetic == WIDE:
+            top = lane_max(row_max(message + self.width, self.width))
+        for v in range(self.width):
+            if self.arithmetic == WIDE:
+                total += scale_down(message[v], message[self.width + v] - top)
+            else:
+                total += message[v] * (1 / SCALED_HIGH)
+        return log(lane_sum(total)) + top * LN_2
+
+    cdef double log_entry(self, const vec* message, Py_ssize_t k) noexcept nogil:
+        cdef const double* values = <const double*> message
+        if self.arithmetic == WIDE:
+            return log(values[k]) + values[self.width * LANES + k] * LN_2
+        return log(values[k] / SCALED_HIGH)
+
+    cdef bint agree(self, const vec* first, const vec* second) noexcept nogil:
+        """Whether two messages are proportional in every state, to rounding.
+
+        No later step can increase that difference (Birkhoff 1957), so either will do.
+        """
+        cdef const double* a = <const double*> first
+        cdef const double* b = <const double*> second
+        cdef Py_ssize_t k, span = self.width * LANES
+        cdef double ratio, power = 0, least = INFINITY, most = -INFINITY
+        if self.arithmetic == WIDE:
+            power = lane_max(row_max(first + self.width, self.width))
+            power -= lane_max(row_max(second + self.width, self.width))
+        for k in range(self.n_states):
+            if self.arithmetic == BEST:
+                if a[k] == b[k] == -INFINITY:
+                    continue
+                ratio = a[k] - b[k]
+            elif self.arithmetic == WIDE:
+                if a[span + k] == b[span + k] == -INFINITY:
+                    continue
+                ratio = a[k] / b[k] * exp2(a[span + k] - b[span + k] - power)
+            elif a[k] < 1e-290 and b[k] < 1e-290:  # too small to matter, or to be precise
+                continue
+            else:
+                ratio = a[k] / b[k]
+            if not isfinite(ratio):
+                return False
+            least, most = min(least, ratio), max(most, ratio)
+        # Viterbi's logarithms reach -64 before they are reset, and round accordingly.
+        return most - least <= ROUNDING * (16 if self.arithmetic == BEST else least)
+
+
+cdef inline vec row_max(const vec* row, Py_ssize_t width) noexcept nogil:
+    cdef vec top = row[0]
+    cdef Py_ssize_t v
+    for v in range(1, width):
+        top = vmax(row[v], top)
+    return top
+
+
+cdef inline void predict(
+    Arithmetic arithmetic, const Matrix* matrix, Py_ssize_t n, Py_ssize_t width,
+    const vec* message, vec* out,
+) noexcept nogil:
+    """out = message @ matrix."""
+    cdef const double* values = <const double*> message
+    cdef Py_ssize_t v, first = 0, stop = n
+    if arithmetic == SCALED:
+        combine_rows(values, n, matrix.rows, width, out, width)
+        return
+    for v in range(width):
+        if n > FEW_STATES:
+            first, stop = matrix.reach[2 * v], matrix.reach[2 * v + 1]
+        if arithmetic == BEST:
+            out[v] = max_plus(values, first, stop, matrix.rows + v, width, splat(-INFINITY))
+        else:
+            predict_wide(values, first, stop, matrix.rows + v, width, out + v)
+
+
+cdef inline vec max_plus(
+    const double* values, Py_ssize_t first, Py_ssize_t stop,
+    const vec* column, Py_ssize_t pitch, vec least,
+) noexcept nogil:
+    cdef vec even = least, odd = least
+    cdef Py_ssize_t i
+    for i in range(first, stop - 1, 2):
+        even = vmax(values[i] + column[i * pitch], even)
+        odd = vmax(values[i + 1] + column[(i + 1) * pitch], odd)
+    if (stop - first) & 1:
+        even = vmax(values[stop - 1] + column[(stop - 1) * pitch], even)
+    return vmax(even, odd)
+
+
+cdef inline void predict_wide(
+    const double* message, Py_ssize_t first, Py_ssize_t stop,
+    const vec* column, Py_ssize_t width, vec* out,
+) noexcept nogil:
+    cdef const double* exponents = message + width * LANES
+    cdef vec even = splat(0), odd = splat(0)
+    cdef Py_ssize_t i, pitch = 2 * width
+    # A finite top keeps -inf - top from being NaN.
+    cdef vec top = max_plus(exponents, first, stop, column + width, pitch, splat(-DBL_MAX))
+    for i in range(first, stop - 1, 2):
+        even += message[i] * aligned(column + i * pitch, width, exponents[i], top)
+        odd += message[i + 1] * aligned(column + (i + 1) * pitch, width, exponents[i + 1], top)
+    if (stop - first) & 1:
+        i = stop - 1
+        even += message[i] * aligned(column + i * pitch, width, exponents[i], top)
+    out[0], out[width] = even + odd, top
+
+
+cdef inline vec aligned(
+    const vec* entry, Py_ssize_t width, double exponent, vec top
+) noexcept nogil:
+    """A wide entry times 2^(exponent - top), as a plain number."""
+    return scale_down(entry[0], (exponent + entry[width]) - top)
+
+
+cdef inline double absorb(
+    Chain chain, Arithmetic arithmetic, Py_ssize_t width,
+    const vec* predicted, const vec* evidence, vec* out, bint tidy,
+) noexcept nogil:
+    """out = predicted * evidence, kept in range; returns the logarithm of what was divided out.
+
+    Rescaling is behind a branch that is rarely taken, so it does not lengthen the recursion.
+    Wide mantissas drift by a few bits a step, and need `tidy` every 16 steps.
+    """
+    cdef Py_ssize_t v
+    for v in range(width):
+        if arithmetic == BEST:
+            out[v] = predicted[v] + evidence[v]
+        else:
+            out[v] = predicted[v] * evidence[v]
+        if arithmetic == WIDE:
+            out[width + v] = predicted[width + v] + evidence[width + v]
+    if arithmetic == SCALED:
+        if not greater_lanes(row_max(out, width), splat(SCALED_LOW)):
+            return rescale(out, width)
+    elif arithmetic == BEST:
+        if not greater_lanes(row_max(out, width), splat(-64)):
+            return lift(chain, out, out)
+    elif tidy or not greater_lanes(row_max(out + width, width), splat(-1e6)):
+        for v in range(width):
+            out[width + v] = if_greater(
+                out[v], splat(0), out[width + v] + exponent_of(out[v]), splat(-INFINITY)
+            )
+            out[v] = mantissa_of(out[v])
+        return lift(chain, out, out + width) * LN_2
+    return 0
+
+
+cdef inline double rescale(vec* message, Py_ssize_t width) noexcept nogil:
+    cdef vec top = splat(lane_max(row_max(message, width)))
+    cdef vec factor = SCALED_HIGH * (mantissa_of(top) / top)
+    cdef Py_ssize_t v
+    for v in range(width):
+        message[v] *= factor
+    return (lane(exponent_of(top), 0) - SCALED_HIGH_EXPONENT) * LN_2
+
+
+cdef inline double lift(Chain chain, vec* message, vec* logs) noexcept nogil:
+    """Subtract the largest of a message's `logs` from them, and return it."""
+    cdef double top = lane_max(row_max(logs, chain.width))
+    cdef Py_ssize_t v
+    for v in range(chain.width):
+        logs[v] -= top
+    if top == -INFINITY:  # no state is possible: carry on from any, with a score of -inf
+        memcpy(message, chain.ones, chain.pitch * sizeof(vec))
+    return top

@@ -1,0 +1,128 @@
+# Squared Mahalanobis distances from a tile's rows to means.
+#
+# The mean is subtracted before anything is multiplied, so large offsets lose nothing. Each
+# routine writes `offset + slope * distance`, which saves log-densities a pass.
+
+cdef enum:
+    PANEL = 4  # whitened coordinates computed together
+    PANEL_VECTORS = REGISTERS // 8  # and for how many vectors of rows
+
+
+cdef inline void whiten_panel(
+    const vec* x, const double* mean, const double* factor, Py_ssize_t d,
+    Py_ssize_t first, int width, vec* squares, vec* whitened,
+) noexcept nogil:
+    """Compute coordinates first..first + width of factor @ (x - mean), with a lower `factor`.
+
+    They go to `whitened`, or if that is NULL their squares are added to `squares`.
+    """
+    cdef vec y[PANEL][PANEL_VECTORS]
+    cdef vec centred
+    cdef const double* rows = factor + first * d
+    cdef Py_ssize_t i, c, s
+    for s in range(PANEL_VECTORS):
+        centred = x[first * PITCH + s] - mean[first]
+        for c in range(width):
+            y[c][s] = rows[c * d + first] * centred
+    for i in range(1, width):
+        for s in range(PANEL_VECTORS):
+            centred = x[(first + i) * PITCH + s] - mean[first + i]
+            for c in range(width):
+                if c >= i:
+                    y[c][s] += rows[c * d + first + i] * centred
+    for i in range(first):
+        for s in range(PANEL_VECTORS):
+            centred = x[i * PITCH + s] - mean[i]
+            for c in range(width):
+                y[c][s] += rows[c * d + i] * centred
+    for c in range(width):
+        for s in range(PANEL_VECTORS):
+            if whitened == NULL:
+                squares[s] += y[c][s] * y[c][s]
+            else:
+                whitened[(first + c) * PITCH + s] = y[c][s]
+
+
+cdef inline void whiten_strip(
+    const vec* x, const double* mean, const double* factor, Py_ssize_t d,
+    vec* squares, vec* whitened,
+) noexcept nogil:
+    # The odd coordinates come first, where the triangle is smallest.
+    cdef Py_ssize_t first
+    if d % PANEL == 1:
+        whiten_panel(x, mean, factor, d, 0, 1, squares, whitened)
+    elif d % PANEL == 2:
+        whiten_panel(x, mean, factor, d, 0, 2, squares, whitened)
+    elif d % PANEL == 3:
+        whiten_panel(x, mean, factor, d, 0, 3, squares, whitened)
+    for first from d % PANEL <= first < d by PANEL:
+        whiten_panel(x, mean, factor, d, first, PANEL, squares, whitened)
+
+
+cdef void whiten(
+    Tile tile, const double* mean, const double* factor, vec* whitened
+) noexcept nogil:
+    cdef vec unused[PANEL_VECTORS]
+    cdef Py_ssize_t v
+    for v from 0 <= v < tile.n_vectors by PANEL_VECTORS:
+        whiten_strip(tile.x + v, mean, factor, tile.n_columns, unused, whitened + v)
+
+
+cdef inline void full_distances_of_size(
+    const vec* x, Py_ssize_t n_vectors, Py_ssize_t d, const double* mean, const double* factor,
+    double offset, double slope, vec* out,
+) noexcept nogil:
+    cdef vec squares[PANEL_VECTORS]
+    cdef Py_ssize_t v, s
+    for v from 0 <= v < n_vectors by PANEL_VECTORS:
+        for s in range(PANEL_VECTORS):
+            squares[s] = splat(-0.0)
+        whiten_strip(x + v, mean, factor, d, squares, NULL)
+        for s in range(PANEL_VECTORS):
+            out[v + s] = offset + slope * squares[s]
+
+
+cdef void full_distances(
+    const vec* x, Py_ssize_t n_vectors, Py_ssize_t d, const double* mean, const double* factor,
+    double offset, double slope, vec* out,
+) noexcept nogil:
+    """Distances to one mean. `factor` is the transposed Cholesky factor of the precision."""
+    if d == 2:  # a constant size lets the compiler unroll
+        full_distances_of_size(x, n_vectors, 2, mean, factor, offset, slope, out)
+    elif d == 3:
+        full_distances_of_size(x, n_vectors, 3, mean, factor, offset, slope, out)
+    else:
+        full_distances_of_size(x, n_vectors, d, mean, factor, offset, slope, out)
+
+
+cdef inline void strip_distances(
+    const vec* x, Py_ssize_t d, const double* mean, const double* scales, vec* squares
+) noexcept nogil:
+    """One strip's distances to one mean, with a scale for each column unless that is NULL."""
+    cdef vec y
+    cdef Py_ssize_t j, s
+    for s in range(STRIP):
+        squares[s] = splat(0)
+    for j in range(d):
+        for s in range(STRIP):
+            y = x[j * PITCH + s] - mean[j]
+            if scales != NULL:
+                y = y * scales[j]
+            squares[s] += y * y
+
+
+cdef void diagonal_distances(
+    const vec* x, Py_ssize_t n_vectors, Py_ssize_t d, Py_ssize_t n_means, const double* means,
+    const double* scales, const double* offsets, const double* slopes, vec* out,
+) noexcept nogil:
+    """Distances to several means, Euclidean if `scales` is NULL."""
+    cdef vec squares[STRIP]
+    cdef Py_ssize_t v, k, s
+    for v from 0 <= v < n_vectors by STRIP:  # outermost, so that the strip stays in L1
+        for k in range(n_means):
+            if scales == NULL:
+                strip_distances(x + v, d, means + k * d, NULL, squares)
+            else:
+                strip_distances(x + v, d, means + k * d, scales + k * d, squares)
+            for s in range(STRIP):
+                out[k * PITCH + v + s] = offsets[k] + slopes[k] * squares[s]

@@ -1,0 +1,267 @@
+# Gaussian and Student-t emissions, and mixtures of Gaussians within each state.
+
+cdef enum Form:
+    FULL
+    TIED
+    DIAGONAL
+    SPHERICAL
+
+FORMS = {"full": FULL, "tied": TIED, "diag": DIAGONAL, "spherical": SPHERICAL}
+
+cdef enum:  # the sums that precede each component's moments
+    COUNT  # responsibilities
+    TAIL  # log u - u, for the Student weights u
+    GAP_ENTROPY  # entropy of the missing cells
+    N_EXTRAS
+
+
+@cython.final
+cdef class Gaussian(Emission):
+    """Gaussian densities, or Student-t ones if `dof` is given.
+
+    `factors` are transposed Cholesky factors of the precisions, one flattened row for each
+    component: a matrix, a diagonal or one number. The tied form has one matrix, and whitens
+    each row once about `centre`; its `means` are whitened too. `offsets[k, m]` is the
+    log-density at the mean of a row with m missing cells, apart from their own volume.
+    `precisions` are needed only for missing cells, and `pivots` only for sums.
+    """
+
+    cdef Form form
+    cdef Py_ssize_t d
+    cdef bint student, cross
+    cdef const double[:, ::1] means, factors, offsets, precisions, pivots
+    cdef const double[::1] centre, dof
+    cdef double* intercepts  # the distance kernels return intercept + slope * distance
+    cdef double* slopes
+    cdef vec* whitened
+    cdef vec* pulls  # Student weights
+    cdef vec* tails
+    cdef vec* extras
+    cdef vec* reweighted
+    cdef double* gap_scatter
+    cdef Gaps gaps
+    cdef Moments moments
+
+    def __init__(self, str form, means, factors, offsets, centre, dof, precisions, pivots, cross):
+        self.form, self.means, self.factors, self.offsets = FORMS[form], means, factors, offsets
+        self.centre, self.dof, self.precisions, self.pivots = centre, dof, precisions, pivots
+        self.d, self.student, self.cross = self.means.shape[1], dof is not None, cross
+        self.prepare(self.means.shape[0], self.d * (self.d if cross else 4))
+        self.keeps_terms = self.student or precisions is not None
+        self.intercepts = self.memory.doubles(self.n_states)
+        self.slopes = self.memory.doubles(self.n_states)
+        cdef Py_ssize_t k
+        for k in range(self.n_states):
+            self.intercepts[k] = 0 if self.student else self.offsets[k, 0]
+            self.slopes[k] = 1 / self.dof[k] if self.student else -0.5
+            if self.form == SPHERICAL:
+                self.slopes[k] *= self.factors[k, 0] * self.factors[k, 0]
+        if self.form == TIED:
+            self.whitened = self.memory.vectors(self.d * PITCH)
+        if self.student:
+            self.pulls = self.memory.vectors(self.n_states * PITCH)
+            self.tails = self.memory.vectors(self.n_states * PITCH)
+            self.reweighted = self.memory.vectors(PITCH)
+        if precisions is not None:
+            self.gaps = Gaps(self.d)
+
+    cdef int begin_sums(self) except -1:
+        self.moments = Moments(self.pivots, self.cross)
+        self.extras = self.memory.vectors(self.n_states * N_EXTRAS)
+        if self.gaps is not None:
+            self.gap_scatter = self.memory.doubles(self.n_states * self.precisions.shape[1])
+        return 0
+
+    cdef int log_density(self, Tile tile) except -1 nogil:
+        cdef Py_ssize_t k
+        if tile.has_missing:
+            self.gaps.find(tile)
+            for k in range(self.n_states):
+                self.fill_gaps(tile, k, NULL)
+                self.measure(tile, k, 1)
+                if self.student:
+                    self.apply_tails(tile, k)
+                self.marginalize(tile, k)
+        else:
+            self.measure(tile, 0, self.n_states)
+            for k in range(self.n_states if self.student else 0):
+                self.apply_tails(tile, k)
+        return 0
+
+    cdef void measure(self, Tile tile, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+        cdef const vec* x = tile.x
+        cdef Py_ssize_t k
+        if self.form == FULL:
+            for k in range(first, first + n):
+                full_distances(
+                    x, tile.n_vectors, self.d, &self.means[k, 0], &self.factors[k, 0],
+                    self.intercepts[k], self.slopes[k], self.scores + k * PITCH,
+                )
+            return
+        if self.form == TIED:
+            whiten(tile, &self.centre[0], &self.factors[0, 0], self.whitened)
+            x = self.whitened
+        diagonal_distances(
+            x, tile.n_vectors, self.d, n, &self.means[first, 0],
+            &self.factors[first, 0] if self.form == DIAGONAL else NULL,
+            self.intercepts + first, self.slopes + first, self.scores + first * PITCH,
+        )
+
+    cdef void apply_tails(self, Tile tile, Py_ssize_t k) noexcept nogil:
+        """Turn distance / dof into the Student log-density, and note the row's weight."""
+        cdef vec ratio, total, share, log_total, power = splat(self.dof[k] + self.d)
+        cdef double dof = self.dof[k], offset = self.offsets[k, 0]
+        cdef vec log_power = vlog(power * (1 / dof))
+        cdef Py_ssize_t v, at
+        for v in range(tile.n_vectors):
+            at = k * PITCH + v
+            if tile.has_missing:
+                power = (dof + self.d) - self.gaps.n_missing[v]
+                log_power = vlog(power * (1 / dof))
+            ratio = vmin(self.scores[at], splat(DBL_MAX))
+            total = 1.0 + ratio
+            share = splat(1) / total
+            log_total = vlog(total) + (ratio - (total - 1.0)) * share  # log1p(ratio)
+            self.scores[at] = offset - 0.5 * power * log_total
+            self.pulls[at] = power * (1 / dof) * share
+            self.tails[at] = log_power - log_total - self.pulls[at]
+
+    cdef inline int fill_gaps(self, Tile tile, Py_ssize_t k, const vec* weights) except -1 nogil:
+        return self.gaps.fill(
+            tile, &self.means[k, 0], &self.precisions[k, 0], self.cross, weights,
+            NULL if weights == NULL else self.gap_scatter + k * self.precisions.shape[1],
+        )
+
+    cdef void marginalize(self, Tile tile, Py_ssize_t k) noexcept nogil:
+        cdef double* scores = <double*> (self.scores + k * PITCH)
+        cdef Py_ssize_t i, m
+        if self.offsets[k, 0] == -INFINITY:
+            return
+        for i in range(tile.n_rows):
+            m = <Py_ssize_t> (<double*> self.gaps.n_missing)[i]
+            scores[i] += (
+                self.offsets[k, m] - self.offsets[k, 0] + (<double*> self.gaps.log_volumes)[i]
+            )
+
+    cdef int accumulate(self, Tile tile) except -1 nogil:
+        cdef Py_ssize_t k, v, n = tile.n_vectors
+        cdef vec* weights
+        cdef vec* extras
+        for k in range(self.n_states):
+            weights, extras = self.scores + k * PITCH, self.extras + k * N_EXTRAS
+            if tile.has_missing:
+                self.fill_gaps(tile, k, weights)
+                extras[GAP_ENTROPY] += column_product(weights, self.gaps.log_volumes, n)
+                extras[GAP_ENTROPY] += (
+                    0.5 * (LOG_2PI + 1) * column_product(weights, self.gaps.n_missing, n)
+                )
+            if tile.has_missing or k == 0:
+                self.moments.read(tile)
+            if self.student:
+                extras[COUNT] += column_sum(weights, n)
+                extras[TAIL] += column_product(weights, self.tails + k * PITCH, n)
+                if tile.has_missing:
+                    self.correct_tail(tile, k)
+                for v in range(n):
+                    self.reweighted[v] = weights[v] * self.pulls[k * PITCH + v]
+                weights = self.reweighted
+            self.moments.add(tile, k, weights)
+        return 0
+
+    cdef void correct_tail(self, Tile tile, Py_ssize_t k) noexcept nogil:
+        """Make up for E[log u] - log E[u] depending on how many cells a row has."""
+        cdef Py_ssize_t i
+        cdef double m, half = 0.5 * (self.dof[k] + self.d), total = 0
+        for i in range(tile.n_rows):
+            m = (<double*> self.gaps.n_missing)[i]
+            if m:
+                total += (<double*> self.scores)[k * SPAN + i] * (
+                    digamma_less_log(half - 0.5 * m) - digamma_less_log(half)
+                )
+        (<double*> (self.extras + k * N_EXTRAS + TAIL))[0] += total
+
+    cdef int impute(self, Tile tile, double* out) except -1 nogil:
+        cdef Py_ssize_t k
+        for k in range(self.n_states):
+            self.fill_gaps(tile, k, NULL)
+            self.gaps.add_filled(tile, self.scores + k * PITCH, out)
+        return 0
+
+    def sums(self):
+        """Return rows of: count, tail, gap entropy, weight, first and second moments."""
+        cdef Py_ssize_t k, i, n_second = self.d * self.d if self.cross else self.d
+        result = np.zeros((self.n_states, N_EXTRAS + 1 + self.d + n_second))
+        cdef double[:, ::1] out = result
+        with nogil:
+            for k in range(self.n_states):
+                for i in range(N_EXTRAS):
+                    out[k, i] = lane_sum(self.extras[k * N_EXTRAS + i])
+                for i in range(n_second if self.gap_scatter != NULL else 0):
+                    out[k, N_EXTRAS + 1 + self.d + i] = self.gap_scatter[k * n_second + i]
+                self.moments.export(k, &out[k, N_EXTRAS])
+                if not self.student:
+                    out[k, COUNT] = out[k, N_EXTRAS]
+        return result
+
+
+cdef double digamma_less_log(double x) noexcept nogil:
+    """digamma(x) - log(x), by recurrence and then the asymptotic series."""
+    cdef double y = x, total = 0
+    while y < 16:
+        total -= 1 / y
+        y += 1
+    cdef double z = 1 / (y * y)
+    total -= z * (1 / 12. - z * (1 / 120. - z * (1 / 252. - z * (1 / 240. - z / 132.))))
+    return total - 0.5 / y + log(y / x)
+
+
+@cython.final
+cdef class Grouped(Emission):
+    """States that each mix `size` consecutive components, whose scores include their weights."""
+
+    cdef Emission components
+    cdef Py_ssize_t size
+
+    def __init__(self, Emission components, Py_ssize_t size):
+        self.components, self.size, self.keeps_terms = components, size, True
+        self.prepare(components.n_states // size, components.work_per_row)
+
+    cdef int begin_sums(self) except -1:
+        return self.components.begin_sums()
+
+    cdef int log_density(self, Tile tile) except -1 nogil:
+        cdef vec top[STRIP]
+        cdef vec total[STRIP]
+        cdef vec* group
+        cdef Py_ssize_t k, v, s
+        self.components.log_density(tile)
+        for k in range(self.n_states):
+            for v from 0 <= v < tile.n_vectors by STRIP:
+                group = self.components.scores + k * self.size * PITCH + v
+                exponentiate(group, self.size, top, total, NULL)
+                for s in range(STRIP):
+                    self.scores[k * PITCH + v + s] = top[s] + vlog(total[s])
+                    total[s] = splat(1) / total[s]
+                scale_columns(group, self.size, total)
+        return 0
+
+    cdef void share_out(self, Tile tile) noexcept nogil:
+        """Divide each state's weight among its components."""
+        cdef Py_ssize_t k, v
+        for k in range(self.n_states):
+            for v from 0 <= v < tile.n_vectors by STRIP:
+                scale_columns(
+                    self.components.scores + k * self.size * PITCH + v, self.size,
+                    self.scores + k * PITCH + v,
+                )
+
+    cdef int accumulate(self, Tile tile) except -1 nogil:
+        self.share_out(tile)
+        return self.components.accumulate(tile)
+
+    cdef int impute(self, Tile tile, double* out) except -1 nogil:
+        self.share_out(tile)
+        return self.components.impute(tile, out)
+
+    def sums(self):
+        return self.components.sums()

@@ -1,0 +1,184 @@
+# A block of rows as evidence for the chain: emissions, transposed to states across lanes.
+
+@cython.final
+cdef class Lattice:
+    """One thread's workspace for up to `capacity` consecutive rows.
+
+    `bounds` holds the first row of each sequence, then the number of rows.
+    """
+
+    cdef Emission emission
+    cdef Chain chain
+    cdef Tile tile
+    cdef Memory memory
+    cdef const int64_t[::1] bounds
+    cdef Py_ssize_t capacity, start, stop
+    cdef vec* evidence  # each row divided by its largest value
+    cdef double* shifts  # the logarithms of those values
+    cdef vec* exponents  # of a tile's wide evidence
+    cdef vec* scratch
+
+    def __cinit__(self, Emission emission, Rows rows, bounds, Chain chain, Py_ssize_t capacity):
+        self.emission, self.chain, self.bounds, self.memory = emission, chain, bounds, Memory()
+        self.tile = Tile(rows, emission.work_per_row + 4 * chain.n_states * chain.pitch * LANES)
+        self.capacity = capacity + STRIP * LANES  # tiles are written in whole strips
+        self.evidence = self.allocate()
+        self.shifts = <double*> self.memory.bytes(self.capacity, sizeof(double), False)
+        self.scratch = self.memory.vectors(3 * chain.width)
+        if chain.arithmetic == WIDE:
+            self.exponents = self.memory.vectors(chain.width * LANES * PITCH)
+
+    cdef vec* allocate(self) except NULL:
+        """Make room for another message for each row."""
+        return <vec*> self.memory.bytes(self.capacity * self.chain.pitch, sizeof(vec), False)
+
+    cdef inline vec* row(self, vec* messages, Py_ssize_t row) noexcept nogil:
+        return messages + (row - self.start) * self.chain.pitch
+
+    cdef Py_ssize_t sequence_of(self, Py_ssize_t row) noexcept nogil:
+        cdef Py_ssize_t middle, low = 0, high = self.bounds.shape[0] - 1
+        while high - low > 1:
+            middle = (low + high) // 2
+            if self.bounds[middle] <= row:
+                low = middle
+            else:
+                high = middle
+        return low
+
+    cdef inline Run run(
+        self, Py_ssize_t start, Py_ssize_t stop, const vec* message, vec* out
+    ) noexcept nogil:
+        return Run(
+            stop - start, message, self.row(self.evidence, start), self.row(out, start),
+            self.scratch,
+        )
+
+    cdef double shift(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """The logarithm of what these rows' evidence was divided by."""
+        cdef const double* shifts = self.shifts + start - self.start
+        cdef Py_ssize_t i, n = stop - start
+        cdef vec total = splat(0)
+        for i in range(n // LANES):
+            total += (<const vec*> shifts)[i]
+        cdef double result = lane_sum(total)
+        for i in range(n - n % LANES, n):
+            result += shifts[i]
+        return result
+
+    cdef int load(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        cdef Py_ssize_t at, k, width = self.chain.width, pitch = self.chain.pitch
+        cdef Py_ssize_t sequence = self.sequence_of(start)
+        cdef double* scores = <double*> self.emission.scores
+        self.start, self.stop = start, stop
+        sequence += self.bounds[sequence] < start
+        for at from start <= at < stop by TILE:
+            self.tile.load(at, stop)
+            self.emission.log_density(self.tile)
+            if self.tile.rows.weighted:
+                self.raise_to_weights()
+            self.emission.rule_out_other_states(self.tile)
+            # As evidence, start probabilities need no care for zeros, and both ends are alike.
+            while self.bounds[sequence] < at + self.tile.n_rows:
+                for k in range(self.chain.n_states):
+                    scores[k * SPAN + self.bounds[sequence] - at] += self.chain.log_start[k]
+                sequence += 1
+            if self.chain.arithmetic == SCALED:
+                self.encode(SCALED)
+            elif self.chain.arithmetic == BEST:
+                self.encode(BEST)
+            else:
+                self.encode(WIDE)
+                transpose_to_rows(
+                    self.exponents, self.tile.n_rows, width,
+                    self.row(self.evidence, at) + width, pitch,
+                )
+            transpose_to_rows(
+                self.emission.scores, self.tile.n_rows, width, self.row(self.evidence, at), pitch
+            )
+        return 0
+
+    cdef void raise_to_weights(self) noexcept nogil:
+        cdef Py_ssize_t k, v
+        cdef vec* scores
+        cdef const vec* weights = self.tile.weights
+        for k in range(self.chain.n_states):
+            scores = self.emission.scores + k * PITCH
+            for v in range(self.tile.n_vectors):
+                scores[v] = if_greater(weights[v], splat(0), weights[v] * scores[v], splat(0))
+
+    cdef inline void encode(self, Arithmetic arithmetic) noexcept nogil:
+        """Turn the tile's log-densities into evidence.
+
+        The columns that pad a row stay as they are: zero, or as a logarithm finite. The matrices
+        and `Chain.ones` make those states impossible.
+        """
+        cdef vec top[STRIP]
+        cdef vec gap
+        cdef vec* scores = self.emission.scores
+        cdef vec* shifts = <vec*> (self.shifts + self.tile.start - self.start)
+        cdef Py_ssize_t v, k, s, at
+        for v from 0 <= v < self.tile.n_vectors by STRIP:
+            largest_scores(scores + v, self.chain.n_states, top)
+            for s in range(STRIP):
+                shifts[v + s] = top[s]
+            for k in range(self.chain.n_states):
+                for s in range(STRIP):
+                    at = k * PITCH + v + s
+                    # An impossible row counts for every state alike; its shift of -inf tells.
+                    gap = if_greater(top[s], splat(-INFINITY), scores[at] - top[s], splat(0))
+                    if arithmetic == SCALED:
+                        scores[at] = vexp(gap)
+                    elif arithmetic == WIDE:
+                        scores[at] = vexp_wide(gap, self.exponents + at)
+                    else:
+                        scores[at] = vmax(gap, splat(-INFINITY))
+
+    cdef void write_filtered(self, const vec* message, double* out) noexcept nogil:
+        """Write a forward message as probabilities."""
+        cdef Py_ssize_t width = self.chain.width
+        cdef vec* probabilities = self.scratch + width
+        meet(self.chain.arithmetic, width, message, self.chain.ones, self.scratch, probabilities)
+        self.write(probabilities, 1, out)
+
+    cdef void write(self, const vec* rows, Py_ssize_t n_rows, double* out) noexcept nogil:
+        """Copy rows of `width` vectors to rows of one value for each state."""
+        cdef Py_ssize_t t, k, n = self.chain.n_states
+        for t in range(n_rows):
+            for k in range(n):
+                out[t * n + k] = (<const double*> (rows + t * self.chain.width))[k]
+
+
+def log_lattices(Emission emission, Rows rows, Chain chain):
+    """Return the logarithms of one sequence's forward and backward predictions, (2, n, K).
+
+    Neither includes its own row's evidence, nor the first forward row the start probabilities.
+    """
+    cdef Py_ssize_t i, t, k, n = rows.n_rows
+    cdef Lattice lattice = Lattice(emission, rows, np.array([0, n], np.int64), chain, n)
+    result = np.empty((2, n, chain.n_states))
+    cdef double[:, :, ::1] out = result
+    cdef vec* messages = lattice.allocate()
+    cdef vec* predicted = lattice.memory.vectors(chain.pitch)
+    cdef const vec* message
+    cdef double scale
+    cdef int direction
+    with nogil:
+        lattice.load(0, n)
+        for direction in range(2):
+            message, scale = NULL, 0
+            for i in range(n):
+                t = i if direction == FORWARD else n - 1 - i
+                memcpy(predicted, chain.ones, chain.pitch * sizeof(vec))
+                if message != NULL:
+                    predict(
+                        chain.arithmetic, &chain.matrices[direction], chain.n_states, chain.width,
+                        message, predicted,
+                    )
+                for k in range(chain.n_states):
+                    out[direction, t, k] = scale + chain.log_entry(predicted, k)
+                scale += lattice.shifts[t] + absorb(
+                    chain, chain.arithmetic, chain.width, predicted,
+                    lattice.row(lattice.evidence, t), lattice.row(messages, t), True,
+                )
+                message = lattice.row(messages, t)
+    return result

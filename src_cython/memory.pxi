@@ -1,0 +1,49 @@
+# Workspaces, and the floating-point mode that kernels run in.
+
+@cython.final
+cdef class Memory:
+    """Aligned allocations that last as long as this object."""
+
+    cdef void** newest  # each allocation starts with a pointer to the one before
+
+    cdef void* bytes(self, Py_ssize_t count, Py_ssize_t size, bint zeroed) except NULL:
+        cdef void** block = NULL
+        if 0 <= count < (PY_SSIZE_T_MAX - 128) // size:
+            if zeroed:
+                block = <void**> PyMem_RawCalloc(count * size + 72, 1)
+            else:
+                block = <void**> PyMem_RawMalloc(count * size + 72)
+        if block == NULL:
+            raise MemoryError(f"Cannot allocate a workspace of {int(count) * int(size)} bytes.")
+        block[0] = self.newest
+        self.newest = block
+        return <void*> ((<size_t> block + 71) // 64 * 64)
+
+    cdef vec* vectors(self, Py_ssize_t count) except NULL:
+        return <vec*> self.bytes(count, sizeof(vec), True)
+
+    cdef double* doubles(self, Py_ssize_t count) except NULL:
+        return <double*> self.bytes(count, sizeof(double), True)
+
+    cdef Py_ssize_t* indices(self, Py_ssize_t count) except NULL:
+        return <Py_ssize_t*> self.bytes(count, sizeof(Py_ssize_t), True)
+
+    def __dealloc__(self):
+        cdef void** block
+        while self.newest != NULL:
+            block = self.newest
+            self.newest = <void**> block[0]
+            PyMem_RawFree(block)
+
+
+@cython.final
+cdef class FlushDenormals:
+    """A context in which this thread rounds results below 2.2e-308 to zero."""
+
+    cdef unsigned mode
+
+    def __enter__(self):
+        self.mode = flush_denormals()
+
+    def __exit__(self, *error):
+        restore_denormals(self.mode)

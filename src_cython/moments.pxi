@@ -1,0 +1,265 @@
+# Weighted first and second moments of tiles, about a pivot for each component.
+
+cdef enum:
+    NARROW = 8  # up to this many columns, samples stay across lanes
+    BATCH = 32  # rows of one rank update, few enough for L1
+
+
+cdef inline void narrow_moments(
+    const vec* x, const vec* weights, Py_ssize_t n_vectors, const double* pivot,
+    int d, bint cross, vec* sums,
+) noexcept nogil:
+    """Add to `sums` the weight, then for each column its sum and its row of products."""
+    cdef vec first[NARROW]
+    cdef vec second[NARROW][NARROW]
+    cdef vec centred[NARROW]
+    cdef vec weighted, total = splat(0)
+    cdef Py_ssize_t v
+    cdef int i, j
+    for i in range(d):
+        first[i] = splat(0)
+        for j in range(d):
+            second[i][j] = splat(0)
+    for v in range(n_vectors):
+        total += weights[v]
+        for i in range(d):
+            centred[i] = x[i * PITCH + v] - pivot[i]
+            weighted = weights[v] * centred[i]
+            first[i] += weighted
+            for j in range(d):
+                if j == i or (cross and j < i):
+                    second[i][j] += weighted * centred[j]
+    sums[0] += total
+    for i in range(d):
+        sums[1 + i * (d + 1)] += first[i]
+        for j in range(d):
+            if j == i or (cross and j < i):
+                sums[2 + i * (d + 1) + j] += second[i][j]
+
+
+cdef inline void narrow_moments_of_size(
+    const vec* x, const vec* weights, Py_ssize_t n, const double* pivot,
+    Py_ssize_t d, bint cross, vec* sums,
+) noexcept nogil:
+    # A constant size keeps the sums in registers.
+    if d == 1:
+        narrow_moments(x, weights, n, pivot, 1, cross, sums)
+    elif d == 2:
+        narrow_moments(x, weights, n, pivot, 2, cross, sums)
+    elif d == 3:
+        narrow_moments(x, weights, n, pivot, 3, cross, sums)
+    elif d == 4:
+        narrow_moments(x, weights, n, pivot, 4, cross, sums)
+    elif d == 5:
+        narrow_moments(x, weights, n, pivot, 5, cross, sums)
+    elif d == 6:
+        narrow_moments(x, weights, n, pivot, 6, cross, sums)
+    elif d == 7:
+        narrow_moments(x, weights, n, pivot, 7, cross, sums)
+    else:
+        narrow_moments(x, weights, n, pivot, 8, cross, sums)
+
+
+cdef inline void centre_rows(
+    const vec* rows, const Py_ssize_t* chosen, Py_ssize_t n, const double* weights,
+    const vec* pivot, Py_ssize_t pitch, int width, vec* sums, vec* centred, vec* weighted,
+) noexcept nogil:
+    """Sum `width` vectors of the chosen rows, and their squares; keep the terms if asked."""
+    cdef vec first[4]
+    cdef vec second[4]
+    cdef vec difference, term
+    cdef Py_ssize_t t
+    cdef int v
+    for v in range(width):
+        first[v] = second[v] = splat(0)
+    for t in range(n):
+        for v in range(width):
+            difference = rows[chosen[t] * pitch + v] - pivot[v]
+            term = weights[chosen[t]] * difference
+            first[v] += term
+            second[v] += term * difference
+            if centred != NULL:
+                centred[t * pitch + v], weighted[t * pitch + v] = difference, term
+    for v in range(width):
+        sums[v] += first[v]
+        sums[pitch + v] += second[v]
+
+
+@cython.final
+cdef class Moments:
+    """Sums of w, w (x - pivot), and its squares or, if `cross`, its outer products.
+
+    Wide tables have columns across lanes, which lets rows of negligible weight be left out. A
+    component's sums are then the weight, a row of first moments, a row of squares, and a matrix.
+    """
+
+    cdef Memory memory
+    cdef Py_ssize_t n_components, d, pitch, size
+    cdef bint cross
+    cdef vec* sums
+    cdef vec* pivots
+    cdef vec* rows  # the tile, a row at a time
+    cdef vec* bounds  # its least and its greatest value in each column
+    cdef vec* batch
+    cdef Py_ssize_t chosen[TILE + 1]
+
+    def __cinit__(self, const double[:, ::1] pivots, bint cross):
+        cdef Py_ssize_t k, d = pivots.shape[1], pitch = padded_pitch(d)
+        self.n_components, self.d, self.pitch, self.cross = pivots.shape[0], d, pitch, cross
+        self.memory = Memory()
+        if d <= NARROW:
+            self.size = 1 + d * (d + 1)
+        else:
+            self.size = 1 + pitch * (2 + cross * pitch * LANES)
+            self.rows = self.memory.vectors(TILE * pitch)
+            self.bounds = self.memory.vectors(2 * pitch)
+            self.batch = self.memory.vectors(2 * BATCH * pitch)
+        self.sums = self.memory.vectors(self.n_components * self.size)
+        self.pivots = self.memory.vectors(self.n_components * pitch)
+        for k in range(self.n_components):
+            memcpy(self.pivots + k * pitch, &pivots[k, 0], d * sizeof(double))
+
+    cdef void read(self, Tile tile) noexcept nogil:
+        """Take in the tile's values. Call it before `add`, and again if they change."""
+        cdef Py_ssize_t i, j, v, whole = self.d // LANES, pitch = self.pitch
+        cdef vec low, high
+        if self.d <= NARROW:
+            return
+        transpose_to_rows(tile.x, tile.n_rows, whole, self.rows, pitch)
+        for j in range(whole * LANES, self.d):
+            for i in range(tile.n_rows):
+                (<double*> (self.rows + i * pitch))[j] = (<double*> tile.x)[j * SPAN + i]
+        for v in range(pitch):
+            low = high = self.rows[v]
+            for i in range(1, tile.n_rows):
+                low = vmin(low, self.rows[i * pitch + v])
+                high = vmax(high, self.rows[i * pitch + v])
+            self.bounds[v], self.bounds[pitch + v] = low, high
+
+    cdef void add(self, Tile tile, Py_ssize_t k, const vec* weights) noexcept nogil:
+        cdef vec* sums = self.sums + k * self.size
+        cdef const double* pivot = <const double*> (self.pivots + k * self.pitch)
+        cdef Py_ssize_t t, n
+        if self.d > NARROW:
+            n = self.choose_rows(tile, k, weights)
+            sums[0] += column_sum(weights, tile.n_vectors)
+            if self.cross:
+                for t from 0 <= t < n by BATCH:
+                    self.add_rows(k, self.chosen + t, min(n - t, BATCH), weights, True)
+            elif n:
+                self.add_rows(k, self.chosen, n, weights, False)
+        elif self.cross:
+            narrow_moments_of_size(tile.x, weights, tile.n_vectors, pivot, self.d, True, sums)
+        else:
+            narrow_moments_of_size(tile.x, weights, tile.n_vectors, pivot, self.d, False, sums)
+
+    cdef inline Py_ssize_t choose_rows(
+        self, Tile tile, Py_ssize_t k, const vec* weights
+    ) noexcept nogil:
+        """List the rows that matter.
+
+        All the others together would add under 2^-54 of the weight and of each sum of squares
+        so far, which is less than the rounding of one addition.
+        """
+        cdef const vec* sums = self.sums + k * self.size
+        cdef const vec* pivot = self.pivots + k * self.pitch
+        cdef vec reach, leverage = splat(1 / lane_sum(sums[0]))
+        cdef Py_ssize_t v, i, n = 0
+        cdef unsigned matter
+        for v in range(self.pitch):
+            reach = vmax(pivot[v] - self.bounds[v], self.bounds[self.pitch + v] - pivot[v])
+            leverage = vmax(reach * reach / sums[1 + self.pitch + v], leverage)
+        cdef vec negligible = splat(DBL_EPSILON / 4 / TILE / lane_max(leverage))
+        for v in range(tile.n_vectors):
+            matter = greater_lanes(weights[v], negligible)
+            if matter:
+                for i in range(LANES):
+                    self.chosen[n] = v * LANES + i
+                    n += (matter >> i) & 1
+        return n
+
+    cdef inline void add_rows(
+        self, Py_ssize_t k, const Py_ssize_t* chosen, Py_ssize_t n, const vec* weights, bint cross
+    ) noexcept nogil:
+        cdef Py_ssize_t v = 0, pitch = self.pitch
+        cdef vec* sums = self.sums + k * self.size + 1
+        cdef vec* weighted = self.batch + BATCH * pitch
+        cdef const vec* pivot = self.pivots + k * pitch
+        while v + 2 <= pitch:
+            centre_rows(
+                self.rows + v, chosen, n, <const double*> weights, pivot + v, pitch, 2,
+                sums + v, self.batch + v if cross else NULL, weighted + v,
+            )
+            v += 2
+        if v < pitch:
+            centre_rows(
+                self.rows + v, chosen, n, <const double*> weights, pivot + v, pitch, 1,
+                sums + v, self.batch + v if cross else NULL, weighted + v,
+            )
+        if cross:
+            add_outer_products(weighted, self.batch, n, pitch, self.d, True, sums + 2 * pitch)
+
+    cdef void export(self, Py_ssize_t k, double* out) noexcept nogil:
+        """Add to `out` the weight, d first moments, and d squares or d x d products."""
+        cdef const vec* sums = self.sums + k * self.size
+        cdef const double* wide = <const double*> (sums + 1)
+        cdef Py_ssize_t i, j, d = self.d, span = self.pitch * LANES
+        cdef double* second = out + 1 + d
+        cdef double product
+        out[0] += lane_sum(sums[0])
+        for i in range(d):
+            out[1 + i] += wide[i] if d > NARROW else lane_sum(sums[1 + i * (d + 1)])
+            if not self.cross:
+                second[i] += wide[span + i] if d > NARROW else lane_sum(sums[2 + i * (d + 2)])
+                continue
+            for j in range(i + 1):
+                if d > NARROW:
+                    product = wide[(2 + i) * span + j]
+                else:
+                    product = lane_sum(sums[2 + i * (d + 1) + j])
+                second[i * d + j] += product
+                second[j * d + i] = second[i * d + j]
+
+
+def column_moments(Rows rows, Py_ssize_t start, Py_ssize_t stop):
+    """Return each column's weight, mean and scatter, shape (3, d), passing over NaN.
+
+    Each tile is centred on its own mean and then merged, so no pivot is needed.
+    """
+    result = np.zeros((3, rows.n_columns))
+    cdef double[:, ::1] out = result
+    cdef Tile tile = Tile(rows, rows.n_columns)
+    cdef vec* weights = tile.memory.vectors(PITCH)
+    cdef Py_ssize_t at, j
+    with nogil:
+        for at from start <= at < stop by TILE:
+            tile.load(at, stop)
+            for j in range(rows.n_columns):
+                merge_column(tile, tile.x + j * PITCH, weights, &out[0, j], &out[1, j], &out[2, j])
+    return result
+
+
+cdef void merge_column(
+    Tile tile, vec* x, vec* weights, double* weight, double* mean, double* scatter
+) noexcept nogil:
+    cdef vec first = splat(0), second = splat(0)
+    cdef Py_ssize_t v, i = 0, n = tile.n_vectors
+    for v in range(n):
+        weights[v] = if_greater(x[v], splat(-INFINITY), tile.weights[v], splat(0))
+    cdef double total = lane_sum(column_sum(weights, n))
+    if total == 0:
+        return
+    while (<double*> weights)[i] == 0:
+        i += 1
+    # Starting from a value of the column gives a constant one a scatter of exactly zero.
+    cdef double centre = (<double*> x)[i]
+    for v in range(n):
+        x[v] = if_greater(weights[v], splat(0), x[v] - centre, splat(0))
+        first += weights[v] * x[v]
+    cdef double shift = lane_sum(first) / total
+    for v in range(n):
+        second += weights[v] * (x[v] - shift) * (x[v] - shift)
+    cdef double step = (centre - mean[0]) + shift, share = total / (weight[0] + total)
+    scatter[0] += lane_sum(second) + step * weight[0] * share * step
+    mean[0] += step * share
+    weight[0] += total

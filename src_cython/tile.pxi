@@ -1,0 +1,244 @@
+# Reading the caller's array, in its own type and layout, a transposed tile at a time.
+
+cdef enum:
+    TILE = 128  # rows in a tile
+    STRIP = 4  # vectors that inner loops handle together, to hide latency
+    # Vectors between a tile's columns. The spare one keeps them in different cache sets.
+    PITCH = TILE // LANES + 1
+    SPAN = PITCH * LANES  # the same in doubles
+    WORK_BETWEEN_POLLS = 200000000  # multiplications: some tens of milliseconds
+
+ctypedef fused number:
+    double
+    float
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+
+@cython.final
+cdef class Rows:
+    """A table of numbers that is never copied, with optional weights and known states.
+
+    `accept` is "finite", "missing" (NaN too) or "any" (checked by the caller).
+    """
+
+    cdef Py_buffer view
+    cdef Py_ssize_t n_rows, n_columns
+    cdef Py_UCS4 kind
+    cdef bint checked, accept_missing, weighted, labelled
+    cdef const double[::1] weights
+    cdef const int64_t[::1] labels
+
+    def __cinit__(self, X, weights=None, labels=None, str accept="finite"):
+        PyObject_GetBuffer(X, &self.view, PyBUF_STRIDES)
+        self.n_rows, self.n_columns = self.view.shape[0], self.view.shape[1]
+        self.kind = X.dtype.kind
+        self.checked = self.kind == "f" and accept != "any"
+        self.accept_missing = accept == "missing"
+        self.weighted, self.labelled = weights is not None, labels is not None
+        self.weights, self.labels = weights, labels
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+
+cdef inline void copy_columns(
+    const number* first, const Py_ssize_t* strides, Py_ssize_t n, Py_ssize_t d, double* x
+) noexcept nogil:
+    cdef Py_ssize_t i, j, r, step = strides[0]
+    cdef const char* cell
+    for j in range(d):
+        cell = <const char*> first + j * strides[1]
+        for i in range(0, n - 7, 8):
+            for r in range(8):
+                x[j * SPAN + i + r] = (<const number*> (cell + (i + r) * step))[0]
+        for i in range(n - n % 8, n):
+            x[j * SPAN + i] = (<const number*> (cell + i * step))[0]
+
+
+cdef void copy_transposed(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) noexcept nogil:
+    cdef const Py_ssize_t* strides = rows.view.strides
+    cdef const char* first = <const char*> rows.view.buf + start * strides[0]
+    cdef Py_ssize_t i, j, done = 0, d = rows.n_columns, size = rows.view.itemsize
+    if rows.kind == "f" and size == 8:
+        if strides[1] == 8 and n % LANES == 0 and d >= LANES:
+            for i in range(n // LANES):
+                for j in range(vectors_for(d)):
+                    done = min(j * LANES, d - LANES)  # the last square overlaps the one before
+                    transpose_square(
+                        <const double*> (first + i * LANES * strides[0]) + done, strides[0] // 8,
+                        x + done * SPAN + i * LANES, SPAN,
+                    )
+        else:
+            copy_columns(<const double*> first, strides, n, d, x)
+    elif rows.kind == "f":
+        copy_columns(<const float*> first, strides, n, d, x)
+    elif rows.kind == "i":
+        if size == 8:
+            copy_columns(<const int64_t*> first, strides, n, d, x)
+        elif size == 4:
+            copy_columns(<const int32_t*> first, strides, n, d, x)
+        elif size == 2:
+            copy_columns(<const int16_t*> first, strides, n, d, x)
+        else:
+            copy_columns(<const int8_t*> first, strides, n, d, x)
+    elif size == 8:
+        copy_columns(<const uint64_t*> first, strides, n, d, x)
+    elif size == 4:
+        copy_columns(<const uint32_t*> first, strides, n, d, x)
+    elif size == 2:
+        copy_columns(<const uint16_t*> first, strides, n, d, x)
+    else:
+        copy_columns(<const uint8_t*> first, strides, n, d, x)
+
+
+@cython.final
+cdef class Tile:
+    """Up to TILE rows, with samples across lanes.
+
+    Column j starts at x[j * PITCH]. It is padded to whole strips with copies of the last row,
+    which have weight zero.
+    """
+
+    cdef Rows rows
+    cdef Memory memory
+    cdef Py_ssize_t start, n_rows, n_vectors, n_columns, work, work_per_tile
+    cdef bint has_missing, uniform
+    cdef vec* x
+    cdef vec* weights
+
+    def __cinit__(self, Rows rows, Py_ssize_t work_per_row):
+        self.rows, self.n_columns = rows, rows.n_columns
+        self.work_per_tile = TILE * (work_per_row + 100)
+        self.memory = Memory()
+        self.x = <vec*> self.memory.bytes(self.n_columns * PITCH, sizeof(vec), False)
+        self.weights = self.memory.vectors(PITCH)
+
+    cdef int load(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Read the rows from `start`, up to `stop` or a full tile."""
+        cdef Py_ssize_t i, j, n = min(stop - start, TILE)
+        cdef double* x = <double*> self.x
+        self.start, self.n_rows = start, n
+        self.n_vectors = (vectors_for(n) + STRIP - 1) // STRIP * STRIP
+        copy_transposed(self.rows, start, n, x)
+        if n < TILE:
+            for j in range(self.n_columns):
+                for i in range(n, self.n_vectors * LANES):
+                    x[j * SPAN + i] = x[j * SPAN + n - 1]
+        self.load_weights()
+        self.has_missing = False
+        if self.rows.checked and not self.is_finite():
+            self.check_cells()
+        return self.spend(self.work_per_tile)
+
+    cdef int spend(self, Py_ssize_t work) except -1 nogil:
+        """Count work done, and now and then let Ctrl-C in."""
+        self.work += work
+        if self.work > WORK_BETWEEN_POLLS:
+            self.work = 0
+            with gil:
+                check_interrupt()
+        return 0
+
+    cdef void load_weights(self) noexcept nogil:
+        cdef double* weights = <double*> self.weights
+        cdef Py_ssize_t i
+        if self.uniform and self.n_rows == TILE and not self.rows.weighted:
+            return
+        for i in range(self.n_rows):
+            weights[i] = self.rows.weights[self.start + i] if self.rows.weighted else 1
+        for i in range(self.n_rows, self.n_vectors * LANES):
+            weights[i] = 0
+        self.uniform = self.n_rows == TILE
+
+    cdef bint is_finite(self) noexcept nogil:
+        cdef vec zeros[STRIP]
+        cdef Py_ssize_t j, v, s
+        for s in range(STRIP):
+            zeros[s] = splat(0)
+        for j in range(self.n_columns):
+            for v from 0 <= v < self.n_vectors by STRIP:
+                for s in range(STRIP):
+                    zeros[s] += 0.0 * self.x[j * PITCH + v + s]
+        return lane_sum(zeros[0] + zeros[1] + zeros[2] + zeros[3]) == 0
+
+    cdef int check_cells(self) except -1 nogil:
+        cdef Py_ssize_t i, j
+        cdef double value
+        for i in range(self.n_rows):
+            for j in range(self.n_columns):
+                value = (<double*> self.x)[j * SPAN + i]
+                if isinf(value):
+                    self.refuse(i, j, "infinity", "")
+                if isnan(value) and not self.rows.accept_missing:
+                    self.refuse(
+                        i, j, "NaN",
+                        " Remove it, or have a model treat it as missing with"
+                        " missing='marginalize'.",
+                    )
+        self.has_missing = True
+        return 0
+
+    cdef int refuse(
+        self, Py_ssize_t i, Py_ssize_t j, const char* what, const char* advice
+    ) except -1 with gil:
+        raise ValueError(
+            f"Input X contains {what.decode()} at row {self.start + i}, column {j}."
+            f"{advice.decode()}"
+        )
+
+
+cdef void transpose_to_rows(
+    const vec* columns, Py_ssize_t n_rows, Py_ssize_t width, vec* rows, Py_ssize_t pitch
+) noexcept nogil:
+    """Turn width * LANES columns of a tile into rows, in whole groups of LANES rows."""
+    cdef Py_ssize_t i, v
+    for i in range(vectors_for(n_rows)):
+        for v in range(width):
+            transpose_square(
+                <const double*> (columns + v * LANES * PITCH + i), SPAN,
+                <double*> (rows + i * LANES * pitch + v), pitch * LANES,
+            )
+
+
+cdef void transpose_to_columns(
+    const vec* rows, Py_ssize_t pitch, Py_ssize_t width, vec* columns, Py_ssize_t n_vectors
+) noexcept nogil:
+    cdef Py_ssize_t i, v
+    for i in range(n_vectors):
+        for v in range(width):
+            transpose_square(
+                <const double*> (rows + i * LANES * pitch + v), pitch * LANES,
+                <double*> (columns + v * LANES * PITCH + i), SPAN,
+            )
+
+
+@cython.final
+cdef class Output:
+    """A C-contiguous float32 or float64 array that receives tiles."""
+
+    cdef Py_buffer view
+
+    def __cinit__(self, array):
+        PyObject_GetBuffer(array, &self.view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef void store(self, Tile tile, const vec* columns, Py_ssize_t n_columns) noexcept nogil:
+        cdef const double* values = <const double*> columns
+        cdef Py_ssize_t i, j, at = tile.start * n_columns
+        if self.view.itemsize == 8:
+            for i in range(tile.n_rows):
+                for j in range(n_columns):
+                    (<double*> self.view.buf)[at + i * n_columns + j] = values[j * SPAN + i]
+        else:
+            for i in range(tile.n_rows):
+                for j in range(n_columns):
+                    (<float*> self.view.buf)[at + i * n_columns + j] = <float> values[j * SPAN + i]

@@ -1,0 +1,355 @@
+# Sequences of any length, cut into blocks that threads work on independently.
+#
+# A block needs only the messages that enter it from its neighbours, so no lattice longer than a
+# block exists. Where a sequence is split, those messages are first guessed from a short warm-up,
+# since most chains soon forget where they began. `mend` then compares each guess with the message
+# that really left the neighbour, and replaces the wrong ones; their blocks are done again.
+
+@cython.final
+cdef class Checkpoints:
+    """What blocks tell one another. `edges` holds each one's first row, then the number of rows."""
+
+    cdef Memory memory
+    cdef Chain chain
+    cdef const int64_t[::1] edges, bounds
+    cdef const uint8_t[::1] joined  # whether a sequence runs across each edge
+    cdef Py_ssize_t n_blocks, longest
+    cdef vec* messages
+    cdef Py_ssize_t* wanted  # the state in which each block's best path leaves the block before
+    cdef uint8_t[:, ::1] _swept  # whether a leaving message follows from the entering one
+    cdef uint8_t[::1] _done
+    cdef double[::1] _scores, _continued
+    cdef readonly object done  # whether a block's results follow from its entering messages
+    # A sequence's log-probability is its entry in `scores`, plus that in `continued` of each
+    # later block that it runs into.
+    cdef readonly object scores, continued
+    cdef double[:, ::1] finals  # if given, gets each sequence's last state probabilities
+
+    def __cinit__(self, Chain chain, bounds, edges, joined, finals=None):
+        self.finals = finals
+        self.chain, self.bounds, self.edges, self.joined = chain, bounds, edges, joined
+        cdef Py_ssize_t block, n = self.edges.shape[0] - 1
+        self.n_blocks, self.memory = n, Memory()
+        for block in range(n):
+            self.longest = max(self.longest, self.edges[block + 1] - self.edges[block])
+        self.messages = self.memory.vectors(4 * n * chain.pitch)
+        self.wanted = self.memory.indices(n)
+        self._swept = np.zeros((2, n), np.uint8)
+        self._done = self.done = np.zeros(n, np.uint8)
+        self._scores = self.scores = np.zeros(self.bounds.shape[0] - 1)
+        self._continued = self.continued = np.zeros(n)
+
+    cdef inline vec* entering(self, int direction, Py_ssize_t block) noexcept nogil:
+        """The message that enters a block, or NULL at the end of a sequence."""
+        if not self.joined[block + direction]:
+            return NULL
+        return self.messages + (4 * block + direction) * self.chain.pitch
+
+    cdef inline vec* leaving(self, int direction, Py_ssize_t block) noexcept nogil:
+        return self.messages + (4 * block + 2 + direction) * self.chain.pitch
+
+    cdef inline bint is_right(self, int direction, Py_ssize_t block) noexcept nogil:
+        """Whether a block was swept from the message that left its neighbour."""
+        cdef Py_ssize_t source = block - 1 if direction == FORWARD else block + 1
+        return self.entering(direction, block) == NULL or (
+            self._swept[direction, block]
+            and self._swept[direction, source]
+            and self.chain.agree(self.entering(direction, block), self.leaving(direction, source))
+        )
+
+    def is_consistent(self, int direction, Py_ssize_t first, Py_ssize_t stop):
+        """Whether these blocks need no mending."""
+        cdef Py_ssize_t block
+        for block in range(first, stop):
+            if not self.is_right(direction, block):
+                return False
+        return True
+
+
+@cython.final
+cdef class Trellis:
+    """One thread's work on ranges of blocks.
+
+    A `warm_up` of some rows guesses the entering messages. Zero takes them as they stand.
+    """
+
+    cdef Lattice lattice
+    cdef Checkpoints points
+    cdef Chain chain
+    cdef Py_ssize_t message_size
+    cdef vec* forward
+    cdef vec* posteriors
+    cdef vec* starts
+    cdef vec* counts
+
+    def __cinit__(self, Emission emission, Rows rows, Checkpoints points):
+        self.points, self.chain = points, points.chain
+        self.lattice = Lattice(emission, rows, points.bounds, self.chain, points.longest + 1)
+        self.message_size = self.chain.pitch * sizeof(vec)
+
+    cdef int guess(self, int direction, Py_ssize_t block, Py_ssize_t warm_up) except -1 nogil:
+        cdef vec* entering = self.points.entering(direction, block)
+        cdef Py_ssize_t start, stop
+        if entering == NULL or warm_up == 0:
+            return 0
+        self.load_beyond(direction, block, warm_up)
+        start, stop = self.lattice.start, self.lattice.stop
+        advance(self.chain, direction, self.lattice.run(start, stop, NULL, self.lattice.evidence))
+        memcpy(
+            entering,
+            self.lattice.row(self.lattice.evidence, stop - 1 if direction == FORWARD else start),
+            self.message_size,
+        )
+        return 0
+
+    cdef int load_beyond(self, int direction, Py_ssize_t block, Py_ssize_t n_rows) except -1 nogil:
+        """Load rows of the same sequence on the side where `direction` enters the block."""
+        cdef Py_ssize_t edge = self.points.edges[block + direction], start = edge, stop = edge
+        cdef Py_ssize_t sequence = self.lattice.sequence_of(edge)
+        n_rows = min(n_rows, self.points.longest)
+        if direction == FORWARD:
+            start = max(edge - n_rows, self.points.bounds[sequence])
+        else:
+            stop = min(edge + n_rows, self.points.bounds[sequence + 1])
+        return self.lattice.load(start, stop)
+
+    cdef int enter(self, Py_ssize_t block, Py_ssize_t first, Py_ssize_t warm_up) except -1 nogil:
+        """Load a block, with its forward message carried on from this range's last or guessed."""
+        cdef vec* entering = self.points.entering(FORWARD, block)
+        if entering != NULL and warm_up and block > first:
+            memcpy(entering, self.points.leaving(FORWARD, block - 1), self.message_size)
+        else:
+            self.guess(FORWARD, block, warm_up)
+        return self.lattice.load(self.points.edges[block], self.points.edges[block + 1])
+
+    cdef void run_forward(self, Py_ssize_t block, vec* out) noexcept nogil:
+        """Write the loaded block's forward messages and its scores."""
+        cdef const vec* message = self.points.entering(FORWARD, block)
+        cdef Py_ssize_t stop, start = self.lattice.start
+        cdef Py_ssize_t sequence = self.lattice.sequence_of(start)
+        cdef double score
+        while start < self.lattice.stop:
+            stop = min(self.points.bounds[sequence + 1], self.lattice.stop)
+            score = advance(self.chain, FORWARD, self.lattice.run(start, stop, message, out))
+            score += self.lattice.shift(start, stop)
+            score += self.chain.log_total(self.lattice.row(out, stop - 1))
+            if message == NULL:
+                self.points._scores[sequence] = score
+            else:
+                self.points._continued[block] = score - self.chain.log_total(message)
+            if self.points.finals is not None and stop == self.points.bounds[sequence + 1]:
+                self.lattice.write_filtered(
+                    self.lattice.row(out, stop - 1), &self.points.finals[sequence, 0]
+                )
+            message, start, sequence = NULL, stop, sequence + 1
+        self.leave(FORWARD, block, self.lattice.row(out, start - 1))
+
+    cdef inline void leave(
+        self, int direction, Py_ssize_t block, const vec* message
+    ) noexcept nogil:
+        memcpy(self.points.leaving(direction, block), message, self.message_size)
+        self.points._swept[direction, block] = True
+
+    cdef int sweep(self, int direction, Py_ssize_t block) except -1 nogil:
+        cdef Py_ssize_t start = self.points.edges[block], stop = self.points.edges[block + 1]
+        cdef Py_ssize_t end
+        cdef const vec* message
+        self.lattice.load(start, stop)
+        if direction == FORWARD:
+            self.run_forward(block, self.lattice.evidence)
+            return 0
+        end = min(self.points.bounds[self.lattice.sequence_of(start) + 1], stop)
+        message = self.points.entering(BACKWARD, block) if end == stop else NULL
+        advance(self.chain, BACKWARD, self.lattice.run(start, end, message, self.lattice.evidence))
+        self.leave(BACKWARD, block, self.lattice.evidence)
+        return 0
+
+    def mend(self, int direction, Py_ssize_t first, Py_ssize_t stop):
+        """Make right every message that enters these blocks, given the one that enters first."""
+        cdef Py_ssize_t i, block, source
+        cdef vec* entering
+        with FlushDenormals(), nogil:
+            for i in range(1, stop - first):
+                block = first + i if direction == FORWARD else stop - 1 - i
+                source = block - 1 if direction == FORWARD else block + 1
+                entering = self.points.entering(direction, block)
+                if entering == NULL:
+                    continue
+                if not self.points._swept[direction, source]:
+                    self.sweep(direction, source)
+                if not self.points.is_right(direction, block):
+                    memcpy(entering, self.points.leaving(direction, source), self.message_size)
+                    self.points._swept[direction, block] = self.points._done[block] = False
+
+    def filter(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, double[:, ::1] out):
+        """Score the blocks, and write each row's causal state probabilities if `out` is given."""
+        cdef Py_ssize_t block, t
+        cdef bint writing = out is not None
+        with FlushDenormals(), nogil:
+            for block in range(first, stop):
+                if not (self.points._done[block] if writing else self.points._swept[0, block]):
+                    self.enter(block, first, warm_up)
+                    self.run_forward(block, self.lattice.evidence)
+                    for t in range(self.lattice.start, self.lattice.stop if writing else 0):
+                        self.lattice.write_filtered(
+                            self.lattice.row(self.lattice.evidence, t), &out[t, 0]
+                        )
+                self.points._done[block] = True
+
+    def smooth(
+        self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up,
+        bint with_sums=False, double[:, ::1] out=None, int64_t[::1] modes=None,
+        double[:, ::1] imputed=None,
+    ):
+        """Compute the blocks' posteriors, and put them to the uses that are asked for.
+
+        With sums, returns the emission family's, the expected starts and the transitions.
+        """
+        cdef Py_ssize_t block, t, width = self.chain.width
+        cdef bint writing = out is not None, choosing = modes is not None
+        cdef double* filled = NULL if imputed is None else &imputed[0, 0]
+        self.forward = self.lattice.allocate()
+        self.posteriors = self.lattice.memory.vectors(self.lattice.capacity * width)
+        self.starts = self.lattice.memory.vectors(width)
+        if with_sums:
+            self.counts = self.lattice.memory.vectors(width * LANES * width)
+            self.lattice.emission.begin_sums()
+        with FlushDenormals(), nogil:
+            for block in range(first, stop):
+                self.guess(BACKWARD, block, warm_up)
+                self.enter(block, first, warm_up)
+                self.run_forward(block, self.forward)
+                self.run_backward(block)
+                if writing:
+                    self.lattice.write(
+                        self.posteriors, self.lattice.stop - self.lattice.start,
+                        &out[self.lattice.start, 0],
+                    )
+                for t in range(self.lattice.stop - self.lattice.start if choosing else 0):
+                    modes[self.lattice.start + t] = best_state(
+                        self.chain, self.posteriors + t * width
+                    )
+                if with_sums or filled != NULL:
+                    self.hand_to_emission(filled)
+                self.points._done[block] = True
+        return (self.lattice.emission.sums(), *self.chain_sums()) if with_sums else None
+
+    cdef void run_backward(self, Py_ssize_t block) noexcept nogil:
+        cdef const vec* message = self.points.entering(BACKWARD, block)
+        cdef vec* evidence = self.lattice.evidence
+        cdef Py_ssize_t v, start, stop = self.lattice.stop, width = self.chain.width
+        cdef Py_ssize_t sequence = self.lattice.sequence_of(stop - 1)
+        cdef vec* posteriors
+        # The outer product below pairs each row with the next, the last row too.
+        if message == NULL:
+            memset(self.lattice.row(evidence, stop), 0, self.message_size)
+        else:
+            memcpy(self.lattice.row(evidence, stop), message, self.message_size)
+        while stop > self.lattice.start:
+            start = max(self.points.bounds[sequence], self.lattice.start)
+            posteriors = self.posteriors + (start - self.lattice.start) * width
+            smooth(
+                self.chain, self.lattice.run(start, stop, message, evidence),
+                Smoothing(self.lattice.row(self.forward, start), posteriors, self.counts),
+            )
+            for v in range(width if start == self.points.bounds[sequence] else 0):
+                self.starts[v] += posteriors[v]
+            message, stop, sequence = NULL, start, sequence - 1
+        self.leave(BACKWARD, block, evidence)
+        if self.counts != NULL and self.chain.arithmetic == SCALED:
+            for start in range(0, self.lattice.stop - self.lattice.start, 64):
+                add_outer_products(
+                    self.forward + start * width, evidence + (start + 1) * width,
+                    min(self.lattice.stop - self.lattice.start - start, 64), width,
+                    self.chain.n_states, False, self.counts,
+                )
+
+    cdef int hand_to_emission(self, double* imputed) except -1 nogil:
+        cdef Py_ssize_t at, v, width = self.chain.width
+        cdef vec* scores = self.lattice.emission.scores
+        for at from self.lattice.start <= at < self.lattice.stop by TILE:
+            self.lattice.tile.load(at, self.lattice.stop)
+            if self.lattice.emission.keeps_terms:
+                self.lattice.emission.log_density(self.lattice.tile)
+            transpose_to_columns(
+                self.posteriors + (at - self.lattice.start) * width, width, width, scores,
+                self.lattice.tile.n_vectors,
+            )
+            if self.lattice.tile.rows.weighted or self.lattice.tile.n_rows < TILE:
+                for v from 0 <= v < self.lattice.tile.n_vectors by STRIP:
+                    scale_columns(scores + v, self.chain.n_states, self.lattice.tile.weights + v)
+            if imputed == NULL:
+                self.lattice.emission.accumulate(self.lattice.tile)
+            elif self.lattice.tile.has_missing:
+                self.lattice.emission.impute(self.lattice.tile, imputed)
+        return 0
+
+    cdef tuple chain_sums(self):
+        cdef Py_ssize_t i, j, n = self.chain.n_states, span = self.chain.width * LANES
+        cdef const double* counts = <const double*> self.counts
+        cdef const double* matrix = <const double*> self.chain.matrices[FORWARD].rows
+        result = np.empty((n + 1, n))
+        cdef double[:, ::1] out = result
+        for i in range(n):
+            out[n, i] = (<double*> self.starts)[i]
+            for j in range(n):
+                if self.chain.arithmetic == WIDE:
+                    out[i, j] = counts[j * span + i]
+                else:
+                    out[i, j] = (
+                        counts[i * span + j] * matrix[i * span + j] / (SCALED_HIGH * SCALED_HIGH)
+                    )
+        return result[n], result[:n]
+
+    def decode(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, int64_t[::1] path):
+        """Write the blocks' best paths. One that ends inside a sequence looks ahead to guess."""
+        cdef Py_ssize_t block
+        self.forward = self.lattice.allocate()
+        with FlushDenormals(), nogil:
+            for block in range(first, stop):
+                if not self.points._done[block]:
+                    self.enter(block, first, warm_up)
+                    self.run_forward(block, self.forward)
+                    self.trace(block, self.guess_last_state(block, max(warm_up, 64)), &path[0])
+
+    def mend_path(self, Py_ssize_t first, Py_ssize_t stop, int64_t[::1] path):
+        """Decode again each block whose path does not meet that of the next."""
+        cdef Py_ssize_t block, edge
+        self.forward = self.lattice.allocate()
+        with FlushDenormals(), nogil:
+            for block in range(stop - 1, first, -1):
+                edge = self.points.edges[block]
+                if self.points.joined[block] and path[edge - 1] != self.points.wanted[block]:
+                    self.enter(block - 1, first, 0)
+                    self.run_forward(block - 1, self.forward)
+                    self.trace(block - 1, self.points.wanted[block], &path[0])
+
+    cdef Py_ssize_t guess_last_state(self, Py_ssize_t block, Py_ssize_t n_rows) except -1 nogil:
+        cdef const vec* leaving = self.points.leaving(FORWARD, block)
+        cdef vec* ahead = self.lattice.evidence
+        cdef Py_ssize_t start, stop, state
+        if not self.points.joined[block + 1]:
+            return best_state(self.chain, leaving)
+        self.load_beyond(BACKWARD, block, n_rows)
+        start, stop = self.lattice.start, self.lattice.stop
+        advance(self.chain, FORWARD, self.lattice.run(start, stop, leaving, ahead))
+        state = best_state(self.chain, self.lattice.row(ahead, stop - 1))
+        state = trace_back(self.chain, ahead, stop - start, state, NULL)
+        return predecessor(self.chain, leaving, state)
+
+    cdef void trace(self, Py_ssize_t block, Py_ssize_t state, int64_t* path) noexcept nogil:
+        cdef Py_ssize_t start, edge = self.points.edges[block], stop = self.points.edges[block + 1]
+        cdef Py_ssize_t sequence = self.lattice.sequence_of(stop - 1)
+        cdef const vec* entering = self.points.entering(FORWARD, block)
+        cdef const vec* messages
+        while True:
+            start = max(self.points.bounds[sequence], edge)
+            messages = self.forward + (start - edge) * self.chain.pitch
+            state = trace_back(self.chain, messages, stop - start, state, path + start)
+            if start == edge:
+                break
+            state = best_state(self.chain, messages - self.chain.pitch)
+            stop, sequence = start, sequence - 1
+        if entering != NULL:
+            self.points.wanted[block] = predecessor(self.chain, entering, state)
+        self.points._done[block] = True

@@ -1,0 +1,199 @@
+# Vector maths. Cython takes `vec` for a double, so its arithmetic becomes vector instructions.
+
+cdef extern from "vector.h" nogil:
+    ctypedef double vec
+    enum:
+        LANES
+        REGISTERS
+    vec splat(double x)
+    double lane(vec x, Py_ssize_t i)
+    vec vmax(vec a, vec b)
+    vec vmin(vec a, vec b)
+    vec if_greater(vec a, vec b, vec yes, vec no)
+    unsigned greater_lanes(vec a, vec b)
+    vec scale_down(vec x, vec n)
+    vec mantissa_of(vec x)
+    vec exponent_of(vec x)
+    void exchange(vec* a, vec* b, int width)
+    unsigned flush_denormals()
+    void restore_denormals(unsigned mode)
+
+cdef extern from *:
+    """
+    #define LN_2 0.6931471805599453
+    #define LOG2_E 1.4426950408889634
+    #define LOG_2PI 1.8378770664093453
+    #define ROUNDER 6755399441055744.0 /* 1.5 * 2^52: adding it drops the fraction */
+    """
+    const double LN_2, LOG2_E, LOG_2PI, ROUNDER
+
+
+cdef inline Py_ssize_t vectors_for(Py_ssize_t n) noexcept nogil:
+    return (n + LANES - 1) // LANES
+
+
+cdef inline double lane_sum(vec x) noexcept nogil:
+    cdef vec other
+    cdef int level
+    for level in range(3):
+        if (4 >> level) < LANES:
+            other = x
+            exchange(&x, &other, 4 >> level)
+            x = x + other
+    return lane(x, 0)
+
+
+cdef inline double lane_max(vec x) noexcept nogil:
+    cdef vec other
+    cdef int level
+    for level in range(3):
+        if (4 >> level) < LANES:
+            other = x
+            exchange(&x, &other, 4 >> level)
+            x = vmax(x, other)
+    return lane(x, 0)
+
+
+cdef inline void transpose_square(
+    const double* source, Py_ssize_t source_pitch, double* target, Py_ssize_t target_pitch
+) noexcept nogil:
+    """Transpose LANES x LANES values. Pitches count doubles."""
+    cdef vec row[8]
+    cdef int i, level
+    for i in range(LANES):
+        row[i] = (<const vec*> (source + i * source_pitch))[0]
+    for level in range(3):
+        for i in range(LANES):
+            if (1 << level) < LANES and not i & (1 << level):
+                exchange(&row[i], &row[i + (1 << level)], 1 << level)
+    for i in range(LANES):
+        (<vec*> (target + i * target_pitch))[0] = row[i]
+
+
+cdef inline vec exp2_fraction(vec f) noexcept nogil:
+    """2^f for |f| <= 1/2: a Chebyshev fit, good to 7e-18 before rounding."""
+    cdef vec p = 4.4549605981865186e-10 * f + 7.072585949269223e-09
+    p = p * f + 1.0178062445845774e-07
+    p = p * f + 1.321544258792169e-06
+    p = p * f + 1.525273382983612e-05
+    p = p * f + 0.0001540353044173605
+    p = p * f + 0.0013333558146416936
+    p = p * f + 0.009618129107606888
+    p = p * f + 0.0555041086648216
+    p = p * f + 0.24022650695910097
+    p = p * f + 0.6931471805599453
+    return p * f + 1.0
+
+
+cdef inline vec vexp(vec x) noexcept nogil:
+    """exp(x) for x <= 0. NaN counts as -inf."""
+    x = vmax(x, splat(-800))
+    cdef vec n = (x * LOG2_E + ROUNDER) - ROUNDER
+    return scale_down(exp2_fraction(x * LOG2_E - n), n)
+
+
+cdef inline vec vexp_wide(vec x, vec* exponent) noexcept nogil:
+    """The mantissa of exp(x) for x <= 0, whose exponent may lie far below a double's."""
+    x = vmax(x, splat(-INFINITY))
+    cdef vec n = (x * LOG2_E - ROUNDER) + ROUNDER
+    exponent[0] = n
+    # The clamp matters only where x is too large to have a fraction.
+    return exp2_fraction(vmin(vmax(x * LOG2_E - n, splat(-0.51)), splat(0.51)))
+
+
+cdef inline vec vlog(vec x) noexcept nogil:
+    """log(x) for positive, finite, normal x, by the series of 2 atanh((m - 1) / (m + 1))."""
+    cdef vec m = mantissa_of(x)
+    cdef vec halve = if_greater(m, splat(1.4142135623730951), splat(1), splat(0))
+    m = m - 0.5 * halve * m
+    cdef vec s = (m - 1.0) / (m + 1.0), series = splat(0)
+    cdef int i
+    for i in range(10):
+        series = series * (s * s) + 2.0 / (19 - 2 * i)
+    return (exponent_of(x) + halve) * LN_2 + s * series
+
+
+cdef inline void combine_block(
+    const double* weights, Py_ssize_t n, const vec* rows, Py_ssize_t pitch, vec* out, int width
+) noexcept nogil:
+    # Two sets of sums halve the chain of dependent additions.
+    cdef vec even[4]
+    cdef vec odd[4]
+    cdef Py_ssize_t i
+    cdef int v
+    for v in range(width):
+        even[v] = weights[n - 1] * rows[(n - 1) * pitch + v] if n & 1 else splat(0)
+        odd[v] = splat(-0.0)
+    for i in range(n // 2):
+        for v in range(width):
+            even[v] += weights[2 * i] * rows[2 * i * pitch + v]
+            odd[v] += weights[2 * i + 1] * rows[(2 * i + 1) * pitch + v]
+    for v in range(width):
+        out[v] = even[v] + odd[v]
+
+
+cdef inline void combine_rows(
+    const double* weights, Py_ssize_t n, const vec* rows, Py_ssize_t pitch,
+    vec* out, Py_ssize_t width,
+) noexcept nogil:
+    """out = weights @ rows, for `n` rows of `width` vectors that lie `pitch` apart."""
+    cdef Py_ssize_t v, done = width - width % 4
+    for v in range(0, done, 4):
+        combine_block(weights, n, rows + v, pitch, out + v, 4)
+    if width % 4 == 1:
+        combine_block(weights, n, rows + done, pitch, out + done, 1)
+    elif width % 4 == 2:
+        combine_block(weights, n, rows + done, pitch, out + done, 2)
+    elif width % 4 == 3:
+        combine_block(weights, n, rows + done, pitch, out + done, 3)
+
+
+cdef inline void outer_block(
+    const double* left, const vec* right, Py_ssize_t n, Py_ssize_t pitch, vec* sums, int width
+) noexcept nogil:
+    cdef vec block[4][4]
+    cdef Py_ssize_t t
+    cdef int i, v
+    for i in range(4):
+        for v in range(width):
+            block[i][v] = splat(0)
+    for t in range(n):
+        for i in range(4):
+            for v in range(width):
+                block[i][v] += left[t * pitch * LANES + i] * right[t * pitch + v]
+    for i in range(4):
+        for v in range(width):
+            sums[i * pitch + v] += block[i][v]
+
+
+cdef void add_outer_products(
+    const vec* left, const vec* right, Py_ssize_t n, Py_ssize_t pitch,
+    Py_ssize_t size, bint lower, vec* sums,
+) noexcept nogil:
+    """sums += left.T @ right, for `n` rows of `size` values; at least the triangle if `lower`.
+
+    All three have rows of `pitch` vectors, as `padded_pitch(size)` gives.
+    """
+    cdef Py_ssize_t i, v, stop
+    cdef const double* columns
+    for i in range(0, size, 4):
+        columns = <const double*> left + i
+        v, stop = 0, vectors_for(min(i + 4, size) if lower else size)
+        while v < stop:
+            if REGISTERS == 32 and stop - v >= 4:
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4)
+                v += 4
+            elif stop - v >= 3:
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 3)
+                v += 3
+            elif stop - v == 2:
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 2)
+                v += 2
+            else:
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 1)
+                v += 1
+
+
+cdef inline Py_ssize_t padded_pitch(Py_ssize_t size) noexcept nogil:
+    """Vectors in a row of `size` values that is padded to a multiple of four."""
+    return vectors_for((size + 3) // 4 * 4)
