@@ -53,7 +53,7 @@ class Estimator(BaseEstimator):
         except AttributeError:
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with "
-                f"appropriate arguments before using this estimator, or set {name}."
+                f"appropriate arguments before using this estimator. It lacks {name}."
             ) from None
 
     def _data(

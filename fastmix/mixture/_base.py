@@ -268,8 +268,10 @@ class BaseMixture(DensityMixin, Estimator):
 
     def _set_covariances(self, covariances: Array) -> None:
         # With reg_covar=0 the user asks for no help, and a singular covariance is an error.
-        most = 0.0 if self.reg_covar == 0 else 1e-13
-        covariances, factors = self._structure.conditioned(covariances, 0.0, most)
+        if self.reg_covar == 0:
+            factors = self._structure.factors(covariances)
+        else:
+            covariances, factors = self._structure.conditioned(covariances, 0.0, 1e-13)
         if not np.isfinite(factors).all():
             raise ValueError(
                 "Fitting the mixture model failed because some components have ill-defined "
@@ -317,12 +319,15 @@ class BaseMixture(DensityMixin, Estimator):
             self._structure, self.means_, self.precisions_cholesky_, log_weights, **options
         )
 
+    def _is_single(self, X: Any) -> bool:
+        """Whether both the model and the rows are float32, as results then are."""
+        arrays = (self._fitted("means_"), X)
+        return all(getattr(array, "dtype", None) == np.float32 for array in arrays)
+
     def _rows(self, what: str, X: ArrayLike, dtype: Any = None) -> Array:
-        means = self._fitted("means_")
+        self._fitted("means_")
         data = self._data(X, missing=what == "imputed")
-        if dtype is None:
-            single = data.X.dtype == getattr(means, "dtype", None) == np.float32
-            dtype = np.float32 if single else np.float64
+        dtype = dtype or (np.float32 if self._is_single(data.X) else np.float64)
         return independent.rows(what, self._checked_emission(data), data, dtype)
 
     def predict(self, X: ArrayLike) -> Array:
@@ -379,6 +384,8 @@ class BaseMixture(DensityMixin, Estimator):
         -------
         float
         """
+        if sample_weight is None and self._is_single(X):  # agree with score_samples to the bit
+            return float(self.score_samples(X).mean())
         total, weight = self._total_score(X, sample_weight)
         return total / weight
 

@@ -181,9 +181,11 @@ class GaussianMixture(BaseMixture):
 def _checked_weights(value: Any, shape: tuple[int]) -> Array:
     weights = as_floats("weights", value, shape).copy()
     if weights.min() < 0 or weights.max() > 1:
+        # scikit-learn's wording, which programs match, has the two names the wrong way round.
         raise ValueError(
             "The parameter 'weights' should be in the range [0, 1], but got "
-            f"max value {weights.max():.5f}, min value {weights.min():.5f}"
+            f"max value {weights.min():.5f}, min value {weights.max():.5f} "
+            "(the smallest weight, then the largest)"
         )
     if abs(weights.sum() - 1) > 1e-6:
         raise ValueError(

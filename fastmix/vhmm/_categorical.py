@@ -58,9 +58,7 @@ class VariationalCategoricalHMM(SymbolHMM, VariationalHMM):
         self._store(locals())
 
     def _init_emission(self, fitting: Fitting) -> None:
-        n_symbols = self.n_symbols_
-        if "e" not in self.init_params and hasattr(self, "emissionprob_posterior_"):
-            n_symbols = self.__dict__["n_features"] or np.shape(self.emissionprob_posterior_)[-1]
+        n_symbols: Any = self.n_symbols_ if "e" in self.init_params else self.n_features
 
         def counts(prior: Array) -> Array:
             # Gamma draws are a Dirichlet's once normalised. Tiny priors make them underflow.

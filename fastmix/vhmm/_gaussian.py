@@ -121,7 +121,8 @@ class VariationalGaussianHMM(ContinuousHMM, VariationalHMM):
         if self._needs_init("c", "scale_posterior_") or not hasattr(self, "dof_posterior_"):
             self.dof_posterior_ = prior.dof + (counts if self._dof_shape else counts.sum())
         if "c" in self.init_params or not hasattr(self, "scale_posterior_"):
-            covariances = self._starting_covariance(fitting.data, clusters)
+            # Broad states compete for the rows, which lets the spare ones empty.
+            covariances = self._starting_covariance(fitting.data, None)
             self.scale_posterior_ = covariances * self._per_scale(self.dof_posterior_)
         posterior = self._distribution("posterior")
         self._covars_ = posterior.scales / self._per_scale(posterior.dof)
