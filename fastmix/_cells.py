@@ -25,6 +25,7 @@ _SECONDS_IN = {
     **dict.fromkeys(["h", "hours"], 3600.0),
 }
 _CLOCK = r"(\d{1,2}):(\d\d):(\d\d)(?:([.,:])(\d+))?"
+_DATE = r"^\d{1,4}([-/.])\d\d?\1\d|[A-Za-z]{3}.*\b\d{4}\b(?![.,]\d)|^\d{8}T"
 _OFFSET = r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 _DAY = 86400.0
 
@@ -86,7 +87,7 @@ class TimeColumn:
         filled = text.dropna() if numeric else text[text != ""]
         if not self._kind and len(filled):
             first = str(filled.iloc[0])
-            dated = re.search(r"\d[-/. ]+\w+[-/., ]+\d|\d{8}T|\d, \d{4}", first)
+            dated = re.search(_DATE, first)
             self._kind = "clock" if re.fullmatch(_CLOCK, first) else "date" if dated else "number"
         if self._kind == "date" and len(filled):
             self._add_dates(_tidy(cells) if numeric else text)

@@ -38,6 +38,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Rows = Sequence[Sequence[str]]
 
 
+class NoTableError(ValueError):
+    """The file is empty, or holds text that is not a table."""
+
+
 def heading_key(heading: str) -> str:
     """Return a heading in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
@@ -85,6 +89,7 @@ class Table:
         times: Sequence[str] = (),
         text: Sequence[str] = (),
         timezone: str | None = None,
+        time_unit: str | None = None,
         progress: bool = False,
     ) -> Any:
         """Return the named columns as a data frame indexed by line number.
@@ -101,11 +106,15 @@ class Table:
             for empty cells.
         timezone : str, optional
             The zone of dates that state none. By default, UTC.
+        time_unit : str, optional
+            The unit of times that are numbers, such as "ms", whatever the heading says.
         progress : bool
             Whether to show a progress bar.
         """
         pandas = require("pandas", "sensors")
-        clocks = {column: TimeColumn(column, self._decimal, timezone) for column in times}
+        clocks = {
+            column: TimeColumn(time_unit or column, self._decimal, timezone) for column in times
+        }
         parts: dict[str, list[Any]] = {column: [] for column in (*numbers, *text)}
         lines = []
         with _naming(self.name):
@@ -200,8 +209,6 @@ def open_table(
     with _naming(name):
         with opener() as stream:
             top = io.TextIOWrapper(stream, encoding="utf-8-sig").read(_TOP_CHARACTERS)
-        if not top.strip():
-            raise ValueError("the file is empty.")
         if "\0" in top:
             raise ValueError("it is not UTF-8 text. Save it as CSV UTF-8.")
         lines = top.split("\n")[: -1 if len(top) == _TOP_CHARACTERS else None][:_TOP_ROWS]
@@ -211,7 +218,9 @@ def open_table(
                 columns, skipped = header
                 decimal = _decimal_mark(rows[skipped:], separator)
                 return Table(name, columns, opener, separator, decimal, skipped)
-        raise ValueError("it is not a table: no header matches the rows below it.")
+    if not top.strip():
+        raise NoTableError(f"{name}: the file is empty.")
+    raise NoTableError(f"{name}: it is not a table: no header matches the rows below it.")
 
 
 def write_csv(frame: Any, target: str | os.PathLike[str] | IO[str], **options: Any) -> None:

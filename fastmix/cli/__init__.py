@@ -9,7 +9,7 @@ from fastmix._extras import MissingExtraError
 
 # Each module has register(commands), which adds parsers with a default `run`.
 _COMMAND_MODULES = (
-    # activities
+    "activities",
     # routes
 )
 

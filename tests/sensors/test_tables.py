@@ -44,6 +44,7 @@ def times(*cells, heading="time", **options):
         CLEAN.replace("time,x", " TIME ,X (g)"),
         CLEAN.replace("label\n", "label\ns,g,\n"),
         CLEAN.replace("-", "−"),
+        CLEAN.replace("0.5,", "5.000E-1,") + "\t\n",
         "My walk,,\n,,\nRate,100,\n" + CLEAN,
         "# Exported: 2024-03-13; by me, today\nsep=,\n" + CLEAN,
         f"```csv\n{CLEAN}```\n",

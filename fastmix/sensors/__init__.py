@@ -1,0 +1,25 @@
+"""From a phone's accelerometer to activities and a report. Needs the ``sensors`` extra."""
+
+from fastmix.sensors._analysis import Analysis
+from fastmix.sensors._features import FeatureScaler, WindowFeatures
+from fastmix.sensors._model import ActivityModel
+from fastmix.sensors._reading import read_recordings
+from fastmix.sensors._recording import Recording, Source
+from fastmix.sensors._segmenter import ActivitySegmenter
+from fastmix.sensors._simulate import simulate_recording, write_recording
+from fastmix.sensors._windows import Windower, Windows
+
+__all__ = [
+    "ActivityModel",
+    "ActivitySegmenter",
+    "Analysis",
+    "FeatureScaler",
+    "Recording",
+    "Source",
+    "WindowFeatures",
+    "Windower",
+    "Windows",
+    "read_recordings",
+    "simulate_recording",
+    "write_recording",
+]

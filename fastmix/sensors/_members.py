@@ -1,0 +1,172 @@
+"""Listing the tables in files, folders, zips and workbooks."""
+
+import csv
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Any
+
+from fastmix._extras import require
+from fastmix._tables import Table, heading_key, open_table
+
+MAX_ZIP_BYTES = 4 * 10**9
+MAX_WORKBOOK_BYTES = 5 * 10**8  # A workbook is unpacked in memory.
+RESULT_FILES = ("windows.csv", "segments.csv", "report.html", "model.npz")
+
+_TEXT_SUFFIXES = (".csv", ".tsv")
+_WORKBOOK_SUFFIXES = (".xls", ".xlsx")
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+
+Opener = Callable[[], Any]  # Opens a seekable binary stream.
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file, a file in a zip or a sheet in a workbook.
+
+    Attributes
+    ----------
+    path : PurePath
+        Where it is, with zips and workbooks as if they were folders.
+    file : Path
+        The file on disk that holds it.
+    opener : callable or None
+        Opens its text. None if it is not a table.
+    """
+
+    path: PurePath
+    file: Path
+    opener: Opener | None
+    is_sheet: bool = False
+
+    @property
+    def key(self) -> str:
+        """Its name, without case, spaces or suffix."""
+        return heading_key(self.path.name if self.is_sheet else self.path.stem)
+
+    def table(self) -> Table:
+        """Open it as a table."""
+        assert self.opener
+        return open_table(self.opener, str(self.path))
+
+
+def list_members(path: Path) -> Iterator[Member]:
+    """Yield what is at `path`, in order of name."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: there is no such file or folder.")
+    if not path.is_dir():
+        yield from _unpack(path, path, partial(path.open, "rb"), named=True)
+        return
+    for file in sorted(path.rglob("*")):
+        if file.is_file() and not _is_hidden(file.relative_to(path)) and not _is_result(file):
+            yield from _unpack(file, file, partial(file.open, "rb"))
+        elif file.is_symlink() and not file.is_file():
+            yield Member(file, file, None)
+
+
+def _is_hidden(path: PurePath) -> bool:
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts if part != "..")
+
+
+def _is_result(file: Path) -> bool:
+    """Whether an earlier run wrote this file."""
+    return file.name in RESULT_FILES and all(file.with_name(n).exists() for n in RESULT_FILES)
+
+
+def _unpack(path: PurePath, file: Path, opener: Opener, named: bool = False) -> Iterator[Member]:
+    suffix = path.suffix.lower()
+    if suffix in _WORKBOOK_SUFFIXES:
+        yield from _sheets(path, file, opener)
+    elif suffix == ".zip":
+        yield from _zipped(path, file, opener)
+    else:
+        yield Member(path, file, opener if named or suffix in _TEXT_SUFFIXES else None)
+
+
+def _zipped(path: PurePath, file: Path, opener: Opener) -> Iterator[Member]:
+    names = _zip_names(path, opener, MAX_ZIP_BYTES)
+    if not names:
+        raise ValueError(f"{path}: the zip is empty.")
+    for name in names:
+        inner = path / name.replace("\\", "/").lstrip("/")
+        if inner.suffix.lower() == ".zip":
+            raise ValueError(f"{path}: it holds another zip, {name!r}. Unpack it first.")
+        yield from _unpack(inner, file, partial(_ZipStream, file, name))
+
+
+def _zip_names(path: PurePath, opener: Opener, limit: int) -> list[str]:
+    try:
+        with opener() as stream, zipfile.ZipFile(stream) as archive:
+            entries = archive.infolist()
+    except _ZIP_DAMAGE:
+        raise ValueError(f"{path}: it is empty, cut short or not a {path.suffix} file.") from None
+    # zipfile never yields more than an entry declares.
+    size = sum(entry.file_size for entry in entries)
+    if size > limit:
+        raise ValueError(
+            f"{path}: it unpacks to {size / 1e9:.3g} GB, past the limit of {limit / 1e9:g} GB. "
+            "Give the accelerometer's table as a CSV file."
+        )
+    names = (entry.filename for entry in entries if not entry.is_dir())
+    return sorted(name for name in names if not _is_hidden(PurePath(name)))
+
+
+class _ZipStream(io.BufferedIOBase):
+    """One entry of a zip, which reports damage as bad input."""
+
+    def __init__(self, file: Path, name: str) -> None:
+        with zipfile.ZipFile(file) as archive:
+            self._entry = self._guarded(archive.open, name)
+
+    @staticmethod
+    def _guarded(call: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return call(*arguments)
+        except _ZIP_DAMAGE as error:
+            raise ValueError(f"the zip is damaged or encrypted ({error}).") from None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._guarded(self._entry.read, size)
+
+    read1 = read
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._guarded(self._entry.seek, offset, whence)
+
+    def close(self) -> None:
+        if hasattr(self, "_entry"):
+            self._entry.close()
+        super().close()
+
+
+def _sheets(path: PurePath, file: Path, opener: Opener) -> Iterator[Member]:
+    calamine = require("python_calamine", "sensors")
+    if path.suffix.lower() == ".xlsx":
+        _zip_names(path, opener, MAX_WORKBOOK_BYTES)
+    try:
+        with opener() as stream:
+            workbook = calamine.CalamineWorkbook.from_filelike(stream)
+        for name in workbook.sheet_names:
+            text = io.StringIO()
+            csv.writer(text, delimiter="\t").writerows(
+                [
+                    int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+                    for cell in row
+                ]
+                for row in workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
+            )
+            yield Member(path / name, file, partial(io.BytesIO, text.getvalue().encode()), True)
+    except (calamine.CalamineError, ValueError):
+        raise ValueError(f"{path}: it is empty, cut short or not a workbook.") from None

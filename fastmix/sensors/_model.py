@@ -1,0 +1,264 @@
+"""The three models of activity, on scaled features."""
+
+from collections import Counter
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
+
+from fastmix._extras import require
+from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
+from fastmix.sensors import _states
+from fastmix.sensors._states import Floats, Integers
+from fastmix.sensors._windows import stretch_lengths
+
+MAX_STATES = 40
+_TRANSITION_PSEUDO_COUNT = 20
+
+
+class ActivityModel(BaseEstimator):
+    """Find activities with an HMM, and with two mixtures to compare it with.
+
+    The input is the data frame from `FeatureScaler`. Its index says where stretches begin and
+    holds the labels. Labels only name the states, unless `learn_labels` is true. States are
+    numbered in order of first appearance, and alike in the three models.
+
+    Parameters
+    ----------
+    n_states : int, optional
+        The number of states, at most 40. By default it is chosen, up to 16.
+    smoothness : float, default=2.5
+        The HMM's shortest segment, in seconds. A shorter one joins the neighbour most like it.
+    learn_labels : bool, default=False
+        Whether to learn one state from each label. Any further states come from the rest.
+    n_init : int, default=10
+        The number of starts to try.
+    random_state : int, RandomState or None, default=0
+        The seed of those starts.
+
+    Attributes
+    ----------
+    n_states_ : int
+        The number of states.
+    state_names_ : list of str
+        The label that most of a state's windows have, or else its number.
+    hmm_ : StudentHMM
+    gmm_ : GaussianMixture
+    bayesian_gmm_ : BayesianGaussianMixture
+        The fitted models.
+    gains_ : ndarray
+        The evidence for the number of states: the variance per window that a second, a third
+        and each further state explains. Empty if the states were learned from labels.
+    typical_distance_ : float
+        The median distance of a fitted window from its nearest state.
+    """
+
+    def __init__(
+        self,
+        n_states: int | None = None,
+        *,
+        smoothness: float = 2.5,
+        learn_labels: bool = False,
+        n_init: int = 10,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_states = n_states
+        self.smoothness = smoothness
+        self.learn_labels = learn_labels
+        self.n_init = n_init
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: None = None, *, progress: bool = False) -> Self:
+        """Fit the three models to a data frame of scaled features."""
+        rows, lengths = _unpack(X)
+        self._check_settings(X)
+        labels = X.index.get_level_values("label").to_numpy(object)
+        random = check_random_state(self.random_state)
+        if self.learn_labels:
+            means, covariance, names = self._learn(rows, lengths, labels, random)
+            gains: list[float] = []
+        else:
+            means, covariance, gains = self._discover(X, random, progress)
+        path = _states.student_hmm(means, covariance).predict(rows, lengths)
+        order = np.array(list(dict.fromkeys([*path, *range(len(means))])))
+        path = np.argsort(order)[path]
+        names = [names[i] for i in order] if self.learn_labels else _vote(path, labels, len(means))
+
+        prior = 1 + _TRANSITION_PSEUDO_COUNT * _states.sticky_transitions(len(means))
+        hmm = _states.student_hmm(
+            means[order], covariance, params="t", transmat_prior=prior, n_iter=3
+        )
+        with _states.iterations_capped():
+            hmm.fit(rows, lengths)
+            self.gmm_, self.bayesian_gmm_ = _fit_mixtures(rows, path, hmm.means_, random)
+        self.hmm_, self.n_states_, self.gains_ = hmm, len(means), np.array(gains)
+        self.state_names_ = _distinct(names)
+        self.typical_distance_ = max(float(np.median(self._distances(rows))), 0.1)
+        return self
+
+    def predict(self, X: Any) -> Integers:
+        """Return the HMM's state for each window."""
+        check_is_fitted(self)
+        _check_smoothness(self.smoothness)
+        rows, lengths = _unpack(X)
+        shortest = int(np.ceil(self.smoothness / _step(X) - 1e-4))
+        path = self.hmm_.predict(rows, lengths).astype(np.intp)
+        distances = self._distances_to_states(rows)
+        for end, length in zip(np.cumsum(lengths), lengths, strict=True):
+            _absorb_short_runs(path[end - length : end], distances[end - length : end], shortest)
+        return path
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the HMM's probability of each state for each window."""
+        check_is_fitted(self)
+        return self.hmm_.predict_proba(*_unpack(X))
+
+    def transform(self, X: Any) -> Any:
+        """Return a data frame of each window's three states, activity, confidence and anomaly.
+
+        Confidence is the HMM's probability of the state. The anomaly score is the distance to
+        the nearest state, over that of a typical fitted window.
+        """
+        path, rows = self.predict(X), _unpack(X)[0]
+        columns = {
+            "gmm": self.gmm_.predict(rows),
+            "bayesian_gmm": self.bayesian_gmm_.predict(rows),
+            "hmm": path,
+            "activity": np.array(self.state_names_, object)[path],
+            "confidence": self.predict_proba(X)[np.arange(len(path)), path],
+            "anomaly": self._distances(rows) / self.typical_distance_,
+        }
+        return require("pandas", "sensors").DataFrame(columns, index=X.index)
+
+    def _check_settings(self, X: Any) -> None:
+        wanted = 1 if self.n_states is None else self.n_states
+        if not (isinstance(wanted, Integral) and 1 <= wanted <= MAX_STATES):
+            raise ValueError(f"The number of states must be 1 to {MAX_STATES}, not {wanted}.")
+        _check_smoothness(self.smoothness)
+        if len(X) < max(int(wanted), 2):
+            raise ValueError(
+                f"{X.index[0][0]}: it is too short: fitting needs {max(int(wanted), 2)} windows, "
+                f"and there are {len(X)}."
+            )
+
+    def _discover(
+        self, X: Any, random: np.random.RandomState, progress: bool
+    ) -> tuple[Floats, Floats, list[float]]:
+        found = _states.search(*_unpack(X), _step(X), self.n_states, self.n_init, random, progress)
+        worthwhile = np.flatnonzero(np.array(found.gains) >= _states.WORTHWHILE_GAIN)
+        n_states = self.n_states or worthwhile[-1] + 1
+        return found.means[n_states - 1], found.covariance, found.gains[1:]
+
+    def _learn(
+        self, rows: Floats, lengths: Integers, labels: Any, random: np.random.RandomState
+    ) -> tuple[Floats, Floats, list[str]]:
+        names = [name for name in dict.fromkeys(labels) if name]
+        n_states = self.n_states or len(names)
+        if not 0 < len(names) <= min(n_states, MAX_STATES):
+            raise ValueError(
+                f"Learning from labels needs 1 to {self.n_states or MAX_STATES} different labels, "
+                f"and the recordings have {len(names)}."
+            )
+        codes = require("pandas", "sensors").Index(names).get_indexer(labels)
+        means = np.array([np.median(rows[codes == code], axis=0) for code in range(len(names))])
+        if n_states > len(names):
+            rest = rows[codes < 0]
+            if len(rest) < n_states:
+                raise ValueError(f"Too few windows lack a label to learn over {len(names)} states.")
+            centres = _states.cluster_centres(rest, n_states, random)
+            farthest = np.argsort(cdist(centres, means).min(axis=1))[len(names) :]
+            means = np.vstack([means, centres[farthest]])
+        model = _states.refine(means, rows, lengths, labels=codes)
+        return model.means_, model.covars_[0], names + [""] * (n_states - len(names))
+
+    def _distances_to_states(self, rows: Floats) -> Floats:
+        covariance = self.hmm_.covars_[0]
+        return cdist(*(_states.whitened(x, covariance) for x in (rows, self.hmm_.means_)))
+
+    def _distances(self, rows: Floats) -> Floats:
+        return self._distances_to_states(rows).min(axis=1)
+
+
+def _check_smoothness(smoothness: Any) -> None:
+    if not (isinstance(smoothness, Real) and 0 <= float(smoothness) < np.inf):
+        raise ValueError(f"Smoothness must be 0 seconds or more, not {smoothness}.")
+
+
+def _step(X: Any) -> float:
+    """Return the seconds from one window to the next."""
+    start, end = (X.index[:1].get_level_values(name)[0] for name in ("start", "end"))
+    return round((end - start) / 2, 4)
+
+
+def _unpack(X: Any) -> tuple[Floats, Integers]:
+    if "stretch" not in getattr(getattr(X, "index", None), "names", ()):
+        raise ValueError("Expected a data frame with the index that WindowFeatures gives it.")
+    return check_array(X, dtype=np.float64, order="C"), stretch_lengths(X.index)
+
+
+def _fit_mixtures(
+    rows: Floats, path: Integers, means: Floats, random: np.random.RandomState
+) -> tuple[Any, Any]:
+    """Fit a mixture from the HMM's states, and a Bayesian one from its own start."""
+    steady = _states.steady_windows(rows, len(means))
+    seed = int(random.randint(2**31 - 1))
+    shared: dict[str, Any] = {
+        "covariance_type": "tied",
+        "reg_covar": _states.RIDGE,
+        "random_state": seed,
+    }
+    mixture = GaussianMixture(len(means), means_init=means.copy(), **shared).fit(rows[steady])
+    bayesian = BayesianGaussianMixture(
+        n_components=len(means),
+        weight_concentration_prior_type="dirichlet_distribution",
+        covariance_prior=np.eye(rows.shape[1]),
+        n_init=3,
+        tol=1e-4 * len(rows),
+        **shared,
+    ).fit(rows[steady])
+    overlap = np.zeros((len(means), len(means)))
+    np.add.at(overlap, (path, bayesian.predict(rows)), 1)
+    order = linear_sum_assignment(overlap, maximize=True)[1]
+    for name in ("weights_", "weight_concentration_", "means_", "mean_precision_"):
+        setattr(bayesian, name, getattr(bayesian, name)[order])
+    return mixture, bayesian
+
+
+def _vote(path: Integers, labels: Any, n_states: int) -> list[str]:
+    """Return the label of each state: one on over half its labelled windows, and a fifth of all."""
+    names = []
+    for state in range(n_states):
+        votes = Counter(label for label in labels[path == state] if label)
+        name, count = votes.most_common(1)[0] if votes else ("", 0)
+        names.append(name if count > max(votes.total() / 2, np.sum(path == state) / 5) else "")
+    return names
+
+
+def _distinct(names: list[str]) -> list[str]:
+    return [
+        f"State {state}"
+        if not name
+        else name
+        if names.count(name) == 1
+        else f"{name} (state {state})"
+        for state, name in enumerate(names)
+    ]
+
+
+def _absorb_short_runs(path: Integers, distances: Floats, shortest: int) -> None:
+    """Give each run under `shortest` windows to its nearer neighbour, the shortest first."""
+    while True:
+        firsts, sizes = _states.runs(path, np.array([len(path)]))
+        if len(sizes) == 1 or sizes.min() >= shortest:
+            return
+        changed = -2
+        for run in np.flatnonzero(sizes == sizes.min()).tolist():
+            if run > changed + 1:  # A run beside a changed one may have grown.
+                window = slice(firsts[run], firsts[run] + sizes[run])
+                sides = path[[i for i in (window.start - 1, window.stop) if 0 <= i < len(path)]]
+                path[window] = sides[distances[window, sides].sum(axis=0).argmin()]
+                changed = run

@@ -1,0 +1,90 @@
+"""One accelerometer recording."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+GRAVITY = 9.80665
+
+
+@dataclass
+class Source:
+    """What reading a recording found, for the report on data quality.
+
+    Attributes
+    ----------
+    files : list of Path
+        The files that belong to the export.
+    columns : list of (str, str, int)
+        The heading, type and number of empty cells of each column that was used.
+    n_rows : int
+        Rows in the file, incomplete ones included.
+    notes : list of str
+        Everything that was left out, assumed or changed.
+    """
+
+    files: list[Path] = field(default_factory=list)
+    columns: list[tuple[str, str, int]] = field(default_factory=list)
+    n_rows: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Recording:
+    """A three-axis accelerometer signal.
+
+    Parameters
+    ----------
+    name : str
+        What results and messages call it.
+    time : ndarray of shape (n_rows,)
+        Seconds, never decreasing. Steps may be uneven and times may repeat.
+    acceleration : ndarray of shape (n_rows, 3)
+        x, y and z in m/s².
+    labels : ndarray of str of shape (n_rows,), optional
+        The known activity in each row, with "" where it is not known.
+    has_gravity : bool, default=True
+        Whether the signal includes gravity.
+    pauses : ndarray, optional
+        The times at which recording was paused while its clock stood still.
+    source : Source, optional
+        What reading the file found.
+    """
+
+    name: str
+    time: NDArray[np.float64] = field(repr=False)
+    acceleration: NDArray[np.float64] = field(repr=False)
+    labels: NDArray[np.object_] | None = field(default=None, repr=False)
+    has_gravity: bool = True
+    pauses: NDArray[np.float64] = field(default_factory=lambda: np.empty(0), repr=False)
+    source: Source = field(default_factory=Source, repr=False)
+
+    def __post_init__(self) -> None:
+        self.time = np.asarray(self.time, np.float64)
+        self.acceleration = np.asarray(self.acceleration, np.float64)
+        self.pauses = np.asarray(self.pauses, np.float64)
+        if self.time.ndim != 1 or self.acceleration.shape != (len(self.time), 3):
+            raise ValueError(
+                f"{self.name}: time needs shape (n,) and acceleration (n, 3), "
+                f"not {self.time.shape} and {self.acceleration.shape}."
+            )
+        if len(self.time) < 2:
+            raise ValueError(f"{self.name}: it has fewer than two complete rows.")
+        if not (np.isfinite(self.time).all() and np.isfinite(self.acceleration).all()):
+            raise ValueError(f"{self.name}: time and acceleration must be finite.")
+        if (self.time[1:] < self.time[:-1]).any():
+            raise ValueError(f"{self.name}: time must not decrease.")
+        if self.labels is not None:
+            self.labels = np.asarray(self.labels, object)
+            if self.labels.shape != self.time.shape:
+                raise ValueError(f"{self.name}: labels need one entry for each time.")
+
+    @property
+    def rate(self) -> float:
+        """The usual number of distinct times per second."""
+        steps = np.diff(self.time)
+        steps = steps[steps > 0]
+        # Phones deliver samples in bursts, so average the steps, less any gaps.
+        return 1 / steps[steps <= 2 * np.quantile(steps, 0.9)].mean() if len(steps) else 0.0

@@ -1,0 +1,160 @@
+"""Pictures of the data, the features and the models."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastmix import plot
+from fastmix.sensors._report.canvas import NARROW, new_figure, short
+from fastmix.sensors._states import WORTHWHILE_GAIN
+
+if TYPE_CHECKING:
+    from fastmix.sensors._analysis import Analysis
+
+_HEIGHT = 3.2
+_MOST_OUTLIERS = 150
+_BLUE = "#3b6ea5"
+
+
+def box_statistics(values: Any, label: str) -> dict[str, Any]:
+    """Return a box plot's numbers. Of many outliers it draws a spread, extremes included."""
+    q1, median, q3 = np.quantile(values, [0.25, 0.5, 0.75])
+    outside = (values < q1 - 1.5 * (q3 - q1)) | (values > q3 + 1.5 * (q3 - q1))
+    outliers = np.sort(values[outside])
+    if len(outliers) > _MOST_OUTLIERS:
+        # Those at evenly spaced values, so that a lone spike is never missed.
+        marks = np.linspace(outliers[0], outliers[-1], _MOST_OUTLIERS)
+        outliers = outliers[np.unique(np.searchsorted(outliers, marks))]
+    return {
+        "label": label,
+        "q1": q1,
+        "med": median,
+        "q3": q3,
+        "whislo": values.min(where=~outside, initial=median),
+        "whishi": values.max(where=~outside, initial=median),
+        "fliers": outliers,
+        "outlying": outside.mean(),
+    }
+
+
+def axis_summaries(analysis: "Analysis") -> list[dict[str, Any]]:
+    """Return each axis's box statistics, moments and histogram over all the recordings."""
+    summaries = []
+    for axis, name in enumerate("xyz"):
+        values = np.concatenate([r.acceleration[:, axis] for r in analysis.recordings])
+        summaries.append(
+            box_statistics(values, name)
+            | {"mean": values.mean(), "std": values.std(), "min": values.min(), "max": values.max()}
+            | {"histogram": np.histogram(values, 80)}
+        )
+    return summaries
+
+
+def distributions(summaries: list[dict[str, Any]]) -> Any:
+    """Draw a histogram of each axis."""
+    figure = new_figure(NARROW, _HEIGHT)
+    panels = figure.subplots(3, sharex=True)
+    for ax, summary in zip(panels, summaries, strict=True):
+        ax.stairs(*summary["histogram"], fill=True, color=_BLUE)
+        ax.set(ylabel=f"Rows, {summary['label']}", yscale="log", ylim=(0.7, None))
+    panels[-1].set_xlabel("Acceleration (m/s²)")
+    return figure
+
+
+def axis_boxes(summaries: list[dict[str, Any]]) -> Any:
+    """Draw a box plot of each axis."""
+    figure = new_figure(NARROW, _HEIGHT)
+    _boxes(figure.subplots(), summaries, "Acceleration (m/s²)")
+    return figure
+
+
+def feature_boxes(features: Any, title: str) -> Any:
+    """Draw a box plot of each feature."""
+    figure = new_figure(NARROW, 0.6 + 0.15 * features.shape[1])
+    ax = figure.subplots()
+    _boxes(ax, [box_statistics(features[name].to_numpy(), name) for name in features], title)
+    ax.tick_params(axis="y", labelsize=8)
+    return figure
+
+
+def correlations(scaled: Any) -> Any:
+    """Draw the correlations between features."""
+    figure = new_figure(8.2, 7.2)
+    ax = figure.subplots()
+    image = ax.imshow(scaled.corr().to_numpy(), cmap="RdBu_r", vmin=-1, vmax=1)
+    ax.set_xticks(range(scaled.shape[1]), scaled.columns, rotation=90, size=7.5)
+    ax.set_yticks(range(scaled.shape[1]), scaled.columns, size=7.5)
+    figure.colorbar(image, label="Correlation", shrink=0.6)
+    return figure
+
+
+def states_in_pca(analysis: "Analysis", model: str) -> Any:
+    """Draw one model's states in the plane of the first two principal components."""
+    figure = new_figure(NARROW, _HEIGHT)
+    plot.ellipses(
+        getattr(analysis.segmenter.model_, f"{model}_"),
+        analysis.scaled.to_numpy(),
+        labels=analysis.windows[model].to_numpy(),
+        pca=analysis.pca,
+        legend=False,
+        ax=figure.subplots(),
+    )
+    return figure
+
+
+def explained_variance(analysis: "Analysis") -> Any:
+    """Draw the variance along the leading principal components."""
+    figure = new_figure(NARROW, _HEIGHT)
+    ax = figure.subplots()
+    shares = 100 * analysis.pca.explained_variance_ratio_[:12]
+    ranks = np.arange(1, len(shares) + 1)
+    ax.bar(ranks, shares, color=_BLUE, label="each")
+    ax.plot(ranks, shares.cumsum(), "k.-", label="together")
+    ax.set(
+        xlabel="Principal component", ylabel="Variance explained (%)", xticks=ranks, ylim=(0, 102)
+    )
+    ax.legend(frameon=False, loc="center right")
+    return figure
+
+
+def transitions(analysis: "Analysis") -> Any:
+    """Draw the HMM's transition matrix."""
+    names = [short(name, 18) for name in analysis.states["activity"]]
+    side = NARROW + 0.35 * max(min(len(names), 14) - 7, 0)
+    figure = new_figure(side, side - 0.2)
+    plot.transition_matrix(analysis.segmenter.model_.hmm_, names=names, ax=figure.subplots())
+    return figure
+
+
+def evidence(analysis: "Analysis") -> Any:
+    """Draw what each further state explains."""
+    model = analysis.segmenter.model_
+    figure = new_figure(NARROW, _HEIGHT)
+    ax = figure.subplots()
+    counts = np.arange(len(model.gains_)) + 2
+    colors = np.where(counts <= model.n_states_, _BLUE, "0.75")
+    ax.bar(counts, model.gains_.clip(1e-3), color=colors, log=True)
+    ax.axhline(WORTHWHILE_GAIN, color="black", lw=1, ls="--", label="worth a state")
+    ax.set(xlabel="Number of states", ylabel="Variance that the last one explains")
+    ax.set_xticks(counts[:: 1 + len(counts) // 16])
+    ax.set_ylim(bottom=0.01)
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.legend(frameon=False)
+    return figure
+
+
+def _boxes(ax: Any, statistics: list[dict[str, Any]], title: str) -> None:
+    # A rotated box plot has different arguments in different versions of matplotlib.
+    for place, box in enumerate(statistics):
+        ax.plot(box["fliers"], np.full(len(box["fliers"]), place), ".", color="0.45", ms=2)
+    q1, median, q3, low, high, labels = (
+        np.array([box[key] for box in statistics])
+        for key in ("q1", "med", "q3", "whislo", "whishi", "label")
+    )
+    places = np.arange(len(statistics))
+    ax.hlines(places, low, high, color="black", lw=0.7, zorder=1)
+    ax.barh(places, q3 - q1, 0.6, left=q1, color="#b9cfe8", edgecolor=_BLUE, lw=0.6)
+    ax.vlines(median, places - 0.3, places + 0.3, color="black", lw=1.2)
+    ax.use_sticky_edges = False
+    ax.set_yticks(places, labels)
+    ax.set(xlabel=title, ylim=(len(places) - 0.4, -0.6))

@@ -1,0 +1,263 @@
+import json
+import re
+import zipfile
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fastmix.sensors import _members, read_recordings
+
+G = 9.80665
+TIME = np.arange(400) / 50
+LINEAR = np.column_stack([np.sin(9 * TIME), 0.5 * np.cos(9 * TIME), 0.2 * np.sin(20 * TIME)])
+TOTAL = LINEAR + np.array([0, 0, G])
+IOS = ["Time (s)", "X (m/s^2)", "Y (m/s^2)", "Z (m/s^2)"]
+CLOCK = '"event","experiment time"\n"START",0\n"PAUSE",3.51\n"START",3.51\n"PAUSE",8\n'
+
+
+def phyphox(kind="Acceleration", unit="m/s^2"):
+    return ["Time (s)", *(f"{kind} {axis} ({unit})" for axis in "xyz")]
+
+
+def text_of(header=None, *columns, separator=",", decimal="."):
+    rows = np.column_stack(columns or (TIME, TOTAL))
+    lines = [separator.join(f'"{name}"' for name in header or phyphox())]
+    lines += [separator.join(f"{v:.15E}".replace(".", decimal) for v in row) for row in rows]
+    return "\n".join(lines) + "\n"
+
+
+def put(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    return folder
+
+
+def zipped(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return path
+
+
+def read_one(folder, text, name="walk.csv", **options):
+    [recording] = read_recordings(put(folder, {name: text}) / name, **options)
+    return recording
+
+
+@pytest.mark.parametrize("marks", [",.", "\t.", ";.", "\t,", ";,"])
+def test_phyphox_dialects(tmp_path, marks):
+    recording = read_one(tmp_path, text_of(separator=marks[0], decimal=marks[1]))
+    assert_allclose(recording.time, TIME)
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-12)
+    assert recording.has_gravity
+    assert recording.labels is None
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "has_gravity"),
+    [
+        ("Time (s)|" + "|".join(phyphox("Linear Acceleration")[1:]), LINEAR, False),
+        ("TIME (S)|ACCELERATION X (M/S²)|ACCELERATION Y (M/S²)|ACCELERATION Z (M/S²)", TOTAL, True),
+        ("Zeit (s)|" + "|".join(phyphox("Beschleunigung")[1:]), TOTAL, True),
+        ("|".join(phyphox()), LINEAR, False),
+        ("|".join(IOS), LINEAR, False),
+        ("t|x|y|z", TOTAL, True),
+        ("t|x|y|z", TOTAL / G, True),
+        ("t|x|y|z", TOTAL / G * 1000, True),
+        ("timestamp|x-axis|y-axis|z-axis", TOTAL, True),
+        ("time|acc_x [g]|acc_y [g]|acc_z [g]", TOTAL / G, True),
+        ("time|accx|accy|accz", TOTAL, True),
+        ("time_s|accel_x_g|accel_y_g|accel_z_g", TOTAL / G, True),
+        ("time|xAcc|yAcc|zAcc", TOTAL, True),
+        ("time|ACCELERATIONX|ACCELERATIONY|ACCELERATIONZ", TOTAL, True),
+        ("time|ax|ay|az", LINEAR, False),
+        ("time|ax|ay|az", TOTAL, True),
+        ("time|gFx|gFy|gFz|ax|ay|az|wx|wy|wz", np.c_[TOTAL / G, LINEAR, LINEAR], True),
+        ("time|gyro_x|gyro_y|gyro_z|acc_x|acc_y|acc_z", np.c_[LINEAR, TOTAL], True),
+        ("time|gx|gy|gz|ax|ay|az", np.c_[LINEAR, TOTAL], True),
+        ("time|seconds_elapsed|z|y|x", np.c_[TIME, LINEAR[:, ::-1]], False),
+    ],
+)
+def test_axes_unit_and_gravity_are_recognised(tmp_path, header, values, has_gravity):
+    recording = read_one(tmp_path, text_of(header.split("|"), TIME, values))
+    assert recording.has_gravity == has_gravity
+    assert_allclose(recording.time, TIME)
+    assert_allclose(recording.acceleration, TOTAL if has_gravity else LINEAR, atol=1e-9)
+
+
+def test_options_name_what_a_file_does_not(tmp_path):
+    text = text_of(["when", "c", "b", "a"], TIME * 1000, LINEAR[:, ::-1] / G)
+    options = {"time_column": "When", "time_unit": "ms", "axes": ["a", "b", "c"], "unit": "g"}
+    recording = read_one(tmp_path, text, **options)
+    assert_allclose(recording.time, TIME)
+    assert_allclose(recording.acceleration, LINEAR, atol=1e-12)
+
+
+IOS_EXPORT = {
+    "Linear Accelerometer.csv": text_of(IOS, TIME, LINEAR),
+    "Accelerometer.csv": text_of(IOS, TIME, TOTAL),
+    "Gyroscope.csv": text_of(["Time (s)", "X (rad/s)", "Y (rad/s)", "Z (rad/s)"], TIME, LINEAR),
+    "Gravity.csv": text_of(IOS, TIME, TOTAL - LINEAR),
+    "Location.csv": "",
+    "meta/time.csv": CLOCK,
+    "meta/device.csv": "property,value\n",
+}
+
+
+@pytest.mark.parametrize("form", ["folder", "zip", "zipped folder", "glob"])
+def test_one_export_is_one_recording(tmp_path, form):
+    folder = put(tmp_path / "run", IOS_EXPORT)
+    path = {
+        "folder": folder,
+        "glob": sorted(folder.glob("*.csv")),
+        "zip": zipped(tmp_path / "a.zip", IOS_EXPORT | {"__MACOSX/._Accelerometer.csv": "\0"}),
+        "zipped folder": zipped(tmp_path / "b.zip", {f"r/{k}": v for k, v in IOS_EXPORT.items()}),
+    }[form]
+    [recording] = read_recordings(path)
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-12)
+    assert recording.pauses.tolist() == [3.51, 8]
+    assert "Gyroscope.csv" in recording.source.notes[0]
+
+
+def test_a_file_named_alone_keeps_its_pauses(tmp_path):
+    [recording] = read_recordings(put(tmp_path, IOS_EXPORT) / "Linear Accelerometer.csv")
+    assert not recording.has_gravity
+    assert recording.pauses.tolist() == [3.51, 8]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("TotalAcceleration", TOTAL), ("AccelerometerUncalibrated", TOTAL / G)]
+)
+def test_sensor_logger_prefers_gravity(tmp_path, name, values):
+    def table(xyz):
+        header = ["time", "seconds_elapsed", "z", "y", "x"]
+        return text_of(header, 1.7e18 + TIME * 1e9, TIME, xyz[:, ::-1])
+
+    files = {"Accelerometer.csv": table(LINEAR), f"{name}.csv": table(values)}
+    files |= {"Gravity.csv": table(TOTAL - LINEAR), "Gyroscope.csv": table(LINEAR), "Tags.csv": ""}
+    [recording] = read_recordings(put(tmp_path, files))
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-9)
+
+
+def workbook(path, sheets):
+    space = "http://schemas.openxmlformats.org"
+    link = f"{space}/officeDocument/2006/relationships"
+    files, entries, links = {}, "", ""
+    for i, (name, text) in enumerate(sheets.items(), start=1):
+        rows = "".join(
+            "<row>"
+            + "".join(
+                f'<c t="inlineStr"><is><t>{cell[1:-1]}</t></is></c>'
+                if cell[0] == '"'
+                else f"<c><v>{cell}</v></c>"
+                for cell in line.split(",")
+            )
+            + "</row>"
+            for line in text.splitlines()
+        )
+        files[f"xl/worksheets/{i}.xml"] = f"<worksheet><sheetData>{rows}</sheetData></worksheet>"
+        entries += f'<sheet name="{name}" sheetId="{i}" r:id="r{i}"/>'
+        links += f'<Relationship Id="r{i}" Type="{link}/worksheet" Target="worksheets/{i}.xml"/>'
+    files["xl/workbook.xml"] = f'<workbook xmlns:r="{link}"><sheets>{entries}</sheets></workbook>'
+    files["xl/_rels/workbook.xml.rels"] = f"<Relationships>{links}</Relationships>"
+    root = f'<Relationship Id="r" Type="{link}/officeDocument" Target="xl/workbook.xml"/>'
+    return zipped(path, files | {"_rels/.rels": f"<Relationships>{root}</Relationships>"})
+
+
+def test_workbook(tmp_path):
+    sheets = {name[:-4]: IOS_EXPORT[name] for name in list(IOS_EXPORT)[:3]}
+    [recording] = read_recordings(workbook(tmp_path / "a.xlsx", sheets | {"Metadata Time": CLOCK}))
+    assert recording.name == "a.xlsx"
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-12)
+    assert recording.pauses.tolist() == [3.51, 8]
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["Walking_1.csv", "sit (2).csv", "walking 2.csv"], ["Walking", "sit", "Walking"]),
+        (["run/1.csv", "walk/1.csv", "walk/2.csv"], ["run", "walk", "walk"]),
+        (["ann/run.csv", "ann/sit.csv", "bo/run.csv"], ["run", "sit", "run"]),
+        (["Run_2020-06-03_15-13/Raw Data.csv", "Sit_2020-06-03/Raw Data.csv"], ["Run", "Sit"]),
+        (["day1.csv", "day2.csv"], [None, None]),
+    ],
+)
+def test_labels_from_names(tmp_path, names, labels):
+    recordings = read_recordings(put(tmp_path, dict.fromkeys(names, text_of())))
+    assert [r.labels if r.labels is None else r.labels[0] for r in recordings] == labels
+    assert len({r.name for r in recordings}) == len(names)
+
+
+def test_empty_cells_and_late_rows_are_mended_and_noted(tmp_path):
+    text = "time,x,y,z,Activity\n0,0,0,9.8,Sit\n2,0,2,9.8,sit\n1,0,1,9.8,\n3,,0,9.8,sit\n"
+    recording = read_one(tmp_path, text)
+    assert recording.acceleration[:, 1].tolist() == [0, 1, 2]
+    assert recording.labels.tolist() == ["Sit", "", "Sit"]
+    assert re.search("empty.*: 1.*backwards: 1", " ".join(recording.source.notes))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "", "empty"),
+        ("a.csv", text_of().split("\n")[0], "no rows"),
+        ("a.csv", text_of()[:-30], "cut short"),
+        ("a.csv", text_of(phyphox("Magnetic Field", "µT")), "not an accelerometer"),
+        ("a.csv", text_of(["t", "X (rad/s)", "Y (rad/s)", "Z (rad/s)"]), "not an accelerometer"),
+        ("Gyroscope.csv", text_of(["t", "x", "y", "z"]), "not an accelerometer"),
+        ("a.csv", text_of(["t", "x", "y", "z"], TIME, LINEAR), "ambiguous.*--unit"),
+        ("a.csv", text_of(IOS, TIME, TOTAL / 2), "ambiguous.*--gravity"),
+        ("a.csv", text_of(None, TIME, TOTAL / G), "look like g"),
+        ("a.csv", text_of(None, TIME, TOTAL * 1e9), "beyond 1000 g"),
+        ("a.csv", text_of(["n", "x", "y", "z"]), "no time column"),
+        ("a.csv", text_of(None, TIME % 4, TOTAL), "starts again at line 202"),
+        (
+            "a.csv",
+            text_of([*phyphox("Hip acc"), *phyphox("Arm acc")[1:]], TIME, TOTAL, TOTAL),
+            "several sets of axes",
+        ),
+        ("a.zip", "PK", "cut short"),
+        ("a.xls", "", "empty"),
+        ("a.xlsx", "text", "not a .xlsx"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_file_is_refused_by_name_even_among_good_ones(tmp_path, name, text, cause):
+    with pytest.raises(ValueError, match=f"{name}: .*{cause}") as refusal:
+        read_recordings(put(tmp_path, {"good.csv": text_of(), name: text}))
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_broken_accelerometer_is_not_replaced_by_the_linear_one(tmp_path):
+    with pytest.raises(ValueError, match=r"Accelerometer\.csv: the file is empty"):
+        read_recordings(put(tmp_path, IOS_EXPORT | {"Accelerometer.csv": ""}))
+
+
+def test_zips_that_are_too_large_or_damaged(tmp_path, monkeypatch):
+    path = zipped(tmp_path / "a.zip", {"Raw Data.csv": text_of()})
+    data = bytearray(path.read_bytes())
+    data[2000:2010] = bytes(10)
+    (tmp_path / "b.zip").write_bytes(data)
+    with pytest.raises(ValueError, match=r"b\.zip.*damaged"):
+        read_recordings(tmp_path / "b.zip")
+    monkeypatch.setattr(_members, "MAX_ZIP_BYTES", 1000)
+    with pytest.raises(ValueError, match=r"a\.zip: .*past the limit"):
+        read_recordings(path)
+
+
+def test_real_exports(real_data):
+    for name, expected in json.loads((real_data / "phone/expected.json").read_text()).items():
+        path = real_data / "phone/formats" / name
+        if expected["accel_columns"] is None or name.endswith("Gravity.csv"):
+            with pytest.raises(ValueError, match="not an accelerometer"):
+                read_recordings(path)
+            continue
+        [recording] = read_recordings(path)
+        assert len(recording.time) == expected["rows"], name
+        assert recording.has_gravity == expected["gravity_included"], name
+        ends = [expected["t_first_s"], expected["t_last_s"]]
+        assert_allclose(recording.time[[0, -1]], ends, rtol=1e-12, err_msg=name)
+        mean = recording.acceleration.mean(axis=0) / (G if expected["unit"] == "g" else 1)
+        assert_allclose(mean, expected["mean_xyz"], rtol=1e-9, err_msg=name)
