@@ -1,12 +1,16 @@
 """Principal component analysis."""
 
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from fastmix._core.dataset import Dataset, as_readable
+from fastmix._core.estimator import Estimator
+from fastmix._core.independent import overall_moments
+from fastmix._core.validation import check_integer
 
 __all__ = ["PCA"]
 
@@ -14,7 +18,7 @@ _FLOATS = [np.float64, np.float32]
 _EPSILON = np.finfo(np.float64).eps
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Principal component analysis, with scikit-learn's interface and signs.
 
     Parameters
@@ -76,11 +80,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         PCA
             This estimator.
         """
-        # Fitting a copy leaves this estimator as it was if the fit fails.
-        fitted = clone(self)
-        fitted._fit(X)
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(vars(fitted))
+        with self._transaction():
+            self._fit(X)
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -174,8 +175,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self.n_components_
 
     def _fit(self, X: ArrayLike) -> None:
-        if not isinstance(self.ddof, Integral) or self.ddof < 0:
-            raise ValueError(f"ddof must be a whole number, 0 or more, got {self.ddof!r}.")
+        check_integer("ddof", self.ddof, 0)
         if not isinstance(self.whiten, bool | np.bool_):
             raise ValueError(f"whiten must be True or False, got {self.whiten!r}.")
         rows = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=self.ddof + 1)
@@ -200,9 +200,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         wanted, most = self.n_components, len(shares)
         if wanted is None:
             return most
-        if isinstance(wanted, Integral) and 1 <= wanted <= most:
+        if isinstance(wanted, int | np.integer) and 1 <= wanted <= most:
             return int(wanted)
-        if isinstance(wanted, Real) and 0 < wanted < 1:
+        if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
             return min(int(np.searchsorted(shares.cumsum(), wanted, side="right")) + 1, most)
         raise ValueError(
             f"n_components must be a count from 1 to min(n_samples, n_features)={most}, "
@@ -222,18 +222,12 @@ def _scatter_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and a small F for which ``F.T @ F`` is the centred rows' scatter."""
     if len(rows) <= rows.shape[1]:
         # The scatter of wide data would be larger than the data.
-        mean = rows.mean(axis=0, dtype=np.float64)
+        mean = Dataset(as_readable(rows)).means
         return mean, rows - mean
-    mean, scatter = _moments(rows)
+    _, (mean,), (scatter,) = overall_moments(Dataset(as_readable(rows)), cross=True)
     # Factoring the correlations keeps a column in small units accurate beside one in large units.
     spreads = np.sqrt(np.diag(scatter))
     divisors = np.where(spreads > 0, spreads, 1.0)
     values, vectors = np.linalg.eigh(scatter / np.outer(divisors, divisors))
     values[values < values[-1] * len(values) * 16 * _EPSILON] = 0
     return mean, np.sqrt(values)[:, None] * vectors.T * spreads
-
-
-def _moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean = rows.mean(axis=0, dtype=np.float64)
-    centred = rows - mean
-    return mean, centred.T @ centred

@@ -69,7 +69,7 @@ def test_whitening_does_not_amplify_rounding_in_redundant_columns(n_samples):
     X = correlated(n_samples, 2)
     X = np.c_[X, X[:, 0] - X[:, 1], np.full(len(X), 1e6 + 0.1)]
     scores = PCA(whiten=True).fit_transform(X)
-    assert_allclose(scores.std(axis=0, ddof=1), [1, 1, 0, 0], atol=1e-9)
+    assert_allclose(np.square(scores).sum(axis=0) / (len(X) - 1), [1, 1, 0, 0], atol=1e-9)
 
 
 def test_constant_data_explain_nothing():
