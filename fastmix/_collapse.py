@@ -1,0 +1,104 @@
+"""Telling whether a fitted component has collapsed.
+
+A Gaussian that shrinks onto a few rows, or onto repeated values, gains likelihood without limit.
+Its criterion then measures the regulariser, not the data, so it cannot be compared with others.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fastmix._components import gaussian_components
+
+# A state that holds fewer rows than this describes single points, whatever its family.
+_FEWEST_ROWS = 2.5
+# Ratios of variances along one direction.
+_FLAT = 1e-6  # the component's rows to the component: they have no spread of their own
+_NARROW = 1e-2  # the component to all the data: the regulariser does not make up for that
+_SPIKE = 1e-3  # a component of a few rows to the average component
+
+
+def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> str | None:
+    """Describe a collapsed component of a mixture or HMM, or return None if there is none."""
+    counts = posteriors.sum(axis=0)
+    if len(counts) > 1 and counts.min() < _FEWEST_ROWS:
+        return f"a component holds {counts.min():.1f} rows"
+    if not hasattr(model, "covariance_type"):
+        return None
+
+    weights, means, covariances = gaussian_components(model)
+    n_features = rows.shape[1]
+    counts = (counts[:, None] * weights).ravel()
+    if len(counts) == 1:
+        return None
+    factors = np.linalg.cholesky(covariances)
+    owners = _owners(rows, posteriors.argmax(axis=1), weights, means, factors)
+    scatters = np.array([_scatter(rows[owners == owner]) for owner in range(len(counts))])
+    sizes = np.bincount(owners, minlength=len(counts))
+    kind = model.covariance_type
+    if kind == "tied":
+        # Covariances are shared by the whole model or, in a GMMHMM, within each state.
+        sharing = weights.shape[1] if weights.shape[1] > 1 else len(counts)
+        scatters = scatters.reshape(-1, sharing, n_features, n_features).sum(axis=1)
+        scatters = scatters.repeat(sharing, axis=0)
+        sizes = sizes.reshape(-1, sharing).sum(axis=1).repeat(sharing)
+
+    overall = _restricted(_scatter(rows) / len(rows), kind)
+    average = np.average(covariances.reshape(scatters.shape), axis=0, weights=counts)
+    few = max(10, 2 * n_features + 2) if kind == "full" else 10
+    for count, size, scatter, factor in zip(
+        counts, sizes, scatters, factors.reshape(scatters.shape), strict=True
+    ):
+        if count < _FEWEST_ROWS:
+            return f"a component holds {count:.1f} rows"
+        # In these units the component's covariance is the identity.
+        whiten = solve_triangular(factor, np.eye(n_features), lower=True)
+        if count < few and _widest(average, whiten) > 1 / _SPIKE:
+            return f"a component is a spike on {count:.0f} rows"
+        spreads, axes = np.linalg.eigh(whiten @ _restricted(scatter, kind) @ whiten.T)
+        flat = axes.T[spreads < _FLAT * size] @ whiten
+        if len(flat) and _widest(overall, flat) > 1 / _NARROW:
+            return f"the {size} rows of a component have no spread in some direction"
+    return None
+
+
+def _owners(
+    rows: np.ndarray,
+    states: np.ndarray,
+    weights: np.ndarray,
+    means: np.ndarray,
+    factors: np.ndarray,
+) -> np.ndarray:
+    """Return each row's likeliest component within its state, numbered through all states."""
+    n_states, n_mix = weights.shape
+    if n_mix == 1:
+        return states
+    scores = np.empty((len(rows), n_mix))
+    for state, part in np.ndindex(n_states, n_mix):
+        members, factor = states == state, factors[state, part]
+        distances = solve_triangular(factor, (rows[members] - means[state, part]).T, lower=True)
+        with np.errstate(divide="ignore"):
+            height = np.log(weights[state, part]) - np.log(np.diag(factor)).sum()
+        scores[members, part] = height - 0.5 * np.square(distances).sum(axis=0)
+    return states * n_mix + scores.argmax(axis=1)
+
+
+def _scatter(rows: np.ndarray) -> np.ndarray:
+    # Subtracting a row first makes a repeated value exactly zero.
+    centred = np.subtract(rows, rows[:1], dtype=np.float64)
+    centred -= centred.sum(axis=0) / max(len(rows), 1)
+    return centred.T @ centred
+
+
+def _restricted(matrix: np.ndarray, covariance_type: str) -> np.ndarray:
+    """Keep of a scatter matrix what the covariance type can model."""
+    if covariance_type == "diag":
+        return np.diag(np.diag(matrix))
+    if covariance_type == "spherical":
+        return np.eye(len(matrix)) * np.diag(matrix).mean()
+    return matrix
+
+
+def _widest(covariance: np.ndarray, directions: np.ndarray) -> float:
+    return np.linalg.eigvalsh(directions @ covariance @ directions.T)[-1]

@@ -1,0 +1,200 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import multivariate_normal
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastmix
+from fastmix.hmm import GMMHMM, GaussianHMM, PoissonHMM
+from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, StudentMixture
+from fastmix.selection import ModelSelector
+from fastmix.vhmm import VariationalGaussianHMM
+
+CENTRES = np.array([[0, 0], [8, 0], [0, 8]])
+STATES = np.tile(np.arange(3).repeat(20), 5)
+X = CENTRES[STATES] + np.random.default_rng(0).normal(size=(300, 2))
+SIZES = {"n_components": [1, 2, 3, 4]}
+
+
+def select(cls, grid, data=X, lengths=None, *, criterion="bic", **params):
+    return ModelSelector(cls(random_state=0, **params), grid, criterion).fit(data, lengths)
+
+
+def column(selector, name):
+    return [row[name] for row in selector.table_]
+
+
+@pytest.mark.parametrize("criterion", ["bic", "icl", "heldout"])
+@pytest.mark.parametrize("cls", [GaussianMixture, GaussianHMM])
+def test_finds_the_number_of_components(cls, criterion):
+    selector = select(cls, SIZES, criterion=criterion)
+    assert selector.best_params_ == {"n_components": 3}
+    assert selector.best_score_ == np.nanmin(column(selector, criterion))
+    assert len(set(zip(selector.predict(X), STATES, strict=True))) == 3
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, GaussianHMM, StudentMixture])
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 1e9)])
+def test_the_choice_does_not_depend_on_units(cls, scale, offset):
+    assert select(cls, SIZES, X * scale + offset).best_params_ == {"n_components": 3}
+
+
+def test_finds_the_rates_of_counts():
+    counts = np.random.default_rng(0).poisson(np.array([2, 12, 30])[STATES])[:, None]
+    best = select(PoissonHMM, SIZES, counts, [60] * 5).best_estimator_
+    assert_allclose(np.sort(best.lambdas_.ravel()), [2, 12, 30], rtol=0.15)
+
+
+def test_criteria_match_their_definitions():
+    data = X + np.random.default_rng(1).normal(scale=2, size=X.shape)
+    selector = select(GaussianMixture, {"n_components": [3]}, data)
+    model, row = selector.best_estimator_, selector.table_[0]
+    parts = zip(model.weights_, model.means_, model.covariances_, strict=True)
+    joint = np.array([weight * multivariate_normal(*shape).pdf(data) for weight, *shape in parts])
+    assert row["n_parameters"] == 17
+    assert row["aic"] == pytest.approx(-2 * np.log(joint.sum(axis=0)).sum() + 2 * 17)
+    assert row["bic"] == pytest.approx(-2 * np.log(joint.sum(axis=0)).sum() + 17 * np.log(300))
+    assert row["icl"] == pytest.approx(-2 * np.log(joint.max(axis=0)).sum() + 17 * np.log(300))
+
+
+@pytest.mark.parametrize("lengths", [None, [100, 200], [20, 40, 60, 10, 50, 60, 30, 30]])
+def test_held_out_rows_are_scored_once_by_a_model_that_never_saw_them(lengths):
+    seen = []
+
+    class Recording(GaussianHMM):
+        def fit(self, X, lengths=None):
+            self.trained_on_ = set(X[:, 0])
+            seen.extend(np.split(X[:, 0], np.cumsum(lengths)[:-1]))
+            return super().fit(X, lengths)
+
+        def score(self, X, lengths=None):
+            if not self.trained_on_.issuperset(X[:, 0]):
+                assert self.trained_on_.isdisjoint(X[:, 0])
+                held_out.extend(X[:, 0])
+            return super().score(X, lengths)
+
+    held_out, numbered = [], np.arange(300.0)[:, None]
+    ModelSelector(Recording(), {"n_init": [1]}, "heldout").fit(numbered, lengths)
+    assert sorted(held_out) == list(range(300))
+    # No training sequence jumps over held-out rows, or runs on into the next sequence.
+    starts = set(np.cumsum(lengths or []))
+    assert all((np.diff(rows) == 1).all() and starts.isdisjoint(rows[1:]) for rows in seen)
+
+
+@pytest.mark.parametrize("cls", [BayesianGaussianMixture, VariationalGaussianHMM])
+def test_variational_models_are_chosen_by_held_out_likelihood(cls):
+    grid = {"n_components": [1, 3]}
+    with pytest.raises(ValueError, match="heldout"):
+        select(cls, grid)
+    assert select(cls, grid, criterion="heldout").best_params_ == {"n_components": 3}
+
+
+def with_far_rows(far):
+    return np.r_[X[STATES == 0], 30 + far]
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, GaussianHMM])
+@pytest.mark.parametrize(
+    ("far", "kind"),
+    [
+        *((np.zeros((1, 2)), kind) for kind in ("full", "tied", "diag", "spherical")),
+        *((np.zeros((25, 2)), kind) for kind in ("full", "diag", "spherical")),
+        (np.c_[np.zeros(25), np.linspace(0, 3, 25)], "diag"),
+        (np.c_[np.linspace(0, 1, 25), np.linspace(0, 3, 25)], "full"),
+    ],
+)
+def test_a_collapsed_candidate_is_reported_and_not_chosen(cls, far, kind):
+    selector = select(cls, {"n_components": [1, 2]}, with_far_rows(far), covariance_type=kind)
+    assert column(selector, "status") == ["ok", "collapsed"]
+    assert "rows" in selector.table_[1]["reason"]
+    assert selector.best_params_ == {"n_components": 1}
+
+
+def test_a_spike_on_a_few_rows_is_a_collapse():
+    far = np.random.default_rng(0).normal(scale=0.01, size=(5, 2))
+    selector = select(GaussianMixture, {"n_components": [1, 2]}, with_far_rows(far))
+    assert "spike on 5 rows" in selector.table_[1]["reason"]
+
+
+def test_a_collapse_inside_a_state_is_found():
+    selector = select(GMMHMM, {"n_mix": [1, 2]}, with_far_rows(np.zeros((25, 2))))
+    assert column(selector, "status") == ["ok", "collapsed"]
+
+
+@pytest.mark.parametrize("far", [(6, 1.0), (40, 1e-4)])
+def test_a_small_or_tight_cluster_is_no_collapse(far):
+    rows = np.random.default_rng(0).normal(scale=far[1], size=(far[0], 2))
+    selector = select(GaussianMixture, {"n_components": [1, 2]}, with_far_rows(rows))
+    assert selector.best_params_ == {"n_components": 2}
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, GaussianHMM])
+def test_stuck_and_duplicated_columns_are_no_collapse(cls):
+    data = np.c_[X, X[:, 0], np.full(len(X), 0.1)]
+    selector = select(cls, {"n_components": [3]}, data, covariance_type="full")
+    assert column(selector, "status") == ["ok"]
+
+
+def test_missing_values():
+    data = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
+    selector = select(GaussianMixture, SIZES, data, missing="marginalize")
+    assert selector.best_params_ == {"n_components": 3}
+
+
+def test_a_failed_candidate_is_reported_and_not_chosen():
+    selector = select(GaussianMixture, {"n_components": [500, 3]})
+    assert column(selector, "status") == ["failed", "ok"]
+    assert "n_components" in selector.table_[0]["reason"]
+    assert selector.best_index_ == 1
+
+
+def test_when_every_candidate_fails_the_earlier_choice_stays():
+    selector = select(GaussianMixture, {"n_components": [3]})
+    with pytest.raises(ValueError, match=r"(?s)Every candidate.*NaN"):
+        selector.fit(np.r_[X, [[np.nan, 0]]])
+    assert selector.score(X) == pytest.approx(selector.table_[0]["log_likelihood"] / len(X))
+
+
+def test_the_users_settings_are_kept():
+    with pytest.warns(ConvergenceWarning, match="chosen model"):
+        selector = select(GaussianMixture, {"tol": [1e-3]}, n_components=3, max_iter=1, n_init=2)
+    best = selector.best_estimator_
+    assert (best.tol, best.max_iter, best.n_init) == (1e-3, 1, 2)
+    assert not hasattr(selector.estimator, "means_")
+
+
+def test_the_table_does_not_depend_on_threads():
+    tables = []
+    for count in (1, 3):
+        with fastmix.threads(count):
+            tables.append(column(select(GaussianHMM, SIZES), "bic"))
+    assert_array_equal(*tables)
+
+
+def test_data_frames_pipelines_and_progress(capsys):
+    frame = pd.DataFrame(X, columns=["east", "north"])
+    selector = ModelSelector(GaussianMixture(random_state=0), SIZES, progress=True)
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), selector).fit(frame)
+    assert pipeline.predict_proba(frame).shape == (300, 3)
+    assert list(selector.best_estimator_.feature_names_in_) == ["east", "north"]
+    assert "Candidates" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "lengths", "message"),
+    [
+        ({"criterion": "best"}, None, "criterion"),
+        ({"cv": 1}, None, "cv"),
+        ({"param_grid": []}, None, "no candidate"),
+        ({"param_grid": {"n_states": [1]}}, None, "n_states"),
+        ({"estimator": StandardScaler()}, None, "mixture or HMM"),
+        ({}, [100, 100], "lengths"),
+        ({}, [301, -1], "lengths"),
+    ],
+)
+def test_bad_input_is_named(change, lengths, message):
+    with pytest.raises(ValueError, match=message):
+        ModelSelector(GaussianHMM(), SIZES).set_params(**change).fit(X, lengths)
