@@ -49,6 +49,7 @@ include "recursion.pxi"
 include "lattice.pxi"
 include "trellis.pxi"
 include "stream.pxi"
+include "multiswitch.pxi"
 
 N_LANES = LANES
 TILE_ROWS = TILE

@@ -126,3 +126,57 @@ class Trellis:
 class Streamer:
     def __init__(self, emission: Emission, rows: Rows, chain: Chain, lag: int) -> None: ...
     def update(self, rows: Rows, out: _Array) -> bool: ...
+
+def multiswitch_evidence(
+    current: _Array,
+    previous: _Array,
+    chosen: _Array,
+    first: int,
+    missing: int,
+    tables: _Array,
+    table_of: _Array,
+    log_factors: _Array,
+    factor_rows: _Array | None,
+    lattice: _Array,
+    switches: _Array,
+) -> bool: ...
+def multiswitch_forward(
+    log_starts: _Array,
+    resume: bool,
+    bounds: _Array,
+    incoming: _Array,
+    matrix_of: _Array,
+    switches: _Array,
+    lattice: _Array,
+    chances: _Array,
+    scores: _Array,
+) -> None: ...
+def multiswitch_smooth(
+    bounds: _Array,
+    incoming: _Array,
+    matrix_of: _Array,
+    switches: _Array,
+    lattice: _Array,
+    counts: _Array,
+) -> None: ...
+def multiswitch_viterbi(
+    log_starts: _Array,
+    bounds: _Array,
+    log_incoming: _Array,
+    matrix_of: _Array,
+    switches: _Array,
+    lattice: _Array,
+    path: _Array,
+    scores: _Array,
+) -> None: ...
+def multiswitch_count(
+    current: _Array,
+    previous: _Array,
+    table_of: _Array,
+    factor_rows: _Array | None,
+    posteriors: _Array,
+    switches: _Array,
+    symbol_rows: _Array,
+    emitted: _Array,
+    switched: _Array,
+) -> None: ...

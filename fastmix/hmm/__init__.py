@@ -4,6 +4,8 @@ from fastmix.hmm._categorical import CategoricalHMM
 from fastmix.hmm._counts import MultinomialHMM, PoissonHMM
 from fastmix.hmm._gaussian import GaussianHMM
 from fastmix.hmm._gmm import GMMHMM
+from fastmix.hmm._multiswitch import MultiswitchHMM
+from fastmix.hmm._multiswitch_streams import SwitchedStream
 from fastmix.hmm._student import StudentHMM
 
 __all__ = [
@@ -11,6 +13,8 @@ __all__ = [
     "CategoricalHMM",
     "GaussianHMM",
     "MultinomialHMM",
+    "MultiswitchHMM",
     "PoissonHMM",
     "StudentHMM",
+    "SwitchedStream",
 ]
