@@ -8,10 +8,7 @@ from importlib import import_module
 from fastmix._extras import MissingExtraError
 
 # Each module has register(commands), which adds parsers with a default `run`.
-_COMMAND_MODULES = (
-    "activities",
-    # routes
-)
+_COMMAND_MODULES = ("activities", "routes")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

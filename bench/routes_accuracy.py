@@ -1,0 +1,59 @@
+"""Average `fastmix routes evaluate` over several people, and score the route ahead.
+
+    python bench/routes_accuracy.py TRACKS... --timezone ZONE [--split k-fold]
+
+Each file is one person's trips, and each person counts the same.
+"""
+
+import argparse
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from fastmix.routes import RouteModel, Trip, evaluate, read_trips
+
+
+def covered(trip, route):
+    """The share of the trip's fixes that lie within 150 m of a route."""
+    corners = Trip(np.arange(len(route)), *route.T).points
+    line = np.linspace(corners[:-1], corners[1:], 20).reshape(-1, 3)
+    return np.mean(KDTree(line).query(trip.points)[0] < 150)
+
+
+def second_halves(model, trips):
+    """Predict at half time, and compare the route ahead with a straight line to the same place."""
+    cut = int(0.7 * len(trips))
+    model.fit(trips[:cut])
+    for trip in trips[cut:]:
+        half = np.searchsorted(trip.time, trip.time[[0, -1]].mean(), "right")
+        prediction = model.predict(trip[:half])
+        rest, route = trip[half - 1 :], prediction.route()
+        yield covered(rest, route), covered(rest, route[[0, -1]]), prediction.unfamiliar
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tracks", nargs="+")
+    parser.add_argument("--timezone", default="UTC")
+    parser.add_argument("--split", default="time")
+    options = parser.parse_args()
+    tables, ahead, n_scored, n_tested = [], [], 0, 0
+    for path in options.tracks:
+        model, trips = RouteModel(options.timezone), read_trips(path, options.timezone)
+        evaluation = evaluate(model, trips, split=options.split)
+        print(f"{path}\n{evaluation}\n")
+        tables.append(evaluation.table())
+        n_scored, n_tested = n_scored + evaluation.n_scored, n_tested + evaluation.n_tested
+        ahead.append(np.mean(list(second_halves(model, trips)), axis=0))
+    print(
+        f"Mean, with {n_scored} of {n_tested} trips scored\n{(sum(tables) / len(tables)).round(1)}"
+    )
+    route, straight, unfamiliar = np.mean(ahead, axis=0)
+    print(
+        f"At half time, in the last 30% of trips, {unfamiliar:.0%} are unfamiliar. The route ahead "
+        f"covers {route:.0%} of the fixes to come, and a straight line {straight:.0%}."
+    )
+
+
+if __name__ == "__main__":
+    main()

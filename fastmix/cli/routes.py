@@ -1,0 +1,152 @@
+"""``fastmix routes``: learn someone's trips, predict destinations, and compare methods."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import fastmix
+from fastmix._files import replacing
+
+
+def register(commands: Any) -> None:
+    """Add the ``routes`` command and its own commands."""
+    summary = "predict where a trip is going from past GPS tracks"
+    routes = commands.add_parser("routes", help=summary, description=f"{summary.capitalize()}.")
+    actions = routes.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    tracks = {"nargs": "+", "metavar": "TRACKS", "help": "CSV, GPX or .plt files, or folders"}
+
+    fit = actions.add_parser("fit", help="learn one person's places and routes")
+    fit.add_argument("tracks", **tracks)
+    fit.add_argument("--out", required=True, metavar="MODEL", help="the model file to write")
+    _add_settings(fit, needs_zone=True)
+    fit.set_defaults(run=_fit)
+
+    predict = actions.add_parser("predict", help="print each trip's likeliest destinations as CSV")
+    predict.add_argument("model", metavar="MODEL", help="a file written by fit")
+    predict.add_argument("tracks", **tracks)
+    predict.add_argument("--top", type=int, default=3, metavar="N", help="rows a trip (default 3)")
+    predict.add_argument("--geojson", metavar="FILE", help="write the routes ahead to this file")
+    predict.set_defaults(run=_predict)
+
+    evaluate = actions.add_parser("evaluate", help="compare six methods on held-out trips")
+    evaluate.add_argument("tracks", **tracks)
+    evaluate.add_argument(
+        "--split",
+        choices=("time", "k-fold", "leave-one-out"),
+        default="time",
+        help="which trips to hold out (default: time, the latest)",
+    )
+    evaluate.add_argument("--folds", type=int, default=10, help="for k-fold (default 10)")
+    evaluate.add_argument(
+        "--train-share", type=float, default=0.7, metavar="SHARE", help="for time (default 0.7)"
+    )
+    evaluate.add_argument(
+        "--plot",
+        default="routes-evaluation.png",
+        metavar="FILE",
+        help="the picture to write: PNG, SVG or PDF (default %(default)s)",
+    )
+    _add_settings(evaluate, needs_zone=False)
+    evaluate.set_defaults(run=_evaluate)
+
+
+def _add_settings(parser: argparse.ArgumentParser, needs_zone: bool) -> None:
+    parser.add_argument(
+        "--timezone",
+        required=needs_zone,
+        default="UTC",
+        metavar="ZONE",
+        help="where the trips are made, such as Europe/Paris",
+    )
+    parser.add_argument("--map", metavar="EXTRACT", help="match to this .osm.pbf or .osm file")
+    parser.add_argument("--paths", action="store_true", help="also match to its paths and rails")
+    parser.add_argument(
+        "--place-radius", type=float, default=400.0, metavar="M", help="in metres (default 400)"
+    )
+    parser.add_argument(
+        "--min-visits", type=int, default=5, metavar="N", help="arrivals at a place (default 5)"
+    )
+    parser.add_argument(
+        "--no-round-trips", action="store_true", help="never predict the place a trip began at"
+    )
+
+
+def _trips_and_model(options: argparse.Namespace) -> tuple[Any, Any]:
+    from fastmix.routes import RouteModel, read_map, read_trips
+
+    trips = read_trips(options.tracks, options.timezone)
+    return trips, RouteModel(
+        options.timezone,
+        road_map=read_map(options.map, near=trips, paths=options.paths) if options.map else None,
+        place_radius=options.place_radius,
+        min_visits=options.min_visits,
+        round_trips=not options.no_round_trips,
+    )
+
+
+def _fit(options: argparse.Namespace) -> None:
+    _protect([*options.tracks, options.map], options.out)
+    trips, model = _trips_and_model(options)
+    fastmix.save(model.fit(trips, progress=sys.stderr.isatty()), options.out)
+    print(
+        f"Learned {len(model.places_)} places from {len(model.destinations_)} of {len(trips)} "
+        f"trips, and wrote {options.out}.",
+        file=sys.stderr,
+    )
+
+
+def _predict(options: argparse.Namespace) -> None:
+    from fastmix._tables import write_csv
+    from fastmix.routes import RouteModel, destination_table, read_trips, routes_geojson
+
+    _protect([*options.tracks, options.model], options.geojson)
+    model = fastmix.load(options.model)
+    if not isinstance(model, RouteModel):
+        raise ValueError(f"{options.model}: it holds a {type(model).__name__}, not routes.")
+    trips = read_trips(options.tracks, model.timezone)
+    predictions = [(trip.name, model.predict(trip)) for trip in trips]
+    table = destination_table(model, predictions, options.top)
+    if options.geojson:
+        with replacing(options.geojson) as scratch:
+            scratch.write_text(json.dumps(routes_geojson(predictions)), "utf-8")
+    write_csv(table, sys.stdout)
+    for name, prediction in predictions:
+        if prediction.unfamiliar:
+            print(
+                f"Trip {name!r} looks like none seen before. The chance that it ends at no known "
+                f"place is {prediction.elsewhere:.0%}.",
+                file=sys.stderr,
+            )
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    from fastmix.routes import evaluate, plot_evaluation
+
+    if Path(options.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ValueError(f"{options.plot}: the picture's name must end in .png, .svg or .pdf.")
+    with replacing(options.plot) as scratch:
+        trips, model = _trips_and_model(options)
+        evaluation = evaluate(
+            model,
+            trips,
+            split=options.split,
+            folds=options.folds,
+            train_share=options.train_share,
+            progress=sys.stderr.isatty(),
+        )
+        print(evaluation)
+        plot_evaluation(evaluation, model.fit(trips)).savefig(scratch)
+    print(f"Wrote {options.plot}.", file=sys.stderr)
+
+
+def _protect(inputs: list[str | None], output: str | None) -> None:
+    """Refuse to write over an input, or over tracks that a shell pattern put in its place."""
+    if not output or not Path(output).exists():
+        return
+    is_input = any(name and Path(name).exists() and Path(name).samefile(output) for name in inputs)
+    if is_input or Path(output).suffix.lower() in (".csv", ".tsv", ".gpx", ".plt"):
+        raise ValueError(
+            f"{output}: writing there would destroy an input or a track. Use a new name."
+        )

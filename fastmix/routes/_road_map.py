@@ -1,0 +1,210 @@
+"""A road network, read from an OpenStreetMap extract."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from fastmix._extras import require
+from fastmix.routes._cleaning import without_spikes
+from fastmix.routes._geo import Floats, Integers, distances, to_degrees, to_point, to_points
+from fastmix.routes._matching import Matcher, Network
+from fastmix.routes._trip import Trip
+
+_MAIN_ROADS = ("motorway", "trunk", "primary", "secondary", "tertiary")
+_MINOR_ROADS = ("unclassified", "residential", "living_street", "service", "road", "busway")
+_STREETS = frozenset([*_MAIN_ROADS, *(f"{kind}_link" for kind in _MAIN_ROADS), *_MINOR_ROADS])
+_PATHS = frozenset(["footway", "path", "pedestrian", "cycleway", "track", "steps", "bridleway"])
+_RAILS = frozenset(["rail", "light_rail", "subway", "tram", "narrow_gauge", "monorail"])
+_BEND = 4.0  # Metres that a road may stray from the straight line that stands for it.
+_LONGEST_ROAD = 150.0
+_BOX = 2000.0  # Ways are kept if they touch a box of this size beside one that holds a fix.
+_LARGEST_FILE = 2 * 2**30
+
+
+class RoadMap(BaseEstimator):
+    """Straight roads between junctions and bends. `read_map` makes one.
+
+    Parameters
+    ----------
+    nodes : ndarray of shape (n_nodes, 2)
+        Latitude and longitude.
+    roads : ndarray of shape (n_roads, 2)
+        The node at each end of each road.
+    one_way : ndarray of bool of shape (n_roads,)
+        Whether traffic goes only from the first node to the second.
+    osm_ids : ndarray of shape (n_nodes,)
+        OpenStreetMap's number for each node, or 0 for one that was added to cut a long road.
+    """
+
+    def __init__(
+        self, nodes: Floats, roads: Integers, one_way: np.ndarray, osm_ids: np.ndarray
+    ) -> None:
+        self.nodes = nodes
+        self.roads = roads
+        self.one_way = one_way
+        self.osm_ids = osm_ids
+
+    def match(self, trip: Trip) -> Integers:
+        """Return the roads that `trip` most likely took.
+
+        Parameters
+        ----------
+        trip : Trip
+            The fixes. Those with no road within 50 m are left out.
+
+        Returns
+        -------
+        ndarray of shape (n_roads, 2)
+            The nodes at which it entered and left each road, in order.
+        """
+        matcher = self.matcher(lag=None)
+        trip = without_spikes(trip)
+        fixes = zip(trip.time.tolist(), trip.points.tolist(), strict=True)
+        roads = [road for time, point in fixes for road in matcher.push(time, point)]
+        return np.array(roads + matcher.finish(), np.intp).reshape(-1, 2)
+
+    def matcher(self, lag: int | None) -> Matcher:
+        """Return an online matcher, which settles each road `lag` fixes late or at the end."""
+        return Matcher(self._network, lag)
+
+    @cached_property
+    def _network(self) -> Network:
+        return Network(to_points(*self.nodes.T), self.roads, self.one_way)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.get_params()
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"<RoadMap: {len(self.roads)} roads>"
+
+
+class _Way(NamedTuple):
+    ids: list[int]
+    points: Floats
+    one_way: bool
+
+
+def read_map(
+    path: str | os.PathLike[str], *, near: Sequence[Trip] | None = None, paths: bool = False
+) -> RoadMap:
+    """Read the roads of an OpenStreetMap extract.
+
+    Parameters
+    ----------
+    path : path
+        A local ``.osm.pbf`` or ``.osm`` file.
+    near : sequence of Trip, optional
+        Keep only the roads that come within about 2 km of these trips.
+    paths : bool, default=False
+        Whether to read footpaths, cycleways and railways as well as streets.
+
+    Returns
+    -------
+    RoadMap
+        The roads.
+    """
+    osmium = require("osmium", "routes")
+    # osmium would fetch a name that looks like a URL, and an absolute path never does.
+    file = Path(path).absolute()
+    if file.stat().st_size > _LARGEST_FILE:
+        raise ValueError(f"{path}: it is over {_LARGEST_FILE >> 30} GB. Use a smaller region.")
+    boxes = None if near is None else _boxes_around(near)
+    try:
+        reader = osmium.FileProcessor(str(file)).with_locations()
+        reader = reader.with_filter(osmium.filter.EntityFilter(osmium.osm.WAY))
+        reader = reader.with_filter(osmium.filter.KeyFilter("highway", "railway"))
+        ways = [part for way in reader if _wanted(way.tags, paths) for part in _parts(way, boxes)]
+    except (RuntimeError, osmium.InvalidLocationError) as error:
+        raise ValueError(f"{path}: it is not a readable OpenStreetMap file ({error}).") from None
+    road_map = _straight_roads(ways)
+    if not len(road_map.roads):
+        raise ValueError(f"{path}: it has no roads{'' if near is None else ' near these trips'}.")
+    return road_map
+
+
+def _boxes_around(trips: Sequence[Trip]) -> set[tuple[float, ...]]:
+    held = {tuple(box) for trip in trips for box in np.unique(trip.points // _BOX, axis=0).tolist()}
+    steps = list(product((-1, 0, 1), repeat=3))
+    return {(x + i, y + j, z + k) for x, y, z in held for i, j, k in steps}
+
+
+def _wanted(tags: Any, paths: bool) -> bool:
+    kind = tags.get("highway")
+    on_paths = paths and (kind in _PATHS or tags.get("railway") in _RAILS)
+    return tags.get("area") != "yes" and (kind in _STREETS or on_paths)
+
+
+def _parts(way: Any, boxes: set[tuple[float, ...]] | None) -> Iterator[_Way]:
+    """Yield the stretches of `way` whose nodes the extract holds, pointing with the traffic."""
+    implied = way.tags.get("junction") == "roundabout" or way.tags.get("highway") == "motorway"
+    direction = way.tags.get("oneway", "yes" if implied else "no")
+    runs: list[list[Any]] = [[]]
+    for node in way.nodes:
+        if node.location.valid():
+            runs[-1].append((node.ref, to_point(node.lat, node.lon)))
+        else:
+            runs.append([])
+    for run in runs:
+        if len(run) > 1 and (
+            boxes is None or any((x // _BOX, y // _BOX, z // _BOX) in boxes for _, (x, y, z) in run)
+        ):
+            ids, points = zip(*(run[::-1] if direction == "-1" else run), strict=True)
+            yield _Way(list(ids), np.array(points), direction in ("yes", "true", "1", "-1"))
+
+
+def _straight_roads(ways: list[_Way]) -> RoadMap:
+    uses = Counter(node for way in ways for node in way.ids)
+    numbers: dict[int, int] = {}
+    points: list[Floats] = []
+    osm_ids: list[int] = []
+    roads: dict[tuple[int, int], bool] = {}
+
+    def node_at(point: Floats, osm_id: int = 0) -> int:
+        number = numbers.setdefault(osm_id, len(points)) if osm_id else len(points)
+        if number == len(points):
+            points.append(point)
+            osm_ids.append(osm_id)
+        return number
+
+    for way in ways:
+        last = len(way.ids) - 1
+        junctions = [i for i, node in enumerate(way.ids) if uses[node] > 1 or i in (0, last)]
+        for a, b in pairwise(_with_bends(way.points, junctions)):
+            start, end = way.points[a], way.points[b]
+            n_pieces = int(distances(start, end) // _LONGEST_ROAD) + 1
+            cuts = [node_at(start + (end - start) * i / n_pieces) for i in range(1, n_pieces)]
+            for road in pairwise([node_at(start, way.ids[a]), *cuts, node_at(end, way.ids[b])]):
+                if road[::-1] in roads:
+                    roads[road[::-1]] = False
+                elif road[0] != road[1]:
+                    roads[road] = roads.get(road, True) and way.one_way
+    return RoadMap(
+        to_degrees(np.reshape(points, (-1, 3))),
+        np.array(list(roads), np.int32).reshape(-1, 2),
+        np.array(list(roads.values()), bool),
+        np.array(osm_ids, np.int64),
+    )
+
+
+def _with_bends(points: Floats, junctions: list[int]) -> list[int]:
+    """Add to `junctions` the points that Douglas and Peucker's simplification keeps."""
+    kept, spans = list(junctions), list(pairwise(junctions))
+    while spans:
+        a, b = spans.pop()
+        if b - a < 2:
+            continue
+        line, offsets = points[b] - points[a], points[a + 1 : b] - points[a]
+        along = np.clip(offsets @ line / max(line @ line, 1e-9), 0, 1)
+        strays = distances(offsets, along[:, None] * line)
+        if strays.max() > _BEND:
+            bend = a + 1 + int(strays.argmax())
+            kept.append(bend)
+            spans += [(a, bend), (bend, b)]
+    return sorted(kept)
