@@ -1,0 +1,49 @@
+"""Each speed target, beside scikit-learn or hmmlearn."""
+
+import os
+
+from bench import contenders, report
+from bench.timing import fastest_peer, measure
+from bench.workloads import MAIN_TARGETS, TARGETS, simulate
+
+
+def rows(options):
+    brief = os.environ.get("FASTMIX_ISA") and not options.pattern
+    return {target.workload.name: target for target in (MAIN_TARGETS if brief else TARGETS)}
+
+
+def run(targets, options):
+    table = report.Table("Work", "fastmix", "Peer", "Peer's time", "Ratio", "Floor", "Goal")
+    headline = report.Table("Work", "fastmix", "Peer", "Ratio", echo=False)
+    for target in targets:
+        workload = target.workload.scaled(options.scale)
+        timings = measure(contenders.prepare_all(target.peers, simulate(workload)))
+        for name, timing in timings.items():
+            if timing.failure:
+                raise ValueError(f"{workload.name}: {name}: {timing.failure}")
+        peer = fastest_peer(timings)
+        ours, theirs = timings["fastmix"], timings[peer]
+        ratio = theirs.median / ours.median
+        table.add(
+            workload.title,
+            report.with_spread(ours),
+            peer,
+            report.with_spread(theirs),
+            f"**{report.times(ratio)}**",
+            _verdict(ratio, target.floor),
+            _verdict(ratio, target.goal),
+        )
+        if target in MAIN_TARGETS:
+            library = f"{peer.split()[0].rstrip(',')} {report.duration(theirs.median)}"
+            headline.add(workload.title, report.duration(ours.median), library, report.times(ratio))
+    conditions = report.conditions("scikit-learn", "hmmlearn")
+    print(conditions)
+    if forced := os.environ.get("FASTMIX_ISA"):
+        report.publish(options, f"targets-{forced}", f"{headline}\n\n{conditions}")
+    else:
+        report.publish(options, "targets", f"{table}\n\n{conditions}")
+        report.publish(options, "headline", f"{headline}\n\n{conditions}")
+
+
+def _verdict(ratio, wanted):
+    return "" if wanted is None else f"{wanted}×" if ratio >= wanted else f"{wanted}×, missed"

@@ -1,0 +1,57 @@
+"""One adapter for each library.
+
+An adapter's ``prepare(problem)`` returns a job: a function without arguments that does the work
+from the problem's start and returns a `bench.timing.Run`. Importing it raises ImportError if the
+library is absent.
+"""
+
+from functools import partial
+from importlib import import_module
+
+from threadpoolctl import ThreadpoolController
+
+_ADAPTERS = {
+    "fastmix": ("estimators", {"package": "fastmix"}),
+    "scikit-learn": ("estimators", {"package": "sklearn"}),
+    "hmmlearn scaling": ("estimators", {"package": "hmmlearn", "implementation": "scaling"}),
+    "hmmlearn log": ("estimators", {"package": "hmmlearn", "implementation": "log"}),
+    "pomegranate": ("pomegranate", {}),
+    "dynamax": ("dynamax", {}),
+    "Armadillo": ("armadillo", {}),
+}
+_ONE_THREAD = ", 1 BLAS thread"
+
+
+def adapter(name):
+    """Import a contender's adapter, and return its ``prepare``."""
+    module, options = _ADAPTERS[name.removesuffix(_ONE_THREAD)]
+    return partial(import_module(f"{__name__}.{module}").prepare, **options)
+
+
+def prepare(name, problem):
+    """Return the job with which the contender `name` does `problem`."""
+    job = adapter(name)(problem)
+    if name.endswith(_ONE_THREAD):
+        return ThreadpoolController().wrap(limits=1, user_api="blas")(job)
+    return job
+
+
+def prepare_all(peers, problem):
+    """Return the jobs of fastmix and of each peer, with both settings of BLAS, by name."""
+    return {name: prepare(name, problem) for name in ["fastmix", *_both_ways(*peers)]}
+
+
+def able_to(workload):
+    """Return the contenders that have EM for a Gaussian workload's model, fastmix first."""
+    if workload.is_mixture:
+        names = ["fastmix", *_both_ways("scikit-learn")]
+        others = ["Armadillo", "pomegranate"]
+    else:
+        names = ["fastmix", *_both_ways("hmmlearn scaling"), "hmmlearn log"]
+        others = ["dynamax", "pomegranate"]
+    return names + others if workload.covariance_type in ("full", "diag") else names
+
+
+def _both_ways(*names):
+    # BLAS threads slow these peers down on some shapes, and a peer is measured at its best.
+    return [name + suffix for name in names for suffix in ("", _ONE_THREAD)]

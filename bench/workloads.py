@@ -1,0 +1,241 @@
+"""What is measured: the workloads, their data and starting points, and the targets."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+RUN_LENGTH = 50
+MIXTURE, HMM = "GaussianMixture", "GaussianHMM"
+
+_MODEL_NAMES = {MIXTURE: "mixture", HMM: "HMM"}
+_TASK_NAMES = {
+    "em": "EM iteration",
+    "fit": "Default fit",
+    "viterbi": "Viterbi",
+    "score": "Score",
+    "predict": "Predict one row",
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    task: str  # a key of _TASK_NAMES
+    model: str  # the class, whose name fastmix shares with its peer
+    n_rows: int
+    n_features: int  # the alphabet's size, for categorical models
+    n_components: int
+    covariance_type: str | None = "full"
+    layout: str = "runs"  # or overlapping, shuffled, left-to-right, tiny-transitions
+    sequence_length: int | None = None
+
+    @property
+    def is_mixture(self):
+        return self.model.endswith("Mixture")
+
+    @property
+    def title(self):
+        rows = short_count(self.n_rows)
+        if self.sequence_length:
+            rows = f"{self.n_rows // self.sequence_length:,} sequences of {self.sequence_length}"
+        columns = f"of {self.n_features} symbols" if self.is_categorical else f"× {self.n_features}"
+        parts = [
+            _TASK_NAMES[self.task],
+            f"{_MODEL_NAMES.get(self.model, self.model)} {rows} {columns}",
+            f"K={self.n_components}",
+            self.covariance_type,
+            None if self.layout == "runs" else self.layout,
+        ]
+        return ", ".join(filter(None, parts))
+
+    @property
+    def name(self):
+        """The identifier that filters match, such as ``em-mixture-1e6x3-k6-full``."""
+        parts = [
+            self.task,
+            _MODEL_NAMES.get(self.model, self.model).lower(),
+            f"{short_count(self.n_rows)}x{self.n_features}",
+            f"k{self.n_components}",
+            self.covariance_type,
+            None if self.layout == "runs" else self.layout,
+            "sequences" if self.sequence_length else None,
+        ]
+        return "-".join(filter(None, parts))
+
+    @property
+    def is_categorical(self):
+        return self.model.endswith("CategoricalHMM")
+
+    @property
+    def operations(self):
+        """The additions and multiplications that a Gaussian model needs, without exp and log."""
+        d, k = self.n_features, self.n_components
+        # For a row: centring, a triangular product and squaring; then weighting and two moments.
+        densities, moments = {
+            "full": (k * (d * (d + 1) + 3 * d), k * (d * (d + 1) + 2 * d)),
+            "tied": (d * (d + 1) + 3 * k * d, d * (d + 1) + 2 * k * d),
+            "diag": (4 * k * d, 4 * k * d),
+            "spherical": (3 * k * d, 2 * k * d),
+        }[self.covariance_type]
+        recursion = 0 if self.is_mixture else 2 * k * k
+        if self.task == "em":
+            # Forward, backward and the transition counts each cost one recursion.
+            return self.n_rows * (densities + moments + 3 * recursion)
+        return self.n_rows * (densities + recursion)
+
+    def scaled(self, share):
+        """Return the same work on a share of the rows, but enough to fit every component."""
+        fewest = min(self.n_rows, 4 * RUN_LENGTH * self.n_components)
+        wanted = int(self.n_rows * share) // RUN_LENGTH * RUN_LENGTH
+        return self if share == 1 else replace(self, n_rows=max(wanted, fewest))
+
+
+class Problem(NamedTuple):
+    """A workload's data, and the parameters from which every contender starts."""
+
+    workload: Workload
+    X: np.ndarray
+    lengths: np.ndarray | None
+    means: np.ndarray  # (K, D). Discrete models derive their emissions from these.
+    variances: np.ndarray  # (D,), shared by all components
+    startprob: np.ndarray  # also a mixture's weights
+    transmat: np.ndarray
+
+    def covariances(self):
+        """Return the starting covariances in the compact form of the covariance type."""
+        n_components = len(self.means)
+        return {
+            "full": np.tile(np.diag(self.variances), (n_components, 1, 1)),
+            "tied": np.diag(self.variances),
+            "diag": np.tile(self.variances, (n_components, 1)),
+            "spherical": np.full(n_components, self.variances.mean()),
+        }[self.workload.covariance_type]
+
+
+class Target(NamedTuple):
+    workload: Workload
+    peers: tuple[str, ...]  # the fastest of these is the one to beat
+    floor: int | None  # the ratio that must hold
+    goal: int | None  # the ratio that tuning aims at
+
+
+def short_count(count):
+    return (
+        f"{count:.0e}".replace("e+0", "e") if float(f"{count:.0e}") == count > 999 else str(count)
+    )
+
+
+def simulate(workload):
+    """Draw means from 2·N(0, 1) and rows around them with unit noise, in runs of 50."""
+    rng = np.random.default_rng(0)
+    n_features = workload.n_features
+    # Overlapping means stay about 1.4 deviations apart in any dimension.
+    spread = 1 / np.sqrt(n_features) if workload.layout == "overlapping" else 2
+    means = spread * rng.standard_normal((workload.n_components, n_features))
+    start = means + 0.1 * rng.standard_normal(means.shape)
+    states = _states(workload, rng)
+    if workload.is_categorical:
+        thresholds = probabilities(means).cumsum(axis=1)[states, :-1]
+        X = (rng.random((len(states), 1)) > thresholds).sum(axis=1, keepdims=True)
+    elif workload.model == "MultinomialHMM":
+        X = rng.multinomial(20, probabilities(means)[states])
+    elif workload.model == "PoissonHMM":
+        X = rng.poisson(rates(means)[states])
+    else:
+        X = rng.standard_normal((len(states), n_features))
+        X += means[states]
+    return _problem(workload, X, start, np.ones(n_features))
+
+
+def from_data(workload, X):
+    """Start from rows spread over the user's data, with the variance of its columns."""
+    from sklearn.cluster import kmeans_plusplus
+
+    means, _ = kmeans_plusplus(X, workload.n_components, random_state=0)
+    variances = X.var(axis=0)
+    return _problem(workload, X, means, np.where(variances > 0, variances, 1.0))
+
+
+def probabilities(means):
+    weights = np.exp(means / 2)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def rates(means):
+    return 5 * np.exp(means / 4)
+
+
+def _states(workload, rng):
+    n_rows, n_components = workload.n_rows, workload.n_components
+    if workload.layout == "left-to-right":
+        return np.arange(n_rows) * n_components // n_rows
+    # Small data get shorter runs, so that every state has at least one.
+    run_length = 1 if workload.layout == "shuffled" else min(RUN_LENGTH, n_rows // n_components)
+    runs = np.arange(-(-n_rows // run_length)) % n_components
+    if workload.layout != "tiny-transitions":
+        rng.shuffle(runs)
+    return runs.repeat(run_length)[:n_rows]
+
+
+def _problem(workload, X, means, variances):
+    n_components = workload.n_components
+    stay = np.eye(n_components)
+    startprob = np.full(n_components, 1 / n_components)
+    transmat = 0.9 * stay + 0.1 / n_components
+    if workload.layout == "left-to-right":
+        startprob, transmat = stay[0], 0.99 * stay + 0.01 * np.eye(n_components, k=1)
+        transmat[-1, -1] = 1
+    elif workload.layout == "tiny-transitions":
+        # The data go round the states in order, so EM leaves the other moves near 1e-200.
+        transmat = 0.98 * stay + 0.02 * np.roll(stay, 1, axis=1) + 1e-200
+    length = workload.sequence_length
+    lengths = np.full(len(X) // length, length) if length else None
+    return Problem(workload, X, lengths, means, variances, startprob, transmat)
+
+
+MIXTURE_NARROW = Workload("em", MIXTURE, 10**6, 3, 6)
+MIXTURES = (
+    MIXTURE_NARROW,
+    Workload("em", MIXTURE, 200_000, 16, 16),
+    Workload("em", MIXTURE, 50_000, 64, 16),
+    Workload("em", MIXTURE, 200_000, 32, 64, "diag"),
+)
+HMM_NARROW = Workload("em", HMM, 10**6, 3, 6)
+HMM_MANY_STATES = Workload("em", HMM, 200_000, 12, 32, "diag")
+HMM_SEQUENCES = replace(HMM_NARROW, sequence_length=50)
+
+SKLEARN, SCALING, LOG = ("scikit-learn",), ("hmmlearn scaling",), ("hmmlearn log",)
+
+MAIN_TARGETS = (
+    Target(MIXTURES[0], SKLEARN, 60, 100),
+    Target(MIXTURES[1], SKLEARN, 14, 30),
+    Target(MIXTURES[2], SKLEARN, 4, 8),
+    Target(MIXTURES[3], SKLEARN, 6, 12),
+    Target(replace(MIXTURE_NARROW, task="fit"), SKLEARN, 20, 40),
+    Target(HMM_NARROW, SCALING, 20, 40),
+    Target(HMM_MANY_STATES, SCALING, 12, 22),
+    Target(replace(HMM_NARROW, task="viterbi"), SCALING, 15, 25),
+)
+TARGETS = (
+    *MAIN_TARGETS,
+    Target(replace(HMM_NARROW, task="score"), SCALING, None, 25),
+    Target(replace(HMM_NARROW, layout="left-to-right"), LOG, None, 40),
+    Target(replace(HMM_NARROW, layout="tiny-transitions"), LOG, None, 40),
+    Target(HMM_SEQUENCES, SCALING, 12, 80),
+    Target(Workload("fit", "BayesianGaussianMixture", 10**6, 3, 6), SKLEARN, None, 40),
+    Target(Workload("fit", MIXTURE, 260, 25, 6), SKLEARN, None, 8),
+    Target(Workload("fit", HMM, 260, 25, 6, "diag"), SCALING + LOG, None, 8),
+    Target(Workload("predict", MIXTURE, 1000, 3, 6), SKLEARN, None, 5),
+    Target(Workload("predict", HMM, 1000, 3, 6), SCALING + LOG, None, 5),
+    *(
+        Target(Workload("em", model, 10**6, n_features, 6, covariance), SCALING, 12, None)
+        for model, n_features, covariance in [
+            ("GMMHMM", 3, "diag"),
+            ("CategoricalHMM", 20, None),
+            ("MultinomialHMM", 5, None),
+            ("PoissonHMM", 3, None),
+            ("VariationalGaussianHMM", 3, "full"),
+            ("VariationalCategoricalHMM", 20, None),
+        ]
+    ),
+)
