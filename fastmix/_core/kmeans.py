@@ -162,7 +162,8 @@ def trimmed_kmeans(
     share of the farthest rows, and the one with the best heavy-tailed likelihood wins.
     """
     weights = np.ones(data.n_rows) if data.weights is None else data.weights
-    from_median = _distances(data, np.median(data.X, axis=0).astype(float)[None])
+    median = np.median(data.X, axis=0).astype(float)[None]
+    from_median = _distances(data.but(labels=None), median)  # labels would name other centres
 
     def within(distances: Array, share: float, slack: float = 1) -> Dataset:
         limit = slack * np.quantile(distances[weights > 0], 1 - share, method="higher")
