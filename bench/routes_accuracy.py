@@ -6,11 +6,13 @@ Each file is one person's trips, and each person counts the same.
 """
 
 import argparse
+import dataclasses
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
-from fastmix.routes import RouteModel, Trip, evaluate, read_trips
+from fastmix.routes import RouteModel, Trip, evaluate, plot_accuracy, read_trips
 
 
 def covered(trip, route):
@@ -36,18 +38,27 @@ def main():
     parser.add_argument("tracks", nargs="+")
     parser.add_argument("--timezone", default="UTC")
     parser.add_argument("--split", default="time")
+    parser.add_argument("--plot", help="a file for the mean accuracy against progress")
     options = parser.parse_args()
+    curves = []
     tables, ahead, n_scored, n_tested = [], [], 0, 0
     for path in options.tracks:
         model, trips = RouteModel(options.timezone), read_trips(path, options.timezone)
         evaluation = evaluate(model, trips, split=options.split)
         print(f"{path}\n{evaluation}\n")
+        curves.append(evaluation.accuracy)
         tables.append(evaluation.table())
         n_scored, n_tested = n_scored + evaluation.n_scored, n_tested + evaluation.n_tested
         ahead.append(np.mean(list(second_halves(model, trips)), axis=0))
     print(
         f"Mean, with {n_scored} of {n_tested} trips scored\n{(sum(tables) / len(tables)).round(1)}"
     )
+    if options.plot:
+        mean = {method: np.mean([c[method] for c in curves], axis=0) for method in curves[0]}
+        figure = Figure((6.5, 4.2), dpi=110, layout="constrained")
+        together = dataclasses.replace(evaluation, accuracy=mean, n_scored=n_scored)
+        plot_accuracy(together, figure.subplots())
+        figure.savefig(options.plot)
     route, straight, unfamiliar = np.mean(ahead, axis=0)
     print(
         f"At half time, in the last 30% of trips, {unfamiliar:.0%} are unfamiliar. The route ahead "

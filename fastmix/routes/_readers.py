@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -65,8 +66,10 @@ def read_trips(paths: FilePath | Iterable[FilePath], timezone: str = "UTC") -> l
     """
     time_zone(timezone)
     found: dict[tuple[bytes, ...], Trip] = {}
+    # Thousands of .plt files may share one file of labels.
+    readers: dict[str, Any] = {".gpx": _read_gpx, ".plt": partial(_read_plt, cache(_read_labels))}
     for file in _files([paths] if isinstance(paths, str | os.PathLike) else paths):
-        reader = {".gpx": _read_gpx, ".plt": _read_plt}.get(file.suffix.lower())
+        reader = readers.get(file.suffix.lower())
         trips = reader(file) if reader else _read_csv(file, timezone)
         if not trips:
             raise ValueError(f"{file}: it holds no fix with a position and a time.")
@@ -194,7 +197,7 @@ def _unix(moment: Any) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else np.nan
 
 
-def _read_plt(file: Path) -> list[Trip]:
+def _read_plt(read_labels: Callable[[Path], Any], file: Path) -> list[Trip]:
     pandas = require("pandas", "routes")
     with _naming(file):
         names = ["lat", "lon", "zero", "feet", "days", "date", "clock"]
@@ -220,27 +223,28 @@ def _read_plt(file: Path) -> list[Trip]:
         check_fixes(time, lat, lon, "line", lines)
     if not len(time):
         return []
-    trips = split_trips(Trip(time, lat, lon, _geolife_modes(file, time)))
+    beside = [folder / "labels.txt" for folder in list(file.absolute().parents)[:2]]
+    labels = next((read_labels(path) for path in beside if path.is_file()), None)
+    trips = split_trips(Trip(time, lat, lon, None if labels is None else _modes_at(time, *labels)))
     for number, trip in enumerate(trips, 1):
         trip.name = f"{file.stem}:{number}"
     return trips
 
 
-def _geolife_modes(file: Path, time: np.ndarray) -> np.ndarray | None:
-    """Return the mode at each time, from a ``labels.txt`` beside `file` or one folder up."""
-    beside = [folder / "labels.txt" for folder in list(file.absolute().parents)[:2]]
-    labels = next((path for path in beside if path.is_file()), None)
-    if labels is None:
-        return None
-    table = open_table(labels)
+def _read_labels(file: Path) -> list[np.ndarray]:
+    """Return the start, end and mode of each stretch in GeoLife's ``labels.txt``."""
+    table = open_table(file)
     start = _column(table, "start", ("Start Time",))
     end = _column(table, "end", ("End Time",))
     mode = _column(table, "mode", _MODES)
     rows = table.read(times=[start, end], text=[mode])
-    rows = rows[(rows[start] <= time.max()) & (rows[end] >= time.min())]
+    return [rows[column].to_numpy() for column in (start, end, mode)]
+
+
+def _modes_at(time: np.ndarray, starts: np.ndarray, ends: np.ndarray, names: np.ndarray) -> Any:
     modes = np.full(len(time), "", object)
-    for first, last, name in zip(rows[start], rows[end], rows[mode], strict=True):
-        modes[(first <= time) & (time <= last)] = name
+    for i in np.flatnonzero((starts <= time.max()) & (ends >= time.min())):
+        modes[(starts[i] <= time) & (time <= ends[i])] = names[i]
     return modes
 
 

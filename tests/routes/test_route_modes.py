@@ -1,5 +1,7 @@
 """The mode stream, on simulated journeys: no real trips with modes were at hand."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -53,6 +55,12 @@ def test_the_mode_tells_destinations_apart(tmp_path, n_labelled, labelled):
     for legs, place in [(TO_WORK, WORK), (TO_GYM, GYM)]:
         prediction = model.predict(halfway(legs, labelled=labelled))
         assert prediction.probabilities[place_at(model, place)] > 0.8
+
+
+def test_a_version_1_file_with_a_map_and_modes_still_opens():
+    model = fastmix.load(Path(__file__).with_name("route_model_v1.npz"))
+    for legs, place in [(TO_WORK, WORK), (TO_GYM, GYM)]:
+        assert model.predict(halfway(legs, labelled=False)).place == place_at(model, place)
 
 
 def test_without_modes_the_same_trips_are_a_toss_up():
