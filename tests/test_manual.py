@@ -1,0 +1,73 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def python_of(page):
+    """Return the page's Python blocks as one program, with the page's line numbers."""
+    text, program = page.read_text("utf-8"), ""
+    for block in FENCE.finditer(text):
+        if block[1] == "python":
+            program += "\n" * (text.count("\n", 0, block.start(2)) - program.count("\n")) + block[2]
+    return program
+
+
+def prose_of(page):
+    return FENCE.sub("", page.read_text("utf-8"))
+
+
+def links_of(page):
+    """Return each relative link's file and anchor."""
+    targets = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose_of(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in targets]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def name_of(path):
+    return path.name
+
+
+@pytest.fixture
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    yield tmp_path
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=name_of)
+def test_code_of_page_runs(page, empty_folder):
+    exec(compile(python_of(page), page, "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=name_of)
+def test_example_runs_and_writes_the_files_it_promises(example, empty_folder, capsys):
+    description = runpy.run_path(str(example), run_name="__main__")["__doc__"]
+    assert capsys.readouterr().out
+    for name in re.findall(r"\w+\.(?:png|npz|html)", description):
+        assert any(empty_folder.rglob(name)), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_of_page_lead_somewhere(page):
+    broken = [
+        (path, anchor)
+        for path, anchor in links_of(page)
+        if not path.exists() or (anchor and anchor not in anchors_of(path))
+    ]
+    assert not broken
