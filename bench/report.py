@@ -15,6 +15,8 @@ from fastmix._files import replacing
 from fastmix._kernels import INSTRUCTION_SET
 
 ROOT = Path(__file__).resolve().parent.parent
+# A run on a forced instruction set has sections of its own in the docs, or none.
+FORCED_ISA = os.environ.get("FASTMIX_ISA")
 _PAGES = (ROOT / "docs" / "benchmarks.md", ROOT / "README.md")
 
 
@@ -78,6 +80,7 @@ def publish(options, section, text):
     """Replace a marked section of the docs, if the run was whole and at full size."""
     if not options.publish:
         return
+    section += f"-{FORCED_ISA}" if FORCED_ISA else ""
     start, end = f"<!-- bench:{section} -->", "<!-- /bench -->"
     for page in _PAGES:
         before, found, rest = page.read_text(encoding="utf-8").partition(start)
@@ -96,7 +99,8 @@ def new_figure(**options):
 
 def save_chart(options, figure, name):
     """Write a chart where ``--chart`` says or, if the run is published, into the docs."""
-    if path := options.chart or (options.publish and ROOT / "docs" / "images" / name):
+    is_published = options.publish and not FORCED_ISA
+    if path := options.chart or (is_published and ROOT / "docs" / "images" / name):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
             figure.savefig(scratch, dpi=110)

@@ -24,6 +24,13 @@ class Timing:
     failure: str | None = None
     spent: float = 0.0
 
+    def repeat(self, job, seconds):
+        end = self.spent + seconds
+        while self.spent < end:
+            spent, run = timed(job)
+            self.spent += spent
+            self.seconds += run.seconds
+
     @property
     def median(self):
         return float(np.median(self.seconds))
@@ -67,30 +74,23 @@ def measure(jobs, *, rounds=3, turn=0.15, budget=2.0):
     """
     timings = {name: Timing() for name in jobs}
     reference = None
-    for name, job in jobs.items():
-        timing = timings[name]
-        try:
-            timing.spent, run = timed(job)
-            reference = reference or run
-            check_agreement(reference, run)
-        except Exception as error:
-            if reference is None:
-                raise
-            timing.failure = (str(error) or type(error).__name__).splitlines()[0][:60]
-        else:
-            if timing.spent >= budget:
-                timing.seconds += run.seconds
-        settle()
-    for _ in range(rounds):
+    for round_number in range(rounds + 1):
         for name, job in jobs.items():
             timing = timings[name]
-            if timing.failure or timing.spent >= budget:
+            if timing.failure or (round_number and timing.spent >= budget):
                 continue
-            end_of_turn = timing.spent + turn
-            while timing.spent < end_of_turn:
-                spent, run = timed(job)
-                timing.spent += spent
-                timing.seconds += run.seconds
+            try:
+                if round_number:
+                    timing.repeat(job, turn)
+                else:
+                    timing.spent, run = timed(job)
+                    reference = reference or run
+                    check_agreement(reference, run)
+                    timing.seconds += run.seconds if timing.spent >= budget else []
+            except Exception as error:
+                if name == next(iter(jobs)):
+                    raise
+                timing.failure = (str(error) or type(error).__name__).splitlines()[0][:60]
             settle()
     return timings
 

@@ -29,7 +29,7 @@ def add_arguments(parser):
         help="the covariance type for --data (default: full)",
     )
     parser.add_argument(
-        "--time-limit", type=float, default=30, help="seconds for one run of a peer (default: 30)"
+        "--time-limit", type=float, default=25, help="seconds for one run of a peer (default: 25)"
     )
     parser.add_argument("--chart", type=Path, help="write the chart to this file")
 
@@ -56,7 +56,7 @@ def run(chosen, options):
             else:
                 problem = workloads.simulate(workload.scaled(options.scale))
             ready = _prepare(problem, workers, absent, options.time_limit)
-            results[problem.workload] = timings = measure(ready, turn=0.3, budget=4)
+            results[problem.workload] = timings = measure(ready, turn=0.3, budget=2)
             _add_rows(table, problem.workload, timings, ready)
     finally:
         for worker in workers.values():

@@ -12,7 +12,7 @@ from bench.native import DOUBLES, compile_library
 from bench.timing import measure, timed
 from fastmix._core.threads import thread_count
 
-_FMA_ROUNDS = 30_000_000
+_FMA_ROUNDS = 10_000_000
 _VALUES_READ = 2**26  # 512 MB for each thread, far beyond any cache
 
 
@@ -58,7 +58,7 @@ def _hardware_limits(n_threads):
     with ThreadPoolExecutor(n_threads) as pool:
 
         def shortest(loop):
-            return min(timed(lambda: list(pool.map(loop, arrays)))[0] for _ in range(10))
+            return min(timed(lambda: list(pool.map(loop, arrays)))[0] for _ in range(25))
 
         computing = shortest(lambda _: library.multiply_add(_FMA_ROUNDS, 0.5))
         reading = shortest(lambda values: library.read_all(values, len(values)))

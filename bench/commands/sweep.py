@@ -35,8 +35,8 @@ def rows(options):
     points = []
     for model, (turn, kind) in product((MIXTURE, HMM), enumerate(_COVARIANCE_TYPES)):
         # Rows are chosen to give the peer tens of milliseconds, and each component enough data.
-        shapes = [("n_features", max(30_000 // (d + 2), 12 * d), d, 4) for d in _FEATURES]
-        shapes += [("n_components", max(40_000 // k, 20 * k), 4, k) for k in _COMPONENTS]
+        shapes = [("n_features", max(150_000 // (d + 2), 12 * d), d, 4) for d in _FEATURES]
+        shapes += [("n_components", max(60_000 // k, 12 * k), 4, k) for k in _COMPONENTS]
         largest = {"diag": 7, "full": 6}.get(kind, 5)
         shapes += [("n_rows", 10**power, 2, 3) for power in range(2, largest + 1)]
         for step, (axis, *shape) in enumerate(shapes):

@@ -1,27 +1,30 @@
 """Each speed target, beside scikit-learn or hmmlearn."""
 
-import os
-
 from bench import contenders, report
 from bench.timing import fastest_peer, measure
 from bench.workloads import MAIN_TARGETS, TARGETS, simulate
 
 
 def rows(options):
-    brief = os.environ.get("FASTMIX_ISA") and not options.pattern
+    brief = report.FORCED_ISA and not options.pattern
     return {target.workload.name: target for target in (MAIN_TARGETS if brief else TARGETS)}
 
 
 def run(targets, options):
     table = report.Table("Work", "fastmix", "Peer", "Peer's time", "Ratio", "Floor", "Goal")
     headline = report.Table("Work", "fastmix", "Peer", "Ratio", echo=False)
+    winners = {}
     for target in targets:
         workload = target.workload.scaled(options.scale)
-        timings = measure(contenders.prepare_all(target.peers, simulate(workload)))
+        # Peers take up to a minute on some fits, so a shape's better BLAS setting is found once.
+        shape = (workload.is_mixture, workload.n_rows, workload.n_features, workload.n_components)
+        like = winners.get(shape) if workload.task in ("em", "fit") else None
+        timings = measure(contenders.prepare_all(target.peers, simulate(workload), like))
         for name, timing in timings.items():
             if timing.failure:
                 raise ValueError(f"{workload.name}: {name}: {timing.failure}")
         peer = fastest_peer(timings)
+        winners.setdefault(shape, peer)
         ours, theirs = timings["fastmix"], timings[peer]
         ratio = theirs.median / ours.median
         table.add(
@@ -38,11 +41,8 @@ def run(targets, options):
             headline.add(workload.title, report.duration(ours.median), library, report.times(ratio))
     conditions = report.conditions("scikit-learn", "hmmlearn")
     print(conditions)
-    if forced := os.environ.get("FASTMIX_ISA"):
-        report.publish(options, f"targets-{forced}", f"{headline}\n\n{conditions}")
-    else:
-        report.publish(options, "targets", f"{table}\n\n{conditions}")
-        report.publish(options, "headline", f"{headline}\n\n{conditions}")
+    report.publish(options, "targets", f"{table}\n\n{conditions}")
+    report.publish(options, "headline", f"{headline}\n\n{conditions}")
 
 
 def _verdict(ratio, wanted):

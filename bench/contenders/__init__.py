@@ -36,9 +36,15 @@ def prepare(name, problem):
     return job
 
 
-def prepare_all(peers, problem):
-    """Return the jobs of fastmix and of each peer, with both settings of BLAS, by name."""
-    return {name: prepare(name, problem) for name in ["fastmix", *_both_ways(*peers)]}
+def prepare_all(peers, problem, like=None):
+    """Return the jobs of fastmix and the peers, by name.
+
+    Each peer has both settings of BLAS, or only that of the contender named by `like`.
+    """
+    names = _both_ways(*peers)
+    if like:
+        names = [name for name in names if name.endswith(_ONE_THREAD) == like.endswith(_ONE_THREAD)]
+    return {name: prepare(name, problem) for name in ["fastmix", *names]}
 
 
 def able_to(workload):
