@@ -109,6 +109,7 @@ def _chart(lines):
         ax.axhline(1, color="0.3", linewidth=0.8)
         ax.set_xlabel(_AXES[axis])
         ax.yaxis.set_major_formatter("{x:g}×")
+        ax.minorticks_off()
         ax.grid(alpha=0.3)
     grid[0, 0].set_ylabel("Mixture, against scikit-learn")
     grid[1, 0].set_ylabel("HMM, against hmmlearn")
