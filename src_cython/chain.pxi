@@ -36,7 +36,7 @@ cdef extern from *:
 
 cdef struct Matrix:
     vec* rows  # laid out as messages
-    Py_ssize_t* reach  # for each vector of columns, the range of rows that are not all zero
+    Py_ssize_t* reach  # for each vector of columns, the pairs of rows that are not all zero
 
 
 @cython.final
@@ -51,14 +51,12 @@ cdef class Chain:
     cdef Py_ssize_t width, pitch
     cdef Arithmetic arithmetic
     cdef const double[::1] log_start
-    cdef readonly const double[:, :] log_transitions
     cdef Matrix matrices[2]
     cdef vec* ones  # the message at either end of a sequence
 
     def __cinit__(self, log_start, const double[:, :] log_transitions, bint best=False):
         cdef Py_ssize_t i, j, n = log_transitions.shape[0]
         self.log_start, self.n_states, self.width = log_start, n, padded_pitch(n)
-        self.log_transitions = log_transitions
         self.arithmetic = BEST if best else SCALED
         for i in range(0 if best else n):
             for j in range(n):
@@ -66,8 +64,8 @@ cdef class Chain:
                     self.arithmetic = WIDE
         self.pitch = 2 * self.width if self.arithmetic == WIDE else self.width
         self.memory = Memory()
-        self.pack(&self.matrices[FORWARD], log_transitions)
-        self.pack(&self.matrices[BACKWARD], log_transitions.T)
+        self.pack(FORWARD, log_transitions)
+        self.pack(BACKWARD, log_transitions)
         self.ones = self.memory.vectors(self.pitch)
         for j in range(self.width * LANES):
             (<double*> self.ones)[j] = 0 if j < n else -INFINITY
@@ -75,12 +73,8 @@ cdef class Chain:
         for j in range(self.width if self.arithmetic == SCALED else 0):
             self.ones[j] *= SCALED_HIGH
 
-    @property
-    def scaled(self):
-        """Whether every transition is large enough for plain doubles."""
-        return self.arithmetic == SCALED
-
-    cdef int pack(self, Matrix* matrix, const double[:, :] logs) except -1:
+    cdef int pack(self, int direction, const double[:, :] logs) except -1:
+        cdef Matrix* matrix = &self.matrices[direction]
         cdef Py_ssize_t i, j, v, n = self.n_states
         cdef double* row
         matrix.rows = self.memory.vectors((n + n % 2) * self.pitch)
@@ -88,12 +82,14 @@ cdef class Chain:
         for i in range(n + n % 2):
             row = <double*> (matrix.rows + i * self.pitch)
             for j in range(self.width * LANES):
-                row[j] = logs[i, j] if i < n and j < n else -INFINITY
+                row[j] = -INFINITY
+                if i < n and j < n:
+                    row[j] = logs[i, j] if direction == FORWARD else logs[j, i]
                 if row[j] > -INFINITY:
                     v = j // LANES
                     if matrix.reach[2 * v + 1] == 0:
-                        matrix.reach[2 * v] = i
-                    matrix.reach[2 * v + 1] = i + 1
+                        matrix.reach[2 * v] = i - i % 2
+                    matrix.reach[2 * v + 1] = i - i % 2 + 2
             self.encode(<vec*> row)
         return 0
 
@@ -168,66 +164,92 @@ cdef inline vec row_max(const vec* row, Py_ssize_t width) noexcept nogil:
     return top
 
 
+cdef inline vec entry(const vec* message, Py_ssize_t i, bint few) noexcept nogil:
+    """Value i in every lane. A message of few states stays in registers, where this is sooner."""
+    if few:
+        return spread(message[i // LANES], i % LANES)
+    return splat((<const double*> message)[i])
+
+
 cdef inline void predict(
-    Arithmetic arithmetic, const Matrix* matrix, Py_ssize_t n, Py_ssize_t width,
+    Arithmetic arithmetic, const Matrix* matrix, Py_ssize_t n, bint few,
     const vec* message, vec* out,
 ) noexcept nogil:
-    """out = message @ matrix."""
-    cdef const double* values = <const double*> message
-    cdef Py_ssize_t v, first = 0, stop = n
-    if arithmetic == SCALED:
-        combine_rows(values, n, matrix.rows, width, out, width)
+    """out = message @ matrix. If `few`, then `n` is even and known to the compiler."""
+    cdef Py_ssize_t v, first = 0, stop = n, width = padded_pitch(n)
+    cdef const vec* column
+    if arithmetic == SCALED and not few:
+        combine_rows(<const double*> message, n, matrix.rows, width, out, width)
         return
     for v in range(width):
-        if n > FEW_STATES:
+        column = matrix.rows + v
+        if not few:
             first, stop = matrix.reach[2 * v], matrix.reach[2 * v + 1]
-        if arithmetic == BEST:
-            out[v] = max_plus(values, first, stop, matrix.rows + v, width, splat(-INFINITY))
+        if arithmetic == SCALED:
+            out[v] = sum_of_few(message, n, column, width)
+        elif arithmetic == BEST:
+            out[v] = max_plus(message, first, stop, few, column, width, splat(-INFINITY))
         else:
-            predict_wide(values, first, stop, matrix.rows + v, width, out + v)
+            predict_wide(message, first, stop, few, column, width, out + v)
+
+
+cdef inline vec sum_of_few(
+    const vec* message, Py_ssize_t n, const vec* column, Py_ssize_t pitch
+) noexcept nogil:
+    cdef vec pairs[4]
+    cdef Py_ssize_t i
+    for i in range(4):
+        pairs[i] = splat(-0.0)  # which compilers know to add nothing
+        if 2 * i < n:
+            pairs[i] = entry(message, 2 * i, True) * column[2 * i * pitch]
+            pairs[i] += entry(message, 2 * i + 1, True) * column[(2 * i + 1) * pitch]
+    return (pairs[0] + pairs[1]) + (pairs[2] + pairs[3])
 
 
 cdef inline vec max_plus(
-    const double* values, Py_ssize_t first, Py_ssize_t stop,
+    const vec* logs, Py_ssize_t first, Py_ssize_t stop, bint few,
     const vec* column, Py_ssize_t pitch, vec least,
 ) noexcept nogil:
-    cdef vec even = least, odd = least
+    """The largest log + entry of a column, over an even number of rows."""
+    cdef vec top = least
     cdef Py_ssize_t i
-    for i in range(first, stop - 1, 2):
-        even = vmax(values[i] + column[i * pitch], even)
-        odd = vmax(values[i + 1] + column[(i + 1) * pitch], odd)
-    if (stop - first) & 1:
-        even = vmax(values[stop - 1] + column[(stop - 1) * pitch], even)
-    return vmax(even, odd)
+    for i in range(first, stop, 2):
+        top = vmax(
+            vmax(
+                entry(logs, i, few) + column[i * pitch],
+                entry(logs, i + 1, few) + column[(i + 1) * pitch],
+            ),
+            top,
+        )
+    return top
 
 
 cdef inline void predict_wide(
-    const double* message, Py_ssize_t first, Py_ssize_t stop,
+    const vec* message, Py_ssize_t first, Py_ssize_t stop, bint few,
     const vec* column, Py_ssize_t width, vec* out,
 ) noexcept nogil:
-    cdef const double* exponents = message + width * LANES
-    cdef vec even = splat(0), odd = splat(0)
-    cdef Py_ssize_t i, pitch = 2 * width
+    cdef vec even = splat(-0.0), odd = splat(-0.0)
+    cdef Py_ssize_t i
     # A finite top keeps -inf - top from being NaN.
-    cdef vec top = max_plus(exponents, first, stop, column + width, pitch, splat(-DBL_MAX))
-    for i in range(first, stop - 1, 2):
-        even += message[i] * aligned(column + i * pitch, width, exponents[i], top)
-        odd += message[i + 1] * aligned(column + (i + 1) * pitch, width, exponents[i + 1], top)
-    if (stop - first) & 1:
-        i = stop - 1
-        even += message[i] * aligned(column + i * pitch, width, exponents[i], top)
+    cdef vec top = max_plus(
+        message + width, first, stop, few, column + width, 2 * width, splat(-DBL_MAX)
+    )
+    for i in range(first, stop, 2):
+        even += entry(message, i, few) * aligned(message, i, few, column, width, top)
+        odd += entry(message, i + 1, few) * aligned(message, i + 1, few, column, width, top)
     out[0], out[width] = even + odd, top
 
 
 cdef inline vec aligned(
-    const vec* entry, Py_ssize_t width, double exponent, vec top
+    const vec* message, Py_ssize_t i, bint few, const vec* column, Py_ssize_t width, vec top
 ) noexcept nogil:
-    """A wide entry times 2^(exponent - top), as a plain number."""
-    return scale_down(entry[0], (exponent + entry[width]) - top)
+    """Row i of a wide column, times 2^(the message's exponent i - top), as a plain number."""
+    cdef const vec* cell = column + 2 * i * width
+    return scale_down(cell[0], (entry(message + width, i, few) + cell[width]) - top)
 
 
 cdef inline double absorb(
-    Chain chain, Arithmetic arithmetic, Py_ssize_t width,
+    Arithmetic arithmetic, Py_ssize_t width, const vec* ones,
     const vec* predicted, const vec* evidence, vec* out, bint tidy,
 ) noexcept nogil:
     """out = predicted * evidence, kept in range; returns the logarithm of what was divided out.
@@ -248,14 +270,14 @@ cdef inline double absorb(
             return rescale(out, width)
     elif arithmetic == BEST:
         if not greater_lanes(row_max(out, width), splat(-64)):
-            return lift(chain, out, out)
+            return lift(out, 0, width, ones)
     elif tidy or not greater_lanes(row_max(out + width, width), splat(-1e6)):
         for v in range(width):
             out[width + v] = if_greater(
                 out[v], splat(0), out[width + v] + exponent_of(out[v]), splat(-INFINITY)
             )
             out[v] = mantissa_of(out[v])
-        return lift(chain, out, out + width) * LN_2
+        return lift(out, width, width, ones) * LN_2
     return 0
 
 
@@ -268,12 +290,20 @@ cdef inline double rescale(vec* message, Py_ssize_t width) noexcept nogil:
     return (lane(exponent_of(top), 0) - SCALED_HIGH_EXPONENT) * LN_2
 
 
-cdef inline double lift(Chain chain, vec* message, vec* logs) noexcept nogil:
-    """Subtract the largest of a message's `logs` from them, and return it."""
-    cdef double top = lane_max(row_max(logs, chain.width))
+cdef inline double lift(
+    vec* message, Py_ssize_t first, Py_ssize_t width, const vec* ones
+) noexcept nogil:
+    """Subtract from a message's logarithms, which start at `first`, the largest; return it."""
+    cdef double top = lane_max(row_max(message + first, width))
     cdef Py_ssize_t v
-    for v in range(chain.width):
-        logs[v] -= top
+    for v in range(width):
+        message[first + v] -= top
     if top == -INFINITY:  # no state is possible: carry on from any, with a score of -inf
-        memcpy(message, chain.ones, chain.pitch * sizeof(vec))
+        copy_vectors(ones, message, first + width)
     return top
+
+
+cdef inline void copy_vectors(const vec* source, vec* target, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t v
+    for v in range(n):
+        target[v] = source[v]

@@ -43,7 +43,10 @@ cdef void invert_upper(const vec* upper, Py_ssize_t d, vec* inverse, vec* row) n
 
 
 def precision_factors(const double[:, :, ::1] covariances, double[:, :, ::1] out):
-    """Write upper-triangular U with U @ U.T = inv(covariance), or NaN where there is none."""
+    """Write upper-triangular U with U @ U.T = inv(covariance), or NaN where there is none.
+
+    Returns the largest trace of an inverse correlation matrix, which is huge near singularity.
+    """
     cdef Py_ssize_t k, i, j, d = covariances.shape[1], pitch = vectors_for(d)
     cdef Memory memory = Memory()
     cdef vec* lower = memory.vectors(d * pitch)
@@ -51,14 +54,29 @@ def precision_factors(const double[:, :, ::1] covariances, double[:, :, ::1] out
     cdef vec* inverse = memory.vectors((d + 1) * pitch)
     cdef vec* row = memory.vectors(pitch)
     cdef bint positive
+    cdef double trace, worst = 0
     with nogil:
         for k in range(covariances.shape[0]):
             positive = factorise(&covariances[k, 0, 0], d, lower, upper, row)
             if positive:
                 invert_upper(upper, d, inverse, row)
+            trace = 0 if positive else INFINITY
             for i in range(d):
-                for j in range(d):
-                    out[k, i, j] = (<double*> (inverse + i * pitch))[j] if positive else NAN
+                if positive:
+                    memcpy(&out[k, i, 0], inverse + i * pitch, d * sizeof(double))
+                    trace += covariances[k, i, i] * square_sum(inverse + i * pitch, pitch)
+                for j in range(0 if positive else d):
+                    out[k, i, j] = NAN
+            worst = max(worst, trace)
+    return worst
+
+
+cdef inline double square_sum(const vec* row, Py_ssize_t width) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef Py_ssize_t v
+    for v in range(width):
+        total += row[v] * row[v]
+    return lane_sum(total)
 
 
 def is_upper_factor(const double[:, :, :] matrices):

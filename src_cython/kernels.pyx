@@ -20,8 +20,9 @@ from cpython.buffer cimport (
 )
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawMalloc
 from cpython.pyport cimport PY_SSIZE_T_MAX
+from cython cimport floating
 from libc.float cimport DBL_EPSILON, DBL_MAX
-from libc.math cimport INFINITY, NAN, exp2, isfinite, isinf, isnan, log, sqrt
+from libc.math cimport INFINITY, NAN, exp2, fabs, isfinite, isinf, isnan, log, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
@@ -29,6 +30,7 @@ from libc.string cimport memcmp, memcpy, memset
 include "vector.pxi"
 include "memory.pxi"
 include "tile.pxi"
+include "checks.pxi"
 include "cholesky.pxi"
 
 # Emission families
@@ -37,6 +39,7 @@ include "distance.pxi"
 include "moments.pxi"
 include "gaps.pxi"
 include "gaussian.pxi"
+include "summaries.pxi"
 include "discrete.pxi"
 
 # Independent rows

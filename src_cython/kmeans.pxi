@@ -89,8 +89,10 @@ cdef class Seeding:
         while t < self.n_tiles - 1 and target > potentials[t]:
             target -= potentials[t]
             t += 1
-        self.tile.load(t * TILE, self.rows.n_rows)
-        cdef const double* closest = <const double*> self.update_closest(self.tile)
+        cdef const double* closest = <const double*> self.closest + t * TILE
+        if c == 0 or self.tile.start != t * TILE:
+            self.tile.load(t * TILE, self.rows.n_rows)
+            self.update_closest(self.tile)
         while i < self.tile.n_rows - 1:
             target -= closest[i] * (<double*> self.tile.weights)[i]
             if target <= 0:
@@ -132,7 +134,7 @@ def reassign(
             for i in range(tile.n_rows):
                 found[i] = <int32_t> (<double*> nearest)[i]
             for i in range(tile.n_rows if rows.labelled else 0):
-                if rows.labels[at + i] >= 0:
+                if 0 <= rows.labels[at + i] < n_centres:
                     found[i] = <int32_t> rows.labels[at + i]
             if not memcmp(found, &clusters[at], tile.n_rows * sizeof(int32_t)):
                 continue

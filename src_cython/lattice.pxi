@@ -171,13 +171,13 @@ def log_lattices(Emission emission, Rows rows, Chain chain):
                 memcpy(predicted, chain.ones, chain.pitch * sizeof(vec))
                 if message != NULL:
                     predict(
-                        chain.arithmetic, &chain.matrices[direction], chain.n_states, chain.width,
+                        chain.arithmetic, &chain.matrices[direction], chain.n_states, False,
                         message, predicted,
                     )
                 for k in range(chain.n_states):
                     out[direction, t, k] = scale + chain.log_entry(predicted, k)
                 scale += lattice.shifts[t] + absorb(
-                    chain, chain.arithmetic, chain.width, predicted,
+                    chain.arithmetic, chain.width, chain.ones, predicted,
                     lattice.row(lattice.evidence, t), lattice.row(messages, t), True,
                 )
                 message = lattice.row(messages, t)

@@ -1,5 +1,16 @@
 # Workspaces, and the floating-point mode that kernels run in.
 
+cdef extern from *:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+    #endif
+    """
+    void forbid "ASAN_POISON_MEMORY_REGION"(void* start, size_t size)
+
+
 @cython.final
 cdef class Memory:
     """Aligned allocations that last as long as this object."""
@@ -17,7 +28,12 @@ cdef class Memory:
             raise MemoryError(f"Cannot allocate a workspace of {int(count) * int(size)} bytes.")
         block[0] = self.newest
         self.newest = block
-        return <void*> ((<size_t> block + 71) // 64 * 64)
+        cdef char* start = <char*> ((<size_t> block + 71) // 64 * 64)
+        cdef size_t before = start - <char*> (block + 1)
+        # The slack for alignment would hide an overrun of a whole vector from AddressSanitizer.
+        forbid(block + 1, before)
+        forbid(start + count * size, 64 - before)
+        return start
 
     cdef vec* vectors(self, Py_ssize_t count) except NULL:
         return <vec*> self.bytes(count, sizeof(vec), True)

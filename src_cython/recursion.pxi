@@ -6,76 +6,74 @@ cdef struct Run:
     const vec* message  # that of the row before the run, or NULL at the sequence's end
     vec* evidence
     vec* out
-    vec* scratch  # one message
-
-
-cdef inline double advance_steps(
-    Chain chain, Arithmetic arithmetic, Py_ssize_t n, int direction, Run run
-) noexcept nogil:
-    cdef vec registers[2 * FEW_STATES]
-    cdef vec* predicted = &registers[0] if n <= FEW_STATES else run.scratch
-    cdef Py_ssize_t t, v, width = padded_pitch(n)
-    cdef Py_ssize_t pitch = 2 * width if arithmetic == WIDE else width
-    cdef Py_ssize_t at = 0 if direction == FORWARD else (run.n_rows - 1) * pitch
-    cdef Py_ssize_t stride = pitch if direction == FORWARD else -pitch
-    cdef Matrix matrix = chain.matrices[direction]
-    cdef const vec* message = run.message
-    cdef double removed = 0
-    for t in range(run.n_rows - 1, -1, -1):
-        if message == NULL:
-            for v in range(pitch):
-                predicted[v] = chain.ones[v]
-        else:
-            predict(arithmetic, &matrix, n, width, message, predicted)
-        removed += absorb(
-            chain, arithmetic, width, predicted, run.evidence + at, run.out + at, t % 16 == 0
-        )
-        message = run.out + at
-        at += stride
-    return removed
+    vec* scratch  # three times `width` vectors
 
 
 cdef struct Smoothing:
     vec* forward  # the run's forward messages
     vec* posteriors  # `width` vectors a row
-    vec* counts  # transitions, or NULL
+    vec* counts  # of transitions, transposed; or NULL
 
 
-cdef inline void smooth_steps(
-    Chain chain, Arithmetic arithmetic, Py_ssize_t n, Run run, Smoothing smoothing
+cdef inline double run_steps(
+    Chain chain, Arithmetic arithmetic, Py_ssize_t n, bint few, int direction,
+    Run run, Smoothing* smoothing,
 ) noexcept nogil:
-    """Run backward, and meet the forward messages.
+    """Take the steps; with `smoothing`, meet the forward messages on the way back.
 
-    Wide transition counts are added here, transposed. Scaled ones are left as an outer product:
-    each forward message is divided by its row's total, ready for the next row's backward one.
+    The messages and counts of `few` states stay in registers.
     """
-    cdef vec registers[3 * FEW_STATES]
-    cdef vec* predicted = &registers[0] if n <= FEW_STATES else run.scratch
+    cdef vec held[2 * FEW_STATES]
+    cdef vec work[3 * FEW_STATES]
+    cdef vec few_counts[FEW_STATES * FEW_STATES]
     cdef Py_ssize_t t, v, width = padded_pitch(n)
     cdef Py_ssize_t pitch = 2 * width if arithmetic == WIDE else width
-    cdef vec* share = predicted + 2 * width
-    cdef Matrix matrix = chain.matrices[BACKWARD]
+    cdef Py_ssize_t row = 0 if direction == FORWARD else run.n_rows - 1
+    cdef vec* predicted = &work[0] if few else run.scratch
+    cdef vec* share = predicted + pitch
+    cdef Matrix matrix = chain.matrices[direction]
+    cdef const vec* ones = chain.ones
     cdef const vec* message = run.message
-    cdef vec* forward
-    cdef vec* posterior
+    cdef bint linked = message != NULL, counting = smoothing != NULL and smoothing.counts != NULL
+    cdef double removed = 0
+    if few:
+        copy_vectors(message if linked else ones, held, pitch)
+        message = held
+        for v in range(n * width):
+            few_counts[v] = splat(0)
     for t in range(run.n_rows - 1, -1, -1):
-        forward, posterior = smoothing.forward + t * pitch, smoothing.posteriors + t * width
-        if message == NULL:
-            for v in range(pitch):
-                predicted[v] = chain.ones[v]
+        if linked:
+            predict(arithmetic, &matrix, n, few, message, predicted)
         else:
-            predict(arithmetic, &matrix, n, width, message, predicted)
-        meet(arithmetic, width, forward, predicted, share, posterior)
-        if smoothing.counts != NULL and arithmetic == SCALED:
-            for v in range(width):
-                forward[v] = share[v] if message != NULL else splat(0)
-        elif smoothing.counts != NULL and message != NULL:
-            count_wide(&matrix, n, width, message, predicted, share, smoothing.counts)
-        absorb(
-            chain, arithmetic, width, predicted, run.evidence + t * pitch, run.out + t * pitch,
-            t % 16 == 0,
+            copy_vectors(ones, predicted, pitch)
+        if smoothing != NULL:
+            meet(
+                arithmetic, width, smoothing.forward + row * pitch, predicted, share,
+                smoothing.posteriors + row * width,
+            )
+            if arithmetic == SCALED and not few:
+                # The caller counts them as a product of these rows and the backward messages.
+                for v in range(width):
+                    smoothing.forward[row * pitch + v] = share[v] if linked else splat(0)
+            elif counting and linked:
+                count_transitions(
+                    arithmetic, &matrix, n, few, message, predicted, share,
+                    &few_counts[0] if few else smoothing.counts,
+                )
+        removed += absorb(
+            arithmetic, width, ones, predicted, run.evidence + row * pitch,
+            &held[0] if few else run.out + row * pitch, t % 16 == 0,
         )
-        message = run.out + t * pitch
+        if few:
+            copy_vectors(held, run.out + row * pitch, pitch)
+        else:
+            message = run.out + row * pitch
+        linked = True
+        row += 1 if direction == FORWARD else -1
+    if few and counting:
+        for v in range(n * width):
+            smoothing.counts[v] += few_counts[v]
+    return removed
 
 
 cdef inline void meet(
@@ -103,32 +101,24 @@ cdef inline void meet(
         share[v] *= scale if arithmetic == WIDE else scale * (SCALED_HIGH * SCALED_HIGH)
 
 
-cdef inline void count_wide(
-    const Matrix* matrix, Py_ssize_t n, Py_ssize_t width, const vec* message,
+cdef inline void count_transitions(
+    Arithmetic arithmetic, const Matrix* matrix, Py_ssize_t n, bint few, const vec* message,
     const vec* predicted, const vec* share, vec* counts,
 ) noexcept nogil:
-    """Divide each state's posterior among the terms that made its backward prediction."""
-    cdef const double* values = <const double*> message
-    cdef Py_ssize_t v, j, first = 0, stop = n
-    cdef vec top, weight
+    """Divide each state's posterior among the terms that made its backward prediction.
+
+    Scaled counts leave out the transition probabilities, a factor that is the same at each step.
+    """
+    cdef Py_ssize_t v, j, first = 0, stop = n, width = padded_pitch(n)
+    cdef vec term
     for v in range(width):
-        top, weight = predicted[width + v], share[v]
-        if n > FEW_STATES:
+        if not few:
             first, stop = matrix.reach[2 * v], matrix.reach[2 * v + 1]
         for j in range(first, stop):
-            counts[j * width + v] += weight * (
-                values[j]
-                * aligned(matrix.rows + 2 * j * width + v, width, values[width * LANES + j], top)
-            )
-
-
-cdef inline double run_steps(
-    Chain chain, Arithmetic arithmetic, Py_ssize_t n, int direction, Run run, Smoothing* smoothing
-) noexcept nogil:
-    if smoothing == NULL:
-        return advance_steps(chain, arithmetic, n, direction, run)
-    smooth_steps(chain, arithmetic, n, run, smoothing[0])
-    return 0
+            term = entry(message, j, few)
+            if arithmetic == WIDE:
+                term *= aligned(message, j, few, matrix.rows + v, width, predicted[width + v])
+            counts[j * width + v] += share[v] * term
 
 
 cdef inline double run_unrolled(
@@ -137,14 +127,14 @@ cdef inline double run_unrolled(
     # An odd number of states runs as the next even one: the extra state is impossible.
     cdef Py_ssize_t n = chain.n_states
     if n <= 2:
-        return run_steps(chain, arithmetic, 2, direction, run, smoothing)
+        return run_steps(chain, arithmetic, 2, True, direction, run, smoothing)
     if n <= 4:
-        return run_steps(chain, arithmetic, 4, direction, run, smoothing)
+        return run_steps(chain, arithmetic, 4, True, direction, run, smoothing)
     if n <= 6:
-        return run_steps(chain, arithmetic, 6, direction, run, smoothing)
+        return run_steps(chain, arithmetic, 6, True, direction, run, smoothing)
     if n <= FEW_STATES:
-        return run_steps(chain, arithmetic, 8, direction, run, smoothing)
-    return run_steps(chain, arithmetic, n, direction, run, smoothing)
+        return run_steps(chain, arithmetic, 8, True, direction, run, smoothing)
+    return run_steps(chain, arithmetic, n, False, direction, run, smoothing)
 
 
 cdef double advance(Chain chain, int direction, Run run) noexcept nogil:

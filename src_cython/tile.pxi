@@ -6,6 +6,7 @@ cdef enum:
     # Vectors between a tile's columns. The spare one keeps them in different cache sets.
     PITCH = TILE // LANES + 1
     SPAN = PITCH * LANES  # the same in doubles
+    PREFETCH_BYTES = 4096
     WORK_BETWEEN_POLLS = 200000000  # multiplications: some tens of milliseconds
 
 ctypedef fused number:
@@ -62,11 +63,40 @@ cdef inline void copy_columns(
             x[j * SPAN + i] = (<const number*> (cell + i * step))[0]
 
 
+cdef inline void deal_rows(const floating* cells, int d, double* x) noexcept nogil:
+    """Transpose a whole, contiguous tile. For a constant `d`, compilers vectorise this."""
+    cdef Py_ssize_t i, j
+    for i in range(TILE):
+        for j in range(d):
+            x[j * SPAN + i] = cells[i * d + j]
+
+
+cdef inline void deal_narrow_rows(const floating* cells, Py_ssize_t d, double* x) noexcept nogil:
+    if d == 1:
+        deal_rows(cells, 1, x)
+    elif d == 2:
+        deal_rows(cells, 2, x)
+    elif d == 3:
+        deal_rows(cells, 3, x)
+    else:
+        deal_rows(cells, 4, x)
+
+
 cdef void copy_transposed(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) noexcept nogil:
     cdef const Py_ssize_t* strides = rows.view.strides
     cdef const char* first = <const char*> rows.view.buf + start * strides[0]
     cdef Py_ssize_t i, j, done = 0, d = rows.n_columns, size = rows.view.itemsize
-    if rows.kind == "f" and size == 8:
+    cdef bint contiguous = strides[1] == size and strides[0] == d * size
+    if contiguous and start + 2 * TILE <= rows.n_rows:
+        # The next tile comes from memory while this one is worked on.
+        for i in range(0, min(TILE * strides[0], PREFETCH_BYTES), 64):
+            prefetch(first + TILE * strides[0] + i)
+    if rows.kind == "f" and contiguous and n == TILE and d <= 4:
+        if size == 8:
+            deal_narrow_rows(<const double*> first, d, x)
+        else:
+            deal_narrow_rows(<const float*> first, d, x)
+    elif rows.kind == "f" and size == 8:
         if strides[1] == 8 and n % LANES == 0 and d >= LANES:
             for i in range(n // LANES):
                 for j in range(vectors_for(d)):

@@ -70,7 +70,8 @@ cdef class Checkpoints:
 cdef class Trellis:
     """One thread's work on ranges of blocks.
 
-    A `warm_up` of some rows guesses the entering messages. Zero takes them as they stand.
+    Messages are carried from block to block in the order of the visit. The others are guessed
+    from `warm_up` rows, or if that is zero are taken as they stand.
     """
 
     cdef Lattice lattice
@@ -113,13 +114,29 @@ cdef class Trellis:
             stop = min(edge + n_rows, self.points.bounds[sequence + 1])
         return self.lattice.load(start, stop)
 
-    cdef int enter(self, Py_ssize_t block, Py_ssize_t first, Py_ssize_t warm_up) except -1 nogil:
-        """Load a block, with its forward message carried on from this range's last or guessed."""
+    def forgets(self, Py_ssize_t block, Py_ssize_t warm_up):
+        """Whether a guess at this block's forward message comes out the same from half as far."""
         cdef vec* entering = self.points.entering(FORWARD, block)
-        if entering != NULL and warm_up and block > first:
-            memcpy(entering, self.points.leaving(FORWARD, block - 1), self.message_size)
-        else:
+        cdef vec* shorter = self.lattice.memory.vectors(self.chain.pitch)
+        with FlushDenormals(), nogil:
+            self.guess(FORWARD, block, warm_up // 2)
+            memcpy(shorter, entering, self.message_size)
             self.guess(FORWARD, block, warm_up)
+        return self.chain.agree(shorter, entering)
+
+    cdef int fetch(
+        self, int direction, Py_ssize_t block, bint carry, Py_ssize_t warm_up
+    ) except -1 nogil:
+        cdef vec* entering = self.points.entering(direction, block)
+        cdef Py_ssize_t source = block - 1 if direction == FORWARD else block + 1
+        if entering == NULL or not carry:
+            return self.guess(direction, block, warm_up)
+        memcpy(entering, self.points.leaving(direction, source), self.message_size)
+        return 0
+
+    cdef int enter(self, Py_ssize_t block, bint carry, Py_ssize_t warm_up) except -1 nogil:
+        """Load a block, and fetch its forward message."""
+        self.fetch(FORWARD, block, carry, warm_up)
         return self.lattice.load(self.points.edges[block], self.points.edges[block + 1])
 
     cdef void run_forward(self, Py_ssize_t block, vec* out) noexcept nogil:
@@ -167,18 +184,16 @@ cdef class Trellis:
     def mend(self, int direction, Py_ssize_t first, Py_ssize_t stop):
         """Make right every message that enters these blocks, given the one that enters first."""
         cdef Py_ssize_t i, block, source
-        cdef vec* entering
         with FlushDenormals(), nogil:
             for i in range(1, stop - first):
                 block = first + i if direction == FORWARD else stop - 1 - i
                 source = block - 1 if direction == FORWARD else block + 1
-                entering = self.points.entering(direction, block)
-                if entering == NULL:
+                if self.points.entering(direction, block) == NULL:
                     continue
                 if not self.points._swept[direction, source]:
                     self.sweep(direction, source)
                 if not self.points.is_right(direction, block):
-                    memcpy(entering, self.points.leaving(direction, source), self.message_size)
+                    self.fetch(direction, block, True, 0)
                     self.points._swept[direction, block] = self.points._done[block] = False
 
     def filter(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, double[:, ::1] out):
@@ -188,7 +203,7 @@ cdef class Trellis:
         with FlushDenormals(), nogil:
             for block in range(first, stop):
                 if not (self.points._done[block] if writing else self.points._swept[0, block]):
-                    self.enter(block, first, warm_up)
+                    self.enter(block, warm_up and block > first, warm_up)
                     self.run_forward(block, self.lattice.evidence)
                     for t in range(self.lattice.start, self.lattice.stop if writing else 0):
                         self.lattice.write_filtered(
@@ -197,7 +212,7 @@ cdef class Trellis:
                 self.points._done[block] = True
 
     def smooth(
-        self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up,
+        self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, bint descending=False,
         bint with_sums=False, double[:, ::1] out=None, int64_t[::1] modes=None,
         double[:, ::1] imputed=None,
     ):
@@ -205,7 +220,7 @@ cdef class Trellis:
 
         With sums, returns the emission family's, the expected starts and the transitions.
         """
-        cdef Py_ssize_t block, t, width = self.chain.width
+        cdef Py_ssize_t i, block, t, width = self.chain.width
         cdef bint writing = out is not None, choosing = modes is not None
         cdef double* filled = NULL if imputed is None else &imputed[0, 0]
         self.forward = self.lattice.allocate()
@@ -215,9 +230,10 @@ cdef class Trellis:
             self.counts = self.lattice.memory.vectors(width * LANES * width)
             self.lattice.emission.begin_sums()
         with FlushDenormals(), nogil:
-            for block in range(first, stop):
-                self.guess(BACKWARD, block, warm_up)
-                self.enter(block, first, warm_up)
+            for i in range(stop - first):
+                block = stop - 1 - i if descending else first + i
+                self.fetch(BACKWARD, block, descending and i > 0, warm_up)
+                self.enter(block, not descending and i > 0, warm_up)
                 self.run_forward(block, self.forward)
                 self.run_backward(block)
                 if writing:
@@ -256,10 +272,14 @@ cdef class Trellis:
                 self.starts[v] += posteriors[v]
             message, stop, sequence = NULL, start, sequence - 1
         self.leave(BACKWARD, block, evidence)
-        if self.counts != NULL and self.chain.arithmetic == SCALED:
+        if (
+            self.counts != NULL
+            and self.chain.arithmetic == SCALED
+            and self.chain.n_states > FEW_STATES
+        ):
             for start in range(0, self.lattice.stop - self.lattice.start, 64):
                 add_outer_products(
-                    self.forward + start * width, evidence + (start + 1) * width,
+                    evidence + (start + 1) * width, self.forward + start * width,
                     min(self.lattice.stop - self.lattice.start - start, 64), width,
                     self.chain.n_states, False, self.counts,
                 )
@@ -293,12 +313,9 @@ cdef class Trellis:
         for i in range(n):
             out[n, i] = (<double*> self.starts)[i]
             for j in range(n):
-                if self.chain.arithmetic == WIDE:
-                    out[i, j] = counts[j * span + i]
-                else:
-                    out[i, j] = (
-                        counts[i * span + j] * matrix[i * span + j] / (SCALED_HIGH * SCALED_HIGH)
-                    )
+                out[i, j] = counts[j * span + i]
+                if self.chain.arithmetic == SCALED:
+                    out[i, j] = out[i, j] * matrix[i * span + j] / (SCALED_HIGH * SCALED_HIGH)
         return result[n], result[:n]
 
     def decode(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, int64_t[::1] path):
@@ -308,7 +325,7 @@ cdef class Trellis:
         with FlushDenormals(), nogil:
             for block in range(first, stop):
                 if not self.points._done[block]:
-                    self.enter(block, first, warm_up)
+                    self.enter(block, warm_up and block > first, warm_up)
                     self.run_forward(block, self.forward)
                     self.trace(block, self.guess_last_state(block, max(warm_up, 64)), &path[0])
 
@@ -320,7 +337,7 @@ cdef class Trellis:
             for block in range(stop - 1, first, -1):
                 edge = self.points.edges[block]
                 if self.points.joined[block] and path[edge - 1] != self.points.wanted[block]:
-                    self.enter(block - 1, first, 0)
+                    self.enter(block - 1, False, 0)
                     self.run_forward(block - 1, self.forward)
                     self.trace(block - 1, self.points.wanted[block], &path[0])
 

@@ -110,6 +110,22 @@ PRIMITIVE vec exponent_of(vec x) {
 #endif
 #endif
 
+/* Lane i in every lane. */
+PRIMITIVE vec spread(vec x, ptrdiff_t i) {
+#if LANES > 1 && !defined(__clang__)
+    return __builtin_shuffle(x, (vec_bits){0} + i);
+#else
+    return splat(lane(x, i));
+#endif
+}
+
+PRIMITIVE void prefetch(const void *address) {
+#ifdef __GNUC__
+    __builtin_prefetch(address, 0, 2);
+#endif
+    (void)address;
+}
+
 /* Exchange the odd groups of `width` lanes in *a with the even groups in *b. */
 PRIMITIVE void exchange(vec *a, vec *b, int width) {
     vec x = *a, y = *b;

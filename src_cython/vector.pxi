@@ -7,6 +7,8 @@ cdef extern from "vector.h" nogil:
         REGISTERS
     vec splat(double x)
     double lane(vec x, Py_ssize_t i)
+    vec spread(vec x, Py_ssize_t i)
+    void prefetch(const void* address)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
     vec if_greater(vec a, vec b, vec yes, vec no)

@@ -3,37 +3,24 @@
 See src_cython/trellis.pxi for the method: guess, check, mend and redo.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from fastmix._core.dataset import Dataset
 from fastmix._core.emissions import Emission
-from fastmix._core.threads import parallel_map, task_count
+from fastmix._core.threads import parallel_map, ranges
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 
 FORWARD, BACKWARD = 0, 1
 
 _CHECKPOINT_BYTES = 2**25  # blocks grow with the data, so that their messages fit in about this
-
-
-@dataclasses.dataclass
-class _WarmUp:
-    """How many rows to guess messages from. It changes the speed, and results only by rounding."""
-
-    rows: int = 96
-    passes_to_skip: int = 0
-
-    def failed(self, block_rows: int) -> None:
-        if 2 * self.rows > block_rows:
-            self.passes_to_skip = 16
-        else:
-            self.rows = min(4 * self.rows, block_rows)
+_LEAST_WARM_UP = 96
+_N_PROBES = 6
+_WHOLE = np.zeros(2, np.uint8)  # neither edge of a lone block lies inside a sequence
 
 
 class Blocks:
@@ -47,64 +34,85 @@ class Blocks:
             2048 if n_states <= 8 else 1024, n * 64 * max(n_states, 8) // _CHECKPOINT_BYTES
         )
         if n <= self.block_rows:
-            self.edges, self.joined = np.array((0, n), np.int64), np.zeros(2, np.uint8)
+            self.edges, self.joined = data.bounds[:: len(data.bounds) - 1].copy(), _WHOLE
         else:
             if "edges" not in data.hints:
                 data.hints["edges"] = _edges(data.bounds, self.block_rows)
             self.edges, self.joined = data.hints["edges"]
         self.split = n > self.block_rows and self.joined.any()
         self.points = kernels.Checkpoints(chain, data.bounds, self.edges, self.joined, finals)
-        n_blocks = len(self.edges) - 1
         work = n * (emission.work_per_row + 3 * n_states * n_states + 100)
-        n_tasks = task_count(work, min(n_blocks, emission.most_tasks(n)))
-        self.task_edges = [n_blocks * task // n_tasks for task in range(n_tasks + 1)]
+        self.tasks = ranges(len(self.edges) - 1, work, emission.most_tasks(n))
 
     def trellis(self) -> Any:
         """Return a kernel object for one thread."""
         return kernels.Trellis(self.emission.kernel(), self.data.rows, self.points)
 
-    def run(self, visit: Callable[[Any, int, int, int], Any], *directions: int) -> list[Any]:
-        """Call ``visit(trellis, first, stop, warm_up)`` on ranges of blocks until all are exact."""
-        tasks = list(itertools.pairwise(self.task_edges))
+    def run(self, visit: Callable[..., Any], *directions: int) -> list[Any]:
+        """Call ``visit(trellis, first, stop, warm_up)`` on ranges of blocks until all are exact.
+
+        With both directions, a fifth argument may ask for the range in descending order.
+        """
+        tasks = self.tasks
         if not self.split:
             return parallel_map(lambda task: visit(self.trellis(), *task, 0), tasks)
+        warm_up = self._warm_up()
+        if not warm_up and BACKWARD in directions:
+            return self._meet_in_the_middle(visit)
         results: list[Any] = [None] * len(tasks)
-        warm_up = self.data.hints.setdefault("warm_up", _WarmUp())
-        guessing = not warm_up.passes_to_skip and self._can_forget()
-        warm_up.passes_to_skip = max(warm_up.passes_to_skip - 1, 0)
-        if guessing:
-            results = parallel_map(lambda task: visit(self.trellis(), *task, warm_up.rows), tasks)
-        parallel_map(
-            lambda job: self.trellis().mend(job[0], *job[1]),
-            [
-                (direction, stretch)
-                for stretch in self.stretches()
-                for direction in directions
-                if not self.points.is_consistent(direction, *stretch)
-            ],
-        )
+        if warm_up:
+            results = parallel_map(lambda task: visit(self.trellis(), *task, warm_up), tasks)
+        jobs = [(direction, *span) for span in self.stretches() for direction in directions]
+        self._mend([job for job in jobs if not self.points.is_consistent(*job)])
         if self.points.done.all():
             return results
         stale = [i for i, task in enumerate(tasks) if not self.points.done[slice(*task)].all()]
-        if guessing and 8 * len(stale) > len(tasks):
-            warm_up.failed(self.block_rows)
+        if warm_up and 8 * len(stale) > len(tasks):
+            self.data.hints["warm_up"] = 2 * warm_up
         redone = parallel_map(lambda i: visit(self.trellis(), *tasks[i], 0), stale)
         for i, result in zip(stale, redone, strict=True):
             results[i] = result
         return results
 
+    def _mend(self, jobs: list[tuple[int, int, int]]) -> None:
+        parallel_map(lambda job: self.trellis().mend(*job), jobs)
+
+    def _warm_up(self) -> int:
+        """Return from how many rows to guess messages, or zero if the chain does not forget.
+
+        A few trials decide. The choice changes the speed, and results only by rounding.
+        """
+        trellis, joined = self.trellis(), np.flatnonzero(self.joined)
+        trials = joined[:: max(len(joined) // _N_PROBES, 8)].tolist()
+        rows = self.data.hints.get("warm_up", _LEAST_WARM_UP)
+        while 2 * rows <= self.block_rows:
+            if all(trellis.forgets(block, rows) for block in trials):
+                return rows
+            rows *= 2
+        return 0
+
+    def _meet_in_the_middle(self, visit: Callable[..., Any]) -> list[Any]:
+        """Sweep in from both ends without guessing, then let each sweep finish the other half."""
+        sweeps, halves = [], []
+        for first, stop in self.stretches():
+            middle = (first + stop) // 2
+            if middle > first:
+                sweeps += [(FORWARD, first, middle + 1), (BACKWARD, middle - 1, stop)]
+                halves.append((first, middle, 0, True))
+            halves.append((middle, stop, 0, False))
+        self._mend(sweeps)
+        return parallel_map(lambda half: visit(self.trellis(), *half), halves)
+
     def stretches(self) -> list[tuple[int, int]]:
         """Return ranges of blocks that share no sequence, about one for each task."""
         cuts = np.flatnonzero(self.joined == 0)
-        edges = cuts[np.searchsorted(cuts, self.task_edges)].tolist()
+        edges = cuts[np.searchsorted(cuts, [0, *(stop for _, stop in self.tasks)])].tolist()
         return list(itertools.pairwise(dict.fromkeys(edges)))
 
-    def _can_forget(self) -> bool:
-        """Whether every state leads to every other; otherwise guesses are not worth making."""
-        if self.chain.scaled:
-            return True
-        moves = np.asarray(self.chain.log_transitions) > -np.inf
-        return bool(moves.all()) or connected_components(moves, connection="strong")[0] == 1
+    def score(self) -> float:
+        """Return the log-probability of all the sequences."""
+        scores = self.scores()
+        return float(scores[0] if len(scores) == 1 else scores.sum())
 
     def scores(self) -> Array:
         """Return the log-probability of each sequence."""

@@ -1,6 +1,6 @@
 """Passes over sequences whose states form a Markov chain."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +14,26 @@ from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 
 
-class Chain(NamedTuple):
+class Chain:
     """Log-probabilities of the first state, (K,), and of transitions, (K, K)."""
 
-    log_start: Array
-    log_transitions: Array
+    def __init__(self, log_start: Array, log_transitions: Array) -> None:
+        self.log_start, self.log_transitions = np.ascontiguousarray(log_start), log_transitions
+        self._kernels: dict[bool, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Chain, (self.log_start, self.log_transitions)
 
     def kernel(self, *, best: bool = False) -> Any:
         """Return the chain packed for the kernels, for Viterbi if `best`."""
-        return kernels.Chain(np.ascontiguousarray(self.log_start), self.log_transitions, best)
+        if best not in self._kernels:
+            self._kernels[best] = kernels.Chain(self.log_start, self.log_transitions, best)
+        return self._kernels[best]
 
     def collect(self, emission: Emission, data: Dataset, out: Array | None = None) -> Sums:
         """Return the sums of an E-step, and write posteriors to `out` if it is given."""
         score, parts = self._smooth(emission, data, with_sums=True, out=out)
-        sums = total(Sums(0.0, 0.0, *part) for part in parts)
-        return sums._replace(log_likelihood=score)
+        return Sums(score, *total([Sums(0.0, 0.0, *part) for part in parts])[1:])
 
     def scores(self, emission: Emission, data: Dataset) -> Array:
         """Return each sequence's log-likelihood."""
@@ -56,10 +61,10 @@ class Chain(NamedTuple):
         """Return the log-likelihood, and the rows with missing cells replaced by their means."""
         out = np.empty((data.n_rows, data.n_features))
 
-        def visit(trellis: Any, first: int, stop: int, warm_up: int) -> None:
+        def visit(trellis: Any, first: int, stop: int, *order: int) -> None:
             rows = slice(blocks.edges[first], blocks.edges[stop])
             out[rows] = gaps_as_zeros(data.take(rows))  # a range may be visited twice
-            trellis.smooth(first, stop, warm_up, imputed=out)
+            trellis.smooth(first, stop, *order, imputed=out)
 
         blocks = Blocks(self.kernel(), emission, data)
         blocks.run(visit, FORWARD, BACKWARD)
@@ -78,7 +83,7 @@ class Chain(NamedTuple):
         blocks.run(lambda trellis, *task: trellis.decode(*task, path), FORWARD)
         if blocks.split:
             parallel_map(lambda span: blocks.trellis().mend_path(*span, path), blocks.stretches())
-        return float(blocks.scores().sum()), path
+        return blocks.score(), path
 
     def _filter(self, emission: Emission, data: Dataset, out: Any, finals: Any) -> Array:
         blocks = Blocks(self.kernel(), emission, data, finals)
@@ -92,6 +97,6 @@ class Chain(NamedTuple):
 
 
 def _possible_score(blocks: Blocks) -> float:
-    score = float(blocks.scores().sum())
+    score = blocks.score()
     check_possible(score)
     return score

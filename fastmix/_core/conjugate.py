@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from fastmix._core.covariance import Structure
-from fastmix._core.statistics import NO_DATA, Moments
-from fastmix._core.validation import Array
+from fastmix._core.statistics import NO_DATA, Moments, add_spread
+from fastmix._core.validation import Array, least
 
 
 def normalised(weights: Array) -> Array:
     """Scale the last axis to sum to one."""
-    return weights / weights.sum(axis=-1, keepdims=True)
+    return weights / np.add.reduce(weights, axis=-1, keepdims=True)
 
 
 def dirichlet_mode(counts: Array, prior: Any, previous: Array, keep_zeros: bool = True) -> Array:
@@ -22,7 +22,10 @@ def dirichlet_mode(counts: Array, prior: Any, previous: Array, keep_zeros: bool 
     Zeros in `previous` stay zero if `keep_zeros`. A row that a prior below one would empty takes
     its counts alone, and a row with no counts keeps its values.
     """
-    weights = np.maximum(counts + (prior - 1), 0)
+    weights = counts + (prior - 1)
+    if least(weights) > NO_DATA and least(previous) > 0:
+        return normalised(weights)
+    weights = np.maximum(weights, 0)
     if keep_zeros:
         weights *= previous > 0
     for fallback in (counts, previous):
@@ -57,6 +60,8 @@ class MeanPrior(NamedTuple):
 
     def updated(self, moments: Moments, previous: Array | None = None) -> Array:
         """Return the posterior means, or the `previous` ones where nothing informs them."""
+        if not np.count_nonzero(self.weights) and least(moments.weights) > NO_DATA:
+            return moments.means
         total = (self.weights + moments.weights)[..., None]
         pull = self.weights[..., None] / np.maximum(total, NO_DATA)
         means = moments.means + pull * (self.means - moments.means)
@@ -64,7 +69,7 @@ class MeanPrior(NamedTuple):
 
     def scatter(self, moments: Moments, means: Array) -> Array:
         """Return the scatter about `means` of the rows and of the prior's imagined ones."""
-        return moments.about(means) + moments.spread(self.weights, means - self.means)
+        return add_spread(moments.about(means), self.weights, means - self.means)
 
 
 def _halves(dof: Any, d: int) -> Array:

@@ -4,12 +4,13 @@ Arrays are compact, as scikit-learn stores them. `lead` is the shape of the comp
 (K, M) for mixtures within states. A tied matrix is shared along the last of those axes.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from fastmix._core.threads import parallel_map, task_count
-from fastmix._core.validation import Array, as_floats, check_option
+from fastmix._core.threads import parallel_map, ranges
+from fastmix._core.validation import Array, as_floats, check_option, least
 from fastmix._kernels import kernels
 
 Shape = tuple[int, ...]
@@ -27,7 +28,7 @@ class Diagonal:
 
     def n_parameters(self, lead: Shape, d: int) -> int:
         """Return the number of free values."""
-        return int(np.prod(self.shape(lead, d)))
+        return math.prod(self.shape(lead, d))
 
     def pool(self, scatter: Array) -> Array:
         """Reduce each component's scatter to the compact shape."""
@@ -55,7 +56,9 @@ class Diagonal:
 
     def factors(self, covariances: Array) -> Array:
         """Return the Cholesky factors of the precisions, with NaN where there is none."""
-        return 1 / np.sqrt(np.where(covariances > 0, covariances, np.nan))
+        if not least(covariances) > 0:
+            covariances = np.where(covariances > 0, covariances, np.nan)
+        return 1 / np.sqrt(covariances)
 
     def precisions(self, factors: Array) -> Array:
         """Multiply out factors."""
@@ -64,7 +67,7 @@ class Diagonal:
     def checked_factors(self, name: str, covariances: Array) -> Array:
         """Return `factors`, or raise if a user's covariances have none."""
         factors = self.factors(covariances)
-        if np.isnan(factors).any():
+        if math.isnan(least(factors)):
             raise ValueError(f"'{name}' should be positive")
         return factors
 
@@ -86,7 +89,7 @@ class Diagonal:
 
     def log_volumes(self, factors: Array, d: int) -> Array:
         """Return log det(precision) / 2 for each component."""
-        return np.log(factors).sum(axis=-1)
+        return np.add.reduce(np.log(factors), axis=-1)
 
     def as_factors(self, name: str, value: Any, lead: Shape, d: int) -> Array:
         """Check factors that a user may have set."""
@@ -102,10 +105,10 @@ class Diagonal:
         """Raise eigenvalues to `floor`."""
         return np.maximum(covariances, floor)
 
-    def conditioned(self, covariances: Array, least: Any, most: float) -> tuple[Array, Array]:
+    def conditioned(self, covariances: Array, floor: Any, most: float) -> tuple[Array, Array]:
         """Return covariances that are safely positive definite, and their factors.
 
-        Where columns are nearly dependent, no direction keeps less variance than `least` (a
+        Where columns are nearly dependent, no direction keeps less variance than `floor` (a
         number, or one for each column), held between 1e-13 and `most` of each column's own.
         """
         return covariances, self.factors(covariances)
@@ -169,22 +172,24 @@ class Full(Diagonal):
         return compact
 
     def factors(self, covariances: Array) -> Array:
+        return self._factorised(covariances)[0]
+
+    def _factorised(self, covariances: Array) -> tuple[Array, float]:
+        """Return the factors, and the largest trace of an inverse correlation matrix."""
         d = covariances.shape[-1]
         stack = np.ascontiguousarray(covariances).reshape(-1, d, d)
-        factors = np.empty_like(stack)
-        n_tasks = task_count(4 * stack.size * d, len(stack))
-        edges = [len(stack) * task // n_tasks for task in range(n_tasks + 1)]
-        parallel_map(
-            lambda part: kernels.precision_factors(stack[part], factors[part]),
-            map(slice, edges, edges[1:]),
+        factors = np.empty(stack.shape)
+        traces = parallel_map(
+            lambda part: kernels.precision_factors(stack[slice(*part)], factors[slice(*part)]),
+            ranges(len(stack), 4 * stack.size * d),
         )
-        return factors.reshape(covariances.shape)
+        return factors.reshape(covariances.shape), max(traces)
 
     def precisions(self, factors: Array) -> Array:
         return factors @ factors.swapaxes(-1, -2)
 
     def log_volumes(self, factors: Array, d: int) -> Array:
-        return np.log(factors.diagonal(0, -2, -1)).sum(axis=-1)
+        return super().log_volumes(factors.diagonal(0, -2, -1), d)
 
     def as_factors(self, name: str, value: Any, lead: Shape, d: int) -> Array:
         factors = as_floats(name, value, self.shape(lead, d))
@@ -195,7 +200,7 @@ class Full(Diagonal):
 
     def checked_factors(self, name: str, covariances: Array) -> Array:
         factors, d = self.factors(covariances), covariances.shape[-1]
-        if np.isnan(factors).any() or not kernels.is_symmetric(covariances.reshape(-1, d, d)):
+        if math.isnan(least(factors)) or not kernels.is_symmetric(covariances.reshape(-1, d, d)):
             raise ValueError(f"'{name}' should be symmetric, positive-definite")
         return factors
 
@@ -217,10 +222,12 @@ class Full(Diagonal):
         lift = vectors * np.sqrt(np.maximum(floor - values, 0))[..., None, :]
         return covariances + lift @ lift.swapaxes(-1, -2)
 
-    def conditioned(self, covariances: Array, least: Any, most: float) -> tuple[Array, Array]:
-        factors = self.factors(covariances)
+    def conditioned(self, covariances: Array, floor: Any, most: float) -> tuple[Array, Array]:
+        factors, inflation = self._factorised(covariances)
+        if inflation * most < 1:
+            return covariances, factors
         own = covariances.diagonal(0, -2, -1)
-        floors = np.minimum(np.maximum(least, 1e-13 * own), most * own)
+        floors = np.minimum(np.maximum(floor, 1e-13 * own), most * own)
         # This trace bounds the largest eigenvalue of the precision, in units of the floors.
         safe = np.einsum("...ij,...ij,...i->...", factors, factors, floors) < 1
         if safe.all() or not own.min() > 0:
@@ -277,4 +284,4 @@ def default_units(variances: Array) -> Array:
 
     It is one for ordinary and for constant columns, so those get the peers' numbers.
     """
-    return np.where(variances > 0, np.minimum(variances * 100, 1), 1.0)
+    return np.minimum(variances * 100, 1) + (variances == 0)

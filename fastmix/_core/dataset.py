@@ -27,6 +27,9 @@ class Data:
     labels: Array | None
     bounds: Array  # each sequence's first row, then the number of rows
     accept: str  # "finite", "missing" (NaN too) or "any" (log-densities, already checked)
+    # Not functools.cached_property: in Python 3.11, all instances would share one lock.
+    _total_weight: float | None = None
+    _columns: Moments | None = None
 
     def map(self, function: Callable[["Dataset"], Result]) -> list[Result]:
         """Apply `function` to each part, in order."""
@@ -52,19 +55,24 @@ class Data:
         """The number of columns."""
         return self.X.shape[1]
 
-    @functools.cached_property
+    @property
     def total_weight(self) -> float:
         """The number of rows, counted by weight."""
-        return float(self.n_rows if self.weights is None else self.weights.sum())
+        if self._total_weight is None:
+            self._total_weight = float(self.n_rows if self.weights is None else self.weights.sum())
+        return self._total_weight
 
-    @functools.cached_property
+    @property
     def columns(self) -> Moments:
         """Each column's own moments, shaped (d,), (d, 1) and (d, 1)."""
+        if self._columns is not None:
+            return self._columns
         columns = functools.reduce(Moments.merge, self.map(_column_moments))
         if not columns.weights.all():
             raise ValueError(f"Column {columns.weights.argmin()} of X has no observed value.")
         if not np.isfinite(columns.scatter).all():
             raise ValueError("X holds values so large that their squares overflow. Rescale it.")
+        self._columns = columns
         return columns
 
     def check_cells(self) -> None:

@@ -12,12 +12,14 @@ import numpy as np
 from scipy.special import betaln, digamma, gammaln, polygamma
 
 from fastmix._core.covariance import STRUCTURES, Structure
-from fastmix._core.statistics import NO_DATA, Moments, Statistics, outer
+from fastmix._core.statistics import NO_DATA, Moments, Statistics
 from fastmix._core.validation import Array, as_positive, broadcast, log
 from fastmix._kernels import kernels
 
 LOG_2PI = math.log(2 * math.pi)
 DOF_RANGE = (0.5, 1000.0)
+
+Unpacked = tuple[Statistics, "Emission | None"]
 
 
 class Emission:
@@ -32,13 +34,9 @@ class Emission:
         """Return a kernel object for one thread."""
         return kernels.Given(self.n_states)
 
-    def statistics(self, sums: Array) -> Statistics:
-        """Unpack the kernels' sums."""
-        return Statistics()
-
-    def recentred(self, statistics: Statistics) -> "Emission | None":
-        """Return the family to repeat the pass with, if rounding may have spoilt `statistics`."""
-        return None
+    def statistics(self, sums: Array) -> Unpacked:
+        """Unpack the kernels' sums. If rounding spoilt them, add a family to repeat the pass."""
+        return Statistics(), None
 
     def most_tasks(self, n_rows: int) -> int:
         """Return how many copies of the sums are worth their memory (256 MB) and their merging."""
@@ -57,8 +55,8 @@ class CategoricalEmission(Emission):
     def kernel(self) -> Any:
         return kernels.Categorical(self.log_probabilities)
 
-    def statistics(self, sums: Array) -> Statistics:
-        return Statistics(totals=sums)
+    def statistics(self, sums: Array) -> Unpacked:
+        return Statistics(totals=sums), None
 
 
 class CountEmission(Emission):
@@ -71,8 +69,8 @@ class CountEmission(Emission):
     def kernel(self) -> Any:
         return kernels.Counts(self.rates, self.multinomial)
 
-    def statistics(self, sums: Array) -> Statistics:
-        return Statistics(totals=sums[:, : self.n_columns], counts=sums[:, self.n_columns :])
+    def statistics(self, sums: Array) -> Unpacked:
+        return Statistics(totals=sums[:, : self.n_columns], counts=sums[:, self.n_columns :]), None
 
 
 class GaussianEmission(Emission):
@@ -113,7 +111,7 @@ class GaussianEmission(Emission):
         n = len(self.means)
         self.sums_size = n * d * (d if self.cross else 2)
         self.work_per_row = self.sums_size + n * (d + 20)
-        peaks = structure.log_volumes(factors, d) + log_weights + np.zeros(self.lead)
+        peaks = np.add(structure.log_volumes(factors, d), log_weights, out=np.empty(self.lead))
         self.offsets = peaks.reshape(n, 1) + _normalisers(d, dof, missing)
         self.form, self.centre, self.precisions = structure.name, None, None
         if self.form == "tied" and (missing or means.ndim > 2 or not self._whiten(factors)):
@@ -148,36 +146,24 @@ class GaussianEmission(Emission):
         )
         return components if len(self.lead) == 1 else kernels.Grouped(components, self.lead[1])
 
-    def statistics(self, sums: Array) -> Statistics:
-        d, sums = self.n_columns, sums.reshape(*self.lead, -1)
-        weights, first = sums[..., 3].copy(), sums[..., 4 : 4 + d]
-        second = sums[..., 4 + d :].reshape(first.shape + (d,) * self.cross)
-        divisor = np.maximum(weights, NO_DATA)[..., None]
-        means = self.pivots.reshape(first.shape) + first / divisor
-        scatter = second - outer(first / np.sqrt(divisor), self.cross)
-        tails = 0.0
+    def statistics(self, sums: Array) -> Unpacked:
+        cushion = np.asarray(self.cushion, float, "C")
+        means, scatter, spoilt = kernels.centre_sums(sums, self.pivots, self.cross, cushion)
+        counts, tails, entropies, weights = sums[:, :4].T.copy().reshape(4, *self.lead)
+        if len(self.lead) > 1:
+            means = means.reshape(*self.lead, -1)
+            scatter = scatter.reshape(self.lead + scatter.shape[1:])
+        statistics = Statistics(counts=counts, moments=Moments(weights, means, scatter))
         if self.dof is not None:
-            half = (self.dof + d) / 2
-            tails = sums[..., 1] + sums[..., 0] * (digamma(half) - np.log(half))
-        return Statistics(
-            counts=sums[..., 0].copy(),
-            tails=tails,
-            entropy=0.0 if self.precisions is None else float(sums[..., 2].sum()),
-            moments=Moments(weights, means, scatter),
-        )
-
-    def recentred(self, statistics: Statistics) -> "Emission | None":
-        # Sums about a pivot s deviations from the mean lose 2 log10(s) digits.
-        weights, means, scatter = statistics.moments
-        shifts = means - self.pivots.reshape(means.shape)
-        squares = scatter.diagonal(0, -2, -1) if self.cross else scatter
-        lossy = weights[..., None] * shifts * shifts > 1e3 * (squares + self.cushion)
-        # A smaller shift than this costs less than the rounding of the data did.
-        if not lossy.any() or not (lossy & (np.abs(shifts) > 1e-12 * np.abs(means))).any():
-            return None
-        better = copy.copy(self)
-        better.pivots = means.reshape(self.pivots.shape)
-        return better
+            half = (self.dof + self.n_columns) / 2
+            statistics.tails = tails + counts * (digamma(half) - np.log(half))
+        if self.precisions is not None:
+            statistics.entropy = float(entropies.sum())
+        if not spoilt:
+            return statistics, None
+        recentred = copy.copy(self)
+        recentred.pivots = means.reshape(self.pivots.shape).copy()
+        return statistics, recentred
 
 
 def moments_about(pivots: Array, cross: bool) -> GaussianEmission:

@@ -1,6 +1,7 @@
 """What all estimators share: reading input, and changing nothing when a fit fails."""
 
 import copy
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,8 +15,15 @@ from sklearn.utils.validation import validate_data
 from fastmix._core.dataset import Data, Dataset, as_bounds, as_labels, as_readable, as_weights
 from fastmix._core.distributed import DaskDataset, is_dask_array
 from fastmix._core.validation import check_option
+from fastmix._kernels import kernels
 
 Class = TypeVar("Class", bound=type)
+Packed = TypeVar("Packed")
+
+# For each model: a fingerprint of its attributes, and what was packed from them. Checking and
+# packing would otherwise take most of a small prediction's time.
+_packed: weakref.WeakKeyDictionary[Any, tuple[Any, dict[Any, Any]]] = weakref.WeakKeyDictionary()
+_NOT_PARAMETERS = frozenset(("monitor_", "statistics_", "lower_bounds_", "random_state"))
 
 
 def public(module: str) -> Callable[[Class], Class]:
@@ -55,6 +63,18 @@ class Estimator(BaseEstimator):
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with "
                 f"appropriate arguments before using this estimator. It lacks {name}."
             ) from None
+
+    def _cached(self, purpose: Any, pack: Callable[[], Packed]) -> Packed:
+        """Return ``pack()``, or its last result if no attribute has changed by a bit since."""
+        fingerprint = kernels.fingerprint(self.__dict__, _NOT_PARAMETERS)
+        if fingerprint is None or not type(self).__module__.startswith("fastmix."):
+            return pack()  # a subclass may keep its parameters anywhere
+        known = _packed.get(self)
+        if known is None or known[0] != fingerprint:
+            known = _packed[self] = (fingerprint, {})
+        if purpose not in known[1]:
+            known[1][purpose] = pack()
+        return known[1][purpose]
 
     def _data(
         self,

@@ -1,7 +1,7 @@
 """The E-step: fold the parts of the data into statistics."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +21,10 @@ class Sums(NamedTuple):
     transitions: Any = 0.0
 
 
-def total(parts: Iterable[Sums]) -> Sums:
+def total(parts: list[Sums]) -> Sums:
     """Add up sums, in order."""
+    if len(parts) == 1:
+        return parts[0]
     return Sums(*(sum(values[1:], values[0]) for values in zip(*parts, strict=True)))
 
 
@@ -33,9 +35,7 @@ def expect(
     for _ in range(4):  # each repeat gains up to 16 digits on the distance to the mean
         sums = total(data.map(functools.partial(collect, emission)))
         check_possible(sums.log_likelihood)
-        with np.errstate(under="ignore"):
-            statistics = emission.statistics(sums.emission)
-            recentred = emission.recentred(statistics)
+        statistics, recentred = emission.statistics(sums.emission)
         if recentred is None:
             break
         emission = recentred

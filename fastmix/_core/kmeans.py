@@ -47,31 +47,28 @@ def starting_rows(data: Data, n_clusters: int, random_state: np.random.RandomSta
 
 
 def seed(
-    data: Dataset, n_clusters: int, random_state: np.random.RandomState
-) -> tuple[Array, list[int]]:
-    """Return k-means++ centres, and the rows that were drawn.
+    data: Dataset, n_clusters: int, random_state: np.random.RandomState, effort: int = 1
+) -> Array:
+    """Return k-means++ centres, from `effort` times the usual number of candidates for each.
 
     A cluster with labelled rows starts at their mean instead.
     """
     centres, known = _labelled_means(data, n_clusters)
-    n_trials = 2 + int(math.log(n_clusters))
+    n_trials = effort * (2 + int(math.log(n_clusters)))
     seeding = kernels.Seeding(data.rows, n_trials)
     tasks = spans(data.n_rows, 10 + data.n_features * (n_trials + 4))
     order = np.argsort(~known, kind="stable").tolist()
-    drawn = []
     for step, cluster in enumerate(order):
         if step == 0 and not known[cluster]:
-            drawn.append(_draw_row(data, random_state))
-            centres[cluster] = data.X[drawn[0]]
+            centres[cluster] = data.X[_draw_row(data, random_state)]
         if step == 0 or known[cluster]:
             seeding.propose(centres[cluster])
         parallel_map(lambda span: seeding.weigh(*span), tasks)
         drawing_next = step + 1 < n_clusters and not known[order[step + 1]]
         row = seeding.choose(random_state.random_sample(n_trials * drawing_next))
         if row >= 0:
-            drawn.append(row)
             centres[cluster] = data.X[row]
-    return centres, drawn
+    return centres
 
 
 def _draw_row(data: Dataset, random_state: np.random.RandomState) -> int:
@@ -142,14 +139,17 @@ def lloyd(data: Dataset, centres: Array, max_iter: int = _MAX_ITER) -> Clusterin
 
 
 def kmeans(
-    data: Dataset,
-    n_clusters: int,
-    random_state: np.random.RandomState,
-    n_init: int = 1,
-    max_iter: int = _MAX_ITER,
+    data: Dataset, n_clusters: int, random_state: np.random.RandomState, max_iter: int = _MAX_ITER
 ) -> Clustering:
-    """Return the best of `n_init` runs."""
-    runs = (lloyd(data, seed(data, n_clusters, random_state)[0], max_iter) for _ in range(n_init))
+    """Return the clusters of one run, as scikit-learn's KMeans finds them."""
+    return lloyd(data, seed(data, n_clusters, random_state), max_iter)
+
+
+def thorough_kmeans(
+    data: Dataset, n_clusters: int, random_state: np.random.RandomState
+) -> Clustering:
+    """Return the best of three runs from careful seeds: about as good as the best of ten plain."""
+    runs = (lloyd(data, seed(data, n_clusters, random_state, effort=3)) for _ in range(3))
     return min(runs, key=lambda run: run.inertia)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 
 # Below this weight, products with it underflow: the component counts as having no data.
 NO_DATA = 1e-280
@@ -14,6 +15,14 @@ NO_DATA = 1e-280
 def outer(vectors: Array, cross: bool) -> Array:
     """Return each vector's outer product if `cross`, or else its squares."""
     return vectors[..., :, None] * vectors[..., None, :] if cross else vectors * vectors
+
+
+def add_spread(scatter: Array, weights: Any, vectors: Array) -> Array:
+    """Add to `scatter`, in place, that of `weights` at distances `vectors`, and return it."""
+    all_weights = np.empty(vectors.shape[:-1])
+    all_weights[...] = weights
+    kernels.add_spread(scatter, all_weights, np.ascontiguousarray(vectors))
+    return scatter
 
 
 class Moments(NamedTuple):
@@ -28,13 +37,9 @@ class Moments(NamedTuple):
         """Whether the scatter has products of different columns."""
         return self.scatter.ndim > self.means.ndim
 
-    def spread(self, weights: Array, vectors: Array) -> Array:
-        """Return the scatter that `weights` at distances `vectors` would add."""
-        return outer(np.sqrt(weights)[..., None] * vectors, self.cross)
-
-    def about(self, centres: Array) -> Array:
+    def about(self, centres: Any) -> Array:
         """Return the scatter about other centres."""
-        return self.scatter + self.spread(self.weights, self.means - centres)
+        return add_spread(self.scatter.copy(), self.weights, self.means - centres)
 
     def merge(self, other: "Moments") -> "Moments":
         """Return the moments of both sets of rows (Chan, Golub and LeVeque)."""
@@ -42,7 +47,7 @@ class Moments(NamedTuple):
         share = other.weights / np.maximum(weights, NO_DATA)
         step = other.means - self.means
         with np.errstate(over="ignore", invalid="ignore"):  # callers check the result
-            scatter = self.scatter + other.scatter + self.spread(self.weights * share, step)
+            scatter = add_spread(self.scatter + other.scatter, self.weights * share, step)
         return Moments(weights, self.means + share[..., None] * step, scatter)
 
     def scaled(self, factor: float) -> "Moments":
@@ -75,7 +80,9 @@ class Statistics:
         return Statistics(**fields, moments=self.moments and self.moments.merge(other.moments))
 
     def _sums(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "moments"}
+        sums = vars(self).copy()
+        del sums["moments"]
+        return sums
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain numbers and arrays, which can be stored."""

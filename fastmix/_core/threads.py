@@ -104,7 +104,9 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Return ``[function(item) for item in items]``. Nested calls run in their own thread."""
     items = list(items)
-    if len(items) < 2 or interrupt.current.failures is not None or thread_count() == 1:
+    if len(items) == 1:
+        return [function(items[0])]
+    if not items or interrupt.current.failures is not None or thread_count() == 1:
         return [function(item) for item in items]
     job = _Job(function, items)
     try:
@@ -119,16 +121,18 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     return job.results
 
 
-def task_count(work: int, most: int) -> int:
-    """Return into how many tasks to cut `work`: a power of two, to share out evenly."""
-    return 1 << max(min(work // _TASK_WORK, most, _MOST_TASKS).bit_length() - 1, 0)
+def ranges(n_items: int, work: int, most: int = _MOST_TASKS) -> list[tuple[int, int]]:
+    """Cut items into a range for each task. A power of two of them shares out evenly."""
+    if work < 2 * _TASK_WORK:
+        return [(0, n_items)]
+    n_tasks = 1 << max(min(work // _TASK_WORK, n_items, most, _MOST_TASKS).bit_length() - 1, 0)
+    return list(itertools.pairwise(n_items * task // n_tasks for task in range(n_tasks + 1)))
 
 
 def spans(n_rows: int, work_per_row: int, most: int = _MOST_TASKS) -> list[tuple[int, int]]:
-    """Cut rows into ranges of whole tiles, one for each task."""
-    n_tiles = -(-n_rows // kernels.TILE_ROWS)
-    n_tasks = task_count(n_rows * work_per_row, min(most, n_tiles))
-    if n_tasks == 1:
+    """Cut rows into a range of whole tiles for each task."""
+    if n_rows * work_per_row < 2 * _TASK_WORK:
         return [(0, n_rows)]
-    edges = [n_tiles * task // n_tasks * kernels.TILE_ROWS for task in range(n_tasks)]
-    return list(itertools.pairwise([*edges, n_rows]))
+    tile = kernels.TILE_ROWS
+    tiles = ranges(-(-n_rows // tile), n_rows * work_per_row, most)
+    return [(first * tile, min(stop * tile, n_rows)) for first, stop in tiles]

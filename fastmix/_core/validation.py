@@ -6,8 +6,11 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
+
+from fastmix._kernels import kernels
 
 Array = NDArray[Any]
 
@@ -33,26 +36,31 @@ def check_option(name: str, value: Any, options: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
 
 
-def as_floats(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
-    """Return `value` as finite float64 numbers of the given shape, without copying if it is."""
+def _floats(name: str, value: Any, shape: tuple[int, ...] | None) -> tuple[Array, float]:
     try:
-        array = np.asarray(value, dtype=np.float64)
+        array = np.asarray(value, np.float64, "C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"The parameter '{name}' must be an array of numbers: {error}") from None
     if shape is not None and array.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}"
         )
-    if not np.isfinite(array).all():
+    lowest = kernels.least_finite(array)
+    if math.isnan(lowest):
         raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
-    return array
+    return array, lowest
+
+
+def as_floats(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
+    """Return `value` as finite, contiguous float64 numbers, without copying if it is that."""
+    return _floats(name, value, shape)[0]
 
 
 def as_positive(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Return `value` as positive numbers of the given shape."""
-    array = as_floats(name, value, shape)
-    if not array.min() > 0:
-        raise ValueError(f"{name} must be positive, but holds {array.min():g}.")
+    array, lowest = _floats(name, value, shape)
+    if lowest <= 0:
+        raise ValueError(f"{name} must be positive, but holds {lowest:g}.")
     return array
 
 
@@ -70,33 +78,51 @@ def as_table(name: str, value: Any, lead: tuple[int, ...]) -> Array:
 
 def as_distributions(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Return `value` as probabilities of the given shape that sum to one along the last axis."""
-    array = as_floats(name, value, shape)
-    if array.min() < 0:
-        raise ValueError(f"{name} must not be negative, but holds {array.min():g}.")
-    sums = array.sum(axis=-1)
-    if np.abs(sums - 1).max() > 1.001e-5:
-        raise ValueError(f"{name} {'rows ' * (array.ndim > 1)}must sum to 1 (got {sums})")
+    array, lowest = _floats(name, value, shape)
+    if lowest < 0:
+        raise ValueError(f"{name} must not be negative, but holds {lowest:g}.")
+    lowest, most = kernels.range_of_sums(array)
+    if max(1 - lowest, most - 1) > 1.001e-5:
+        raise ValueError(f"{name} {'rows ' * (array.ndim > 1)}must sum to 1 (got {array.sum(-1)})")
     return array
 
 
 def broadcast(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Return the prior `value`, spread over `shape`."""
-    array = as_floats(name, value)
+    array, spread = as_floats(name, value), np.empty(shape)
     try:
-        return array + np.zeros(shape) if not array.ndim else np.broadcast_to(array, shape).copy()
+        spread[...] = array
     except ValueError:
         raise ValueError(
             f"The parameter '{name}' must be a number or fit the shape {shape}, "
             f"but has the shape {array.shape}."
         ) from None
+    return spread
+
+
+def least(array: Array) -> float:
+    """Return the least value, or NaN if any is not finite; sooner than NumPy for small arrays."""
+    return kernels.least_finite(np.asarray(array, np.float64, "C"))
 
 
 def log(probabilities: Array) -> Array:
     """Return logarithms, with log 0 = -inf and no warning."""
+    if least(probabilities) > 0:
+        return np.log(probabilities)
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
 
 
+class _NoEntropy(ISeedSequence):
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return [1] * n_words
+
+
 def as_random_state(seed: Any) -> np.random.RandomState:
     """Return the generator that scikit-learn would make of `seed`."""
-    return check_random_state(seed)
+    if type(seed) is not int:
+        return check_random_state(seed)
+    # RandomState(seed) first fills itself from the system's entropy: a sixth of a small fit.
+    random_state = np.random.RandomState(np.random.MT19937(_NoEntropy()))  # type: ignore[arg-type]
+    random_state.seed(seed)
+    return random_state

@@ -30,15 +30,18 @@ class Inference(Hooks):
         return self._chain()
 
     def _ready(self, X: Any, lengths: Any, **options: Any) -> tuple[Chain, Emission, Data]:
-        chain = self._ready_chain()
+        self._fitted("startprob_")
         data = self._data(X, lengths, **options)
-        emission = None
-        if not self._overrides(*DENSITY_HOOKS):
-            emission = self._emission(data.accept == "missing")
+        missing = data.accept == "missing"
+        chain, emission = self._cached(missing, functools.partial(self._packed, missing))
         if emission is None:
             return chain, *self._hooked_evidence(data)
         self._check_columns(data, emission.n_columns)
         return chain, emission, data
+
+    def _packed(self, missing: bool) -> tuple[Chain, Emission | None]:
+        chain = self._ready_chain()
+        return chain, None if self._overrides(*DENSITY_HOOKS) else self._emission(missing)
 
     def _each_row(self, method: Any, X: Any, lengths: Any, states: bool = False) -> Any:
         chain, emission, data = self._ready(X, lengths)
@@ -224,8 +227,8 @@ class Inference(Hooks):
         Stream
         """
         model = copy.deepcopy(self)
-        chain, missing = model._ready_chain(), self.missing == "marginalize"
-        emission = None if self._overrides(*DENSITY_HOOKS) else model._emission(missing)
+        missing = self.missing == "marginalize"
+        chain, emission = model._packed(missing)
         if emission is None:
             given = Emission(self.n_components, self.n_components)
             return Stream(chain, given, lag, "any", None, model._arriving_evidence)

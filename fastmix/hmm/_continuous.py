@@ -10,11 +10,9 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import GaussianEmission
 from fastmix._core.independent import overall_moments
 from fastmix._core.statistics import NO_DATA, Moments
-from fastmix._core.validation import Array, as_floats, as_table, check_number
+from fastmix._core.validation import Array, as_floats, as_table, check_number, least
 from fastmix.base._fitting import AbstractHMM
 from fastmix.base._parameters import Fitting, Sampler
-
-_N_KMEANS = 10
 
 
 class ContinuousHMM(AbstractHMM):
@@ -108,8 +106,9 @@ class ContinuousHMM(AbstractHMM):
         return self._cluster(rows, fitting)
 
     def _cluster(self, rows: Dataset, fitting: Fitting) -> kmeans.Clustering:
-        tries = (1, 2) if fitting.restart else (_N_KMEANS,)
-        return kmeans.kmeans(rows, self.n_components, fitting.random_state, *tries)
+        if fitting.restart:
+            return kmeans.kmeans(rows, self.n_components, fitting.random_state, max_iter=2)
+        return kmeans.thorough_kmeans(rows, self.n_components, fitting.random_state)
 
     def _starting_covariance(self, data: Data, clusters: kmeans.Clustering | None) -> Array:
         """Return compact covariances that all equal the spread within clusters, or overall."""
@@ -135,19 +134,25 @@ class ContinuousHMM(AbstractHMM):
         # A variance within the rounding of the data is zero. It gets a small one instead, but
         # never more than it had, so that the likelihood cannot fall.
         variances = structure.variances(covariances, self._lead, d)
-        collapsed = variances <= 1e-29 * (means * means + self.data_variances_)
-        if collapsed.any():
-            rescue = np.maximum(1e-6 * self._units, 1e-26 * (means * means + self.data_variances_))
+        rounding = 1e-29 * (means * means + self.data_variances_)
+        collapsed = variances <= rounding
+        if np.count_nonzero(collapsed):
+            rescue = np.maximum(1e-6 * self._units, 1e3 * rounding)
             if previous is not None:
                 rescue = np.minimum(rescue, structure.variances(previous, self._lead, d))
             covariances = structure.replace_variances(covariances, collapsed, rescue)
+        if not structure.cross:
+            return covariances
         return structure.conditioned(covariances, 1e-10 * self.data_variances_, 1e-8)[0]
 
     def _update_covariances(self, scatter: Array, weights: Array, moments: Moments) -> None:
         """Set covariances to compact `scatter / weights`, except where there were no rows."""
-        previous = self._check_emission()["covars_"]
-        seen = (self._structure.pool_counts(moments.weights) > NO_DATA) & (weights > 0)
-        covariances = np.where(seen, scatter / np.where(seen, weights, 1), previous)
+        previous = np.asarray(self._covars_)
+        if least(moments.weights) > NO_DATA and least(weights) > 0:
+            covariances = scatter / weights
+        else:
+            seen = (self._structure.pool_counts(moments.weights) > NO_DATA) & (weights > 0)
+            covariances = np.where(seen, scatter / np.where(seen, weights, 1), previous)
         self._covars_ = self._safe(covariances, np.asarray(self.means_), previous)
 
     def _emission_sampler(self) -> Sampler:

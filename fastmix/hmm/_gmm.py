@@ -110,7 +110,7 @@ class GMMHMM(ContinuousHMM, BaseHMM):
             members &= clusters.data.weights > 0
         if members.sum() >= self.n_mix:
             rows = clusters.data.take(members).but(labels=None)
-            return kmeans.kmeans(rows, self.n_mix, fitting.random_state, 10).centres
+            return kmeans.thorough_kmeans(rows, self.n_mix, fitting.random_state).centres
         noise = fitting.random_state.standard_normal((self.n_mix, fitting.data.n_features))
         return clusters.centres[state] + noise * np.sqrt(self.data_variances_) / 10
 

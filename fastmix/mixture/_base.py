@@ -1,6 +1,7 @@
 """Fitting and inference that all mixtures share."""
 
 import functools
+import math
 import warnings
 from numbers import Integral
 from typing import Any, Self
@@ -25,6 +26,7 @@ from fastmix._core.validation import (
     check_integer,
     check_number,
     check_option,
+    least,
     log,
 )
 from fastmix.mixture import _start
@@ -165,7 +167,7 @@ class BaseMixture(DensityMixin, Estimator):
             data = self._data(X, None, sample_weight, labels)
             if not hasattr(self, "reg_covar_"):  # the parameters were set by hand
                 self._resolve_defaults(data)
-            batch = self._expect(self._checked_emission(data, self._cushion()), data)
+            batch = self._expect(self._checked_emission(data, learning=True), data)
             statistics = em.blend(getattr(self, "statistics_", None), batch)
             self.lower_bound_ = self._update(statistics)
             self.statistics_ = statistics.to_dict()
@@ -173,8 +175,8 @@ class BaseMixture(DensityMixin, Estimator):
         return self
 
     def _check_settings(self) -> None:
-        for name, least in (("n_components", 1), ("max_iter", 0), ("n_init", 1)):
-            check_integer(name, getattr(self, name), least)
+        for name, lowest in (("n_components", 1), ("max_iter", 0), ("n_init", 1)):
+            check_integer(name, getattr(self, name), lowest)
         check_integer("verbose_interval", self.verbose_interval, 1)
         check_number("tol", self.tol)
         check_number("reg_covar", self.reg_covar, optional=True)
@@ -221,7 +223,7 @@ class BaseMixture(DensityMixin, Estimator):
             if not warm:
                 self.__dict__.pop("statistics_", None)
                 # Later batches cannot undo a poor start, so the first earns several tries.
-                self._initialize(data, random_state, 10 if online else 1)
+                self._initialize(data, random_state, thorough=online)
             self.converged_ = em.iterate(step, monitor, self.max_iter, progress)
             monitor.finish()
             self.lower_bound_, self.lower_bounds_ = monitor.bound, monitor.history
@@ -231,12 +233,12 @@ class BaseMixture(DensityMixin, Estimator):
         em.keep_best(self, 1 if warm else self.n_init, run)
         self._publish(data)
 
-    def _initialize(self, data: Data, random_state: np.random.RandomState, n_tries: int) -> None:
+    def _initialize(self, data: Data, random_state: np.random.RandomState, thorough: bool) -> None:
         structure, n_components = self._structure, self.n_components
         rows = kmeans.starting_rows(data, n_components, random_state)
         scale = data.total_weight / rows.total_weight
         if self.init_params == "kmeans" or rows.labels is not None:
-            statistics = self._cluster(rows, random_state, n_tries).statistics(structure.cross)
+            statistics = self._cluster(rows, random_state, thorough).statistics(structure.cross)
         elif self.init_params == "random":
             statistics = _start.random_responsibilities(rows, n_components, structure, random_state)
         else:
@@ -245,9 +247,10 @@ class BaseMixture(DensityMixin, Estimator):
         self._start_from(statistics if scale == 1 else statistics.scaled(scale))
 
     def _cluster(
-        self, rows: Dataset, random_state: np.random.RandomState, n_tries: int
+        self, rows: Dataset, random_state: np.random.RandomState, thorough: bool
     ) -> kmeans.Clustering:
-        return kmeans.kmeans(rows, self.n_components, random_state, n_tries)
+        cluster = kmeans.thorough_kmeans if thorough else kmeans.kmeans
+        return cluster(rows, self.n_components, random_state)
 
     def _start_from(self, statistics: Statistics) -> None:
         self._update(statistics)
@@ -262,8 +265,8 @@ class BaseMixture(DensityMixin, Estimator):
         weights = moments.weights + COUNT_PADDING
         means = moments.means * (moments.weights / weights)[:, None]
         scatter = moments.about(means)
-        diagonal = np.einsum("kii->ki", scatter) if moments.cross else scatter
-        diagonal += counts[:, None] * self.reg_covar_
+        diagonal_step = means.shape[1] + 1 if moments.cross else 1
+        scatter.reshape(len(means), -1)[:, ::diagonal_step] += counts[:, None] * self.reg_covar_
         return counts, Moments(weights, means, scatter)
 
     def _set_covariances(self, covariances: Array) -> None:
@@ -272,7 +275,7 @@ class BaseMixture(DensityMixin, Estimator):
             factors = self._structure.factors(covariances)
         else:
             covariances, factors = self._structure.conditioned(covariances, 0.0, 1e-13)
-        if not np.isfinite(factors).all():
+        if math.isnan(least(factors)):
             raise ValueError(
                 "Fitting the mixture model failed because some components have ill-defined "
                 "empirical covariance (for instance caused by singleton or collapsed samples). "
@@ -307,11 +310,15 @@ class BaseMixture(DensityMixin, Estimator):
                 f"{len(self.weights_)} components."
             )
 
-    def _checked_emission(self, data: Data, cushion: Any = 0.0) -> GaussianEmission:
-        checked = object.__new__(type(self))
-        checked.__dict__ = self.__dict__ | self._checked_parameters()
-        self._check_columns(data, checked.means_.shape[1])
-        return checked._emission(data.accept == "missing", cushion)
+    def _checked_emission(self, data: Data, learning: bool = False) -> GaussianEmission:
+        def pack() -> GaussianEmission:
+            checked = object.__new__(type(self))
+            checked.__dict__ = self.__dict__ | self._checked_parameters()
+            return checked._emission(data.accept == "missing", self._cushion() if learning else 0.0)
+
+        emission = self._cached((data.accept, learning), pack)
+        self._check_columns(data, emission.n_columns)
+        return emission
 
     def _components(self, log_weights: Array | None = None, **options: Any) -> GaussianEmission:
         log_weights = log(self.weights_) if log_weights is None else log_weights

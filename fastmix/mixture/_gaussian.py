@@ -106,10 +106,10 @@ class GaussianMixture(BaseMixture):
             given["precisions_cholesky_"] = structure.factors_of_precisions(precisions)
         return given
 
-    def _initialize(self, data: Data, random_state: np.random.RandomState, n_tries: int) -> None:
+    def _initialize(self, data: Data, random_state: np.random.RandomState, thorough: bool) -> None:
         given = self._given_start(data.n_features)
         if len(given) < 4:
-            super()._initialize(data, random_state, n_tries)
+            super()._initialize(data, random_state, thorough)
         self.__dict__.update(given)
 
     def _start_from(self, statistics: Statistics) -> None:

@@ -40,7 +40,7 @@ def single_rows(
 ) -> Statistics:
     """Give each component one row, chosen by k-means++ if `spread_out` or else at random."""
     if spread_out:
-        means = kmeans.seed(rows, n_components, random_state)[0]
+        means = kmeans.seed(rows, n_components, random_state)
     else:
         shares = None if rows.weights is None else rows.weights / rows.total_weight
         chosen = random_state.choice(rows.n_rows, size=n_components, replace=False, p=shares)

@@ -61,12 +61,12 @@ class StudentMixture(GaussianMixture):
     ) -> None:
         self._store(locals())
 
-    def _initialize(self, data: Data, random_state: np.random.RandomState, n_tries: int) -> None:
+    def _initialize(self, data: Data, random_state: np.random.RandomState, thorough: bool) -> None:
         self.dof_ = starting_dof(self.dof, self.n_components)
-        super()._initialize(data, random_state, n_tries)
+        super()._initialize(data, random_state, thorough)
 
     def _cluster(
-        self, rows: Dataset, random_state: np.random.RandomState, n_tries: int
+        self, rows: Dataset, random_state: np.random.RandomState, thorough: bool
     ) -> kmeans.Clustering:
         return kmeans.trimmed_kmeans(rows, self.n_components, random_state)
 
