@@ -7,7 +7,6 @@ Its criterion then measures the regulariser, not the data, so it cannot be compa
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from fastmix._components import gaussian_components
 
@@ -32,8 +31,8 @@ def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> str |
     counts = (counts[:, None] * weights).ravel()
     if len(counts) == 1:
         return None
-    factors = np.linalg.cholesky(covariances)
-    owners = _owners(rows, posteriors.argmax(axis=1), weights, means, factors)
+    whiteners = _whiteners(covariances)
+    owners = _owners(rows, posteriors.argmax(axis=1), weights, means, whiteners)
     scatters = np.array([_scatter(rows[owners == owner]) for owner in range(len(counts))])
     sizes = np.bincount(owners, minlength=len(counts))
     kind = model.covariance_type
@@ -47,13 +46,11 @@ def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> str |
     overall = _restricted(_scatter(rows) / len(rows), kind)
     average = np.average(covariances.reshape(scatters.shape), axis=0, weights=counts)
     few = max(10, 2 * n_features + 2) if kind == "full" else 10
-    for count, size, scatter, factor in zip(
-        counts, sizes, scatters, factors.reshape(scatters.shape), strict=True
+    for count, size, scatter, whiten in zip(
+        counts, sizes, scatters, whiteners.reshape(scatters.shape), strict=True
     ):
         if count < _FEWEST_ROWS:
             return f"a component holds {count:.1f} rows"
-        # In these units the component's covariance is the identity.
-        whiten = solve_triangular(factor, np.eye(n_features), lower=True)
         if count < few and _widest(average, whiten) > 1 / _SPIKE:
             return f"a component is a spike on {count:.0f} rows"
         spreads, axes = np.linalg.eigh(whiten @ _restricted(scatter, kind) @ whiten.T)
@@ -63,12 +60,20 @@ def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> str |
     return None
 
 
+def _whiteners(covariances: np.ndarray) -> np.ndarray:
+    """Return the matrices W that make each ``W @ covariance @ W.T`` the identity."""
+    scales = np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))[..., None]
+    values, vectors = np.linalg.eigh(covariances / scales / scales.swapaxes(-1, -2))
+    # Not Cholesky: a covariance rounded to float32 can fall just short of positive definite.
+    return (vectors / scales).swapaxes(-1, -2) / np.sqrt(np.abs(values).clip(1e-16))[..., None]
+
+
 def _owners(
     rows: np.ndarray,
     states: np.ndarray,
     weights: np.ndarray,
     means: np.ndarray,
-    factors: np.ndarray,
+    whiteners: np.ndarray,
 ) -> np.ndarray:
     """Return each row's likeliest component within its state, numbered through all states."""
     n_states, n_mix = weights.shape
@@ -76,10 +81,10 @@ def _owners(
         return states
     scores = np.empty((len(rows), n_mix))
     for state, part in np.ndindex(n_states, n_mix):
-        members, factor = states == state, factors[state, part]
-        distances = solve_triangular(factor, (rows[members] - means[state, part]).T, lower=True)
+        members, whiten = states == state, whiteners[state, part]
+        distances = whiten @ (rows[members] - means[state, part]).T
         with np.errstate(divide="ignore"):
-            height = np.log(weights[state, part]) - np.log(np.diag(factor)).sum()
+            height = np.log(weights[state, part]) + np.linalg.slogdet(whiten)[1]
         scores[members, part] = height - 0.5 * np.square(distances).sum(axis=0)
     return states * n_mix + scores.argmax(axis=1)
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastmix._core.dataset import Dataset, as_readable
 from fastmix._core.estimator import Estimator
@@ -178,7 +178,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         check_integer("ddof", self.ddof, 0)
         if not isinstance(self.whiten, bool | np.bool_):
             raise ValueError(f"whiten must be True or False, got {self.whiten!r}.")
-        rows = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=self.ddof + 1)
+        rows = check_array(
+            self._table(X, reset=True), dtype=_FLOATS, ensure_min_samples=self.ddof + 1
+        )
         self.mean_, factor = _scatter_factor(rows)
         _, singular_values, axes = np.linalg.svd(factor, full_matrices=False)
         singular_values[singular_values < singular_values[0] * max(factor.shape) * _EPSILON] = 0
@@ -211,7 +213,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=_FLOATS, reset=False)
+        return check_array(self._table(X, reset=False), dtype=_FLOATS)
 
     def _scales(self) -> np.ndarray:
         variances = self.explained_variance_

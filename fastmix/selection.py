@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import KFold, ParameterGrid
 from sklearn.utils import _safe_indexing, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
@@ -220,6 +220,8 @@ class _CollapseError(ValueError):
 
 
 def _checked_data(X: ArrayLike, lengths: ArrayLike | None, *, is_chain: bool) -> _Data:
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float), np.nan)
     rows = check_array(X, ensure_all_finite="allow-nan", input_name="X")
     kept = X if hasattr(X, "columns") else rows
     if not is_chain:
@@ -338,6 +340,14 @@ def _choose(table: Sequence[dict[str, Any]], criterion: str) -> int:
         reasons = {row["reason"]: row["params"] for row in reversed(table)}
         listed = "".join(f"\n  {params}: {reason}" for reason, params in reasons.items())
         raise ValueError(f"Every candidate failed or collapsed.{listed}")
+    if 2 * len(sound) < len(table):
+        rejected = next(row for row in table if row["status"] != "ok")
+        message = (
+            f"Only {len(sound)} of {len(table)} candidates could be compared; see table_. "
+            f"With {rejected['params']}, {rejected['reason']}. Outliers and repeated values are "
+            "the usual causes of collapse."
+        )
+        warnings.warn(message, FitFailedWarning, stacklevel=3)
     best = min(sound, key=lambda index: table[index][criterion])
     if not table[best]["converged"]:
         message = f"The chosen model, {table[best]['params']}, did not converge."

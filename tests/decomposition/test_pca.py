@@ -93,3 +93,8 @@ def test_a_bad_parameter_is_named_and_leaves_the_fitted_model(params):
 def test_bad_directions(direction, message):
     with pytest.raises(ValueError, match=message):
         PCA().fit(correlated(n_features=2)).variance_along(direction)
+
+
+def test_masked_cells_are_not_read_as_numbers():
+    with pytest.raises(ValueError, match="NaN"):
+        PCA().fit(np.ma.masked_greater(correlated(), 5))

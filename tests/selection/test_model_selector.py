@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -138,8 +138,20 @@ def test_stuck_and_duplicated_columns_are_no_collapse(cls):
     assert column(selector, "status") == ["ok"]
 
 
-def test_missing_values():
-    data = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
+def test_a_duplicated_float32_column_is_no_failure():
+    data = (100 * np.c_[X, X[:, 0]]).astype(np.float32)
+    assert column(select(GaussianMixture, SIZES, data), "status")[:3] == ["ok"] * 3
+
+
+def test_a_choice_among_few_survivors_warns():
+    with pytest.warns(FitFailedWarning, match="Only 1 of 4"):
+        select(GaussianMixture, SIZES, np.r_[X, [[500, 500]]])
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_missing_values(masked):
+    gaps = np.random.default_rng(0).random(X.shape) < 0.05
+    data = np.ma.array(np.where(gaps, -999, X), mask=gaps) if masked else np.where(gaps, np.nan, X)
     selector = select(GaussianMixture, SIZES, data, missing="marginalize")
     assert selector.best_params_ == {"n_components": 3}
 
