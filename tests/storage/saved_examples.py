@@ -1,0 +1,180 @@
+"""A small example of every model, and the script that keeps one on file.
+
+After adding a model to EXAMPLES, run ``python tests/storage/saved_examples.py``. It writes the
+files that are missing. Those that exist stand for users' files, so they never change.
+"""
+
+import json
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+import fastmix
+from fastmix import hmm, mixture, routes, sensors, vhmm
+from fastmix._storage import FORMAT_VERSION
+from fastmix.decomposition import PCA
+from fastmix.selection import ModelSelector
+
+FOLDER = Path(__file__).parent
+
+# RandomState's streams are the same in every version of NumPy.
+_random = np.random.RandomState(0)
+_STATES = np.tile(np.arange(2).repeat(10), 4)[:, None]
+REALS = _random.normal(size=(80, 2)) + 3 * _STATES
+COUNTS = _random.poisson(2 + 6 * _STATES, size=(80, 2))
+SYMBOLS = _random.randint(3, size=(80, 1)) + _STATES
+TRIALS = np.c_[SYMBOLS, 3 - SYMBOLS]
+
+
+class Example(NamedTuple):
+    fit: Callable  # returns the fitted model
+    outputs: Callable  # maps the model to numbers, by name
+
+    def numbers(self, model):
+        return {name: np.asarray(found).tolist() for name, found in self.outputs(model).items()}
+
+
+def _probabilistic(model, X):
+    return Example(
+        lambda: clone(model).fit(X),
+        lambda fitted: {"score": fitted.score(X), "posteriors": fitted.predict_proba(X[7:13])},
+    )
+
+
+_STREAM = hmm.SwitchedStream(4, 1 - np.eye(4, dtype=int), n_switches=2)
+_TWO = {"n_components": 2, "random_state": 0}
+EXAMPLES = {
+    type(model).__name__: _probabilistic(model, X)
+    for model, X in [
+        (mixture.GaussianMixture(**_TWO), REALS),
+        (mixture.BayesianGaussianMixture(covariance_type="tied", **_TWO), REALS),
+        (mixture.StudentMixture(covariance_type="diag", fit_dof=True, **_TWO), REALS),
+        (hmm.GaussianHMM(2, "spherical", random_state=np.random.RandomState(0)), REALS),
+        (hmm.StudentHMM(covariance_type="full", **_TWO), REALS),
+        (hmm.GMMHMM(n_mix=2, **_TWO), REALS),
+        (hmm.CategoricalHMM(**_TWO), SYMBOLS),
+        (hmm.MultinomialHMM(**_TWO), TRIALS),
+        (hmm.PoissonHMM(**_TWO), COUNTS),
+        (hmm.MultiswitchHMM(streams=[_STREAM], **_TWO), SYMBOLS),
+        (vhmm.VariationalGaussianHMM(**_TWO), REALS),
+        (vhmm.VariationalCategoricalHMM(**_TWO), SYMBOLS),
+        (ModelSelector(hmm.GaussianHMM(random_state=0), {"n_components": range(1, 3)}), REALS),
+    ]
+}
+EXAMPLES["PCA"] = Example(
+    lambda: PCA(1, whiten=True).fit(REALS),
+    lambda pca: {"scores": pca.transform(REALS[:5]), "variance": pca.variance_along([1, 2])},
+)
+EXAMPLES["SwitchedStream"] = Example(lambda: _STREAM, lambda stream: {"switch": stream.switch})
+
+
+def _recording():
+    """Lying still and shaking, by turns."""
+    time = np.arange(3000) / 50
+    shaking = (time // 15 % 2 * 3 * np.sin(11 * time))[:, None] * [0.3, 1, 0.5]
+    noise = np.random.RandomState(0).normal(scale=0.05, size=shaking.shape)
+    return sensors.Recording("simulated", time, shaking + noise + [0, 9.81, 0], None, True)
+
+
+RECORDINGS = [_recording()]
+
+
+@cache
+def _segmenter():
+    return sensors.ActivitySegmenter(2).fit(RECORDINGS)
+
+
+def _windows():
+    return sensors.Windower().transform(RECORDINGS)
+
+
+def _features():
+    return sensors.WindowFeatures().fit_transform(_windows())
+
+
+def _activities(model, features):
+    found = model.transform(features)
+    return {name: found[name] for name in ("gmm", "bayesian_gmm", "hmm", "confidence", "anomaly")}
+
+
+def _segments(segmenter):
+    features = segmenter.features_.transform(segmenter.windower_.transform(RECORDINGS))
+    return _activities(segmenter.model_, segmenter.scaler_.transform(features))
+
+
+EXAMPLES |= {
+    "ActivitySegmenter": Example(_segmenter, _segments),
+    "Windower": Example(
+        lambda: sensors.Windower(4.0),
+        lambda windower: {"samples": windower.transform(RECORDINGS).samples()[-1, :3, :3]},
+    ),
+    "WindowFeatures": Example(
+        lambda: _segmenter().features_,
+        lambda describer: {"features": describer.transform(_windows()).iloc[15]},
+    ),
+    "FeatureScaler": Example(
+        lambda: _segmenter().scaler_,
+        lambda scaler: {"scaled": scaler.transform(_features()).iloc[15]},
+    ),
+    "ActivityModel": Example(
+        lambda: _segmenter().model_,
+        lambda model: _activities(model, sensors.FeatureScaler().fit_transform(_features())),
+    ),
+}
+
+HOME, WORK, GYM = (60.17, 24.90), (60.18, 24.93), (60.16, 24.93)
+
+
+def _trip(destination, day, labelled=True):
+    """A drive to work in the morning, or a ride to the gym in the evening."""
+    hour, seconds, mode = (8, 3, "car") if destination == WORK else (18, 9, "bike")
+    time = 1_704_067_200 + 86400 * day + 3600 * hour + seconds * np.arange(50)
+    noise = np.random.RandomState(day).normal(scale=2e-5, size=(50, 2))
+    fixes = np.linspace(HOME, destination, 50) + noise
+    return routes.Trip(time, *fixes.T, [mode] * 50 if labelled else None)
+
+
+def _road_map():
+    nodes = np.r_[np.linspace(WORK, HOME, 17), np.linspace(HOME, GYM, 17)[1:]]
+    roads = np.c_[np.arange(32), np.arange(1, 33)]
+    return routes.RoadMap(nodes, roads, np.zeros(32, bool), roads + 100)
+
+
+def _predictions(model):
+    prediction = model.predict(_trip(GYM, 9, labelled=False)[:20])
+    return {"probabilities": prediction.probabilities, "route": prediction.route()}
+
+
+TRIPS = [_trip(destination, day) for day in range(5) for destination in (WORK, GYM)]
+EXAMPLES |= {
+    "RouteModel": Example(partial(routes.RouteModel("Europe/Helsinki").fit, TRIPS), _predictions),
+    "RoadMap": Example(_road_map, lambda road_map: {"roads": road_map.match(_trip(GYM, 9))}),
+    "ModeClassifier": Example(
+        partial(routes.ModeClassifier().fit, TRIPS),
+        lambda classifier: {
+            mode: classifier.predict(_trip(destination, 9, labelled=False))
+            for mode, destination in [("car", WORK), ("bike", GYM)]
+        },
+    ),
+}
+
+
+def write_missing():
+    folder = FOLDER / f"v{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    for name, example in EXAMPLES.items():
+        if not (path := folder / f"{name}.npz").exists():
+            with warnings.catch_warnings(action="ignore"):
+                model = example.fit()
+            fastmix.save(model, path)
+            path.with_suffix(".json").write_text(json.dumps(example.numbers(model)) + "\n")
+            print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    write_missing()
