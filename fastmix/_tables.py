@@ -116,11 +116,13 @@ class Table:
             column: TimeColumn(time_unit or column, self._decimal, timezone) for column in times
         }
         parts: dict[str, list[Any]] = {column: [] for column in (*numbers, *text)}
-        lines = []
+        lines, label = [], f"Reading {os.path.basename(self.name)}"
         with _naming(self.name):
-            self._refuse_if_cut_short()
+            size, tail = self._tail()
+            _refuse_if_cut_short(tail, self._separator)
+            n_blocks = 1 + size * tail.count("\n") // (len(tail) * _BLOCK_ROWS)
             blocks = self._blocks([*times, *numbers], text)
-            for block in progress_bar(blocks, f"Reading {self.name}", show=progress):
+            for block in progress_bar(blocks, label, show=progress, total=n_blocks):
                 lines.append(block.index.to_numpy())
                 for column in block:
                     with _in_column(column):
@@ -169,6 +171,8 @@ class Table:
                 surplus = block.iloc[:, -1]
                 if surplus.notna().any():
                     raise CellError(surplus, surplus.notna(), "is beyond the header's last column.")
+                if len(block) and heading_key(str(block.iat[-1, 0])) in ("total", "totals"):
+                    block = block.iloc[:-1]  # A spreadsheet's row of sums.
                 block = block.iloc[:, list(places.values())].set_axis(list(places), axis=1)
                 block = _without_decoration(block)
                 for column in text:
@@ -177,19 +181,12 @@ class Table:
                 if len(block):
                     yield block
 
-    def _refuse_if_cut_short(self) -> None:
+    def _tail(self) -> tuple[int, str]:
+        """Return the size in bytes, and the last of the text."""
         with self._opener() as stream:
-            stream.seek(max(0, stream.seek(0, os.SEEK_END) - _TOP_CHARACTERS))
-            tail = stream.read().decode("utf-8", "ignore")
-        rows = _split(tail.splitlines()[1:][-20:], self._separator)
-        if len(rows) < 2 or tail.endswith(("\n", "\r")) or not any(map(_VALUE.fullmatch, rows[-1])):
-            return
-        *before, last = rows
-        # phyphox ends every number with an exponent, so a cut inside the last one shows too.
-        whole = [bool(row and re.search(r"\dE-?\d+$|NaN$|^$", row[-1])) for row in rows]
-        lost_exponent = len(before) > 9 and all(row and "E" in row[-1] for row in before)
-        if len(last) < min(map(len, before)) or (lost_exponent and all(whole[:-1]) > whole[-1]):
-            raise ValueError("it is cut short: its last line is incomplete.")
+            size = stream.seek(0, os.SEEK_END)
+            stream.seek(max(0, size - _TOP_CHARACTERS))
+            return size, stream.read().decode("utf-8", "replace")
 
 
 def open_table(
@@ -267,6 +264,18 @@ def _in_column(column: str) -> Iterator[None]:
         yield
     except CellError as error:
         raise ValueError(f"column {column!r}, {error}.") from None
+
+
+def _refuse_if_cut_short(tail: str, separator: str) -> None:
+    rows = _split(tail.splitlines()[1:][-20:], separator)
+    if len(rows) < 2 or tail.endswith(("\n", "\r")) or not any(map(_VALUE.fullmatch, rows[-1])):
+        return
+    *before, last = rows
+    # phyphox ends every number with an exponent, so a cut inside the last one shows too.
+    whole = [bool(row and re.search(r"\dE[-+]?\d+$|NaN$", row[-1])) for row in rows]
+    lost_exponent = len(before) > 9 and all(whole[:-1]) and last[-1] and not whole[-1]
+    if len(last) < min(map(len, filter(any, before)), default=0) or lost_exponent:
+        raise ValueError("it is cut short: its last line is incomplete.")
 
 
 def _split(lines: Sequence[str], separator: str) -> Rows:

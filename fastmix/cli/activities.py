@@ -24,6 +24,7 @@ def register(commands: Any) -> None:
     add = segment.add_argument
     add("--model", metavar="FILE", help="apply an earlier run's model.npz, and fit nothing")
     add("--learn-labels", action="store_true", default=None, help="learn a state from each label")
+    add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
 
     add = segment.add_argument_group("where a file does not say").add_argument
     add("--time-column", metavar="NAME", help="the column of times")
@@ -53,7 +54,7 @@ def _add_shared_options(parser: argparse.ArgumentParser, folder: str) -> None:
     add("--out", default=folder, metavar="DIR", help="where to write (default: %(default)s)")
     add("--states", type=int, dest="n_states", metavar="K", help="activities (default: chosen)")
     add("--window", type=float, metavar="SECONDS", help="window length (default: 2.56)")
-    add("--smoothness", type=float, metavar="SECONDS", help="shortest segment (default: 2.5)")
+    add("--smoothness", type=float, metavar="SECONDS", help="shortest segment (default: 3)")
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
 def _segment(options: argparse.Namespace) -> None:
     from fastmix import sensors
 
-    progress = sys.stderr.isatty()
+    progress = sys.stderr.isatty() if options.progress is None else options.progress
     fitted = options.model and _load(options.model, _settings(options))
     recordings = sensors.read_recordings(
         options.paths,

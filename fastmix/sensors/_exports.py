@@ -59,7 +59,9 @@ def find_exports(members: Sequence[Member], axes: Sequence[str] | None) -> list[
         for export in _in_folder(folder, tables, clocks.get(folder), axes)
     ]
     if exports and others:
-        exports[0].notes.append(f"Passed over, as not tables: {_listed(others)}.")
+        exports[0].notes.append(
+            f"Files nearby that are not CSV, Excel or zip were passed over: {_listed(others)}."
+        )
     return exports
 
 

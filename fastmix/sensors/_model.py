@@ -31,7 +31,7 @@ class ActivityModel(BaseEstimator):
     ----------
     n_states : int, optional
         The number of states, at most 40. By default it is chosen, up to 16.
-    smoothness : float, default=2.5
+    smoothness : float, default=3.0
         The HMM's shortest segment, in seconds. A shorter one joins the neighbour most like it.
     learn_labels : bool, default=False
         Whether to learn one state from each label. Any further states come from the rest.
@@ -61,7 +61,7 @@ class ActivityModel(BaseEstimator):
         self,
         n_states: int | None = None,
         *,
-        smoothness: float = 2.5,
+        smoothness: float = 3.0,
         learn_labels: bool = False,
         n_init: int = 10,
         random_state: Any = 0,
@@ -92,7 +92,7 @@ class ActivityModel(BaseEstimator):
         hmm = _states.student_hmm(
             means[order], covariance, params="t", transmat_prior=prior, n_iter=3
         )
-        with _states.iterations_capped():
+        with _states.quiet_fits():
             hmm.fit(rows, lengths)
             self.gmm_, self.bayesian_gmm_ = _fit_mixtures(rows, path, hmm.means_, random)
         self.hmm_, self.n_states_, self.gains_ = hmm, len(means), np.array(gains)
@@ -139,10 +139,10 @@ class ActivityModel(BaseEstimator):
         if not (isinstance(wanted, Integral) and 1 <= wanted <= MAX_STATES):
             raise ValueError(f"The number of states must be 1 to {MAX_STATES}, not {wanted}.")
         _check_smoothness(self.smoothness)
-        if len(X) < max(int(wanted), 2):
+        if len(X) < int(wanted):
             raise ValueError(
-                f"{X.index[0][0]}: it is too short: fitting needs {max(int(wanted), 2)} windows, "
-                f"and there are {len(X)}."
+                f"{X.index[0][0]}: it is too short: {wanted} states need as many windows, "
+                f"and there are only {len(X)}."
             )
 
     def _discover(
@@ -204,14 +204,16 @@ def _fit_mixtures(
     rows: Floats, path: Integers, means: Floats, random: np.random.RandomState
 ) -> tuple[Any, Any]:
     """Fit a mixture from the HMM's states, and a Bayesian one from its own start."""
-    steady = _states.steady_windows(rows, len(means))
+    steady = rows[_states.steady_windows(rows, len(means))]
+    if len(steady) == 1:  # A mixture needs two rows.
+        steady = steady.repeat(2, axis=0)
     seed = int(random.randint(2**31 - 1))
     shared: dict[str, Any] = {
         "covariance_type": "tied",
         "reg_covar": _states.RIDGE,
         "random_state": seed,
     }
-    mixture = GaussianMixture(len(means), means_init=means.copy(), **shared).fit(rows[steady])
+    mixture = GaussianMixture(len(means), means_init=means.copy(), **shared).fit(steady)
     bayesian = BayesianGaussianMixture(
         n_components=len(means),
         weight_concentration_prior_type="dirichlet_distribution",
@@ -219,7 +221,7 @@ def _fit_mixtures(
         n_init=3,
         tol=1e-4 * len(rows),
         **shared,
-    ).fit(rows[steady])
+    ).fit(steady)
     overlap = np.zeros((len(means), len(means)))
     np.add.at(overlap, (path, bayesian.predict(rows)), 1)
     order = linear_sum_assignment(overlap, maximize=True)[1]

@@ -25,7 +25,7 @@ class ActivitySegmenter(BaseEstimator):
         The number of activities. By default it is chosen.
     window : float, default=2.56
         A window's length in seconds.
-    smoothness : float, default=2.5
+    smoothness : float, default=3.0
         The shortest segment, in seconds.
     learn_labels : bool, default=False
         Whether to learn from the recordings' labels, which otherwise only name the states.
@@ -46,7 +46,7 @@ class ActivitySegmenter(BaseEstimator):
         n_states: int | None = None,
         *,
         window: float = 2.56,
-        smoothness: float = 2.5,
+        smoothness: float = 3.0,
         learn_labels: bool = False,
         random_state: Any = 0,
     ) -> None:

@@ -5,6 +5,7 @@ states, a model spends several on them. Given spare states, it gives them their 
 are then known by their short runs.
 """
 
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ Integers = NDArray[np.intp]
 RIDGE = 0.5
 # A state is worth having if it explains this much variance per window. Being per window, the
 # rule gives the same answer for a recording and for ten of it, which BIC does not.
-WORTHWHILE_GAIN = 0.5
+WORTHWHILE_GAIN = 0.4
 MOST_CHOSEN_STATES = 16
 
 _SPARE_STATES = 5
@@ -92,24 +93,35 @@ def refine(means: Floats, X: Floats, lengths: Integers, **fit_options: Any) -> A
         n_iter=15,
         tol=1e-3 * len(X),
     )
-    with iterations_capped():
+    with quiet_fits():
         return model.fit(X, lengths, **fit_options)
 
 
 @contextmanager
-def iterations_capped() -> Iterator[None]:
-    """Stop warnings about fits that are cut short on purpose."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        yield
+def quiet_fits() -> Iterator[None]:
+    """Hush warnings that do not apply: fits stop early on purpose, and RIDGE keeps them sound."""
+
+    def applies(record: logging.LogRecord) -> bool:
+        return "degenerate solution" not in record.getMessage()
+
+    logger = logging.getLogger("fastmix")
+    logger.addFilter(applies)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            yield
+    finally:
+        logger.removeFilter(applies)
 
 
 def cluster_centres(X: Floats, n_clusters: int, random: np.random.RandomState) -> Floats:
     """Return the centres of a k-means clustering."""
+    if n_clusters == 1:
+        return X.mean(axis=0, keepdims=True)
     start = GaussianMixture(
         n_clusters, covariance_type="spherical", max_iter=0, random_state=random
     )
-    with iterations_capped():
+    with quiet_fits():
         return start.fit(X).means_
 
 

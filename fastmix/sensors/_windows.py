@@ -171,7 +171,8 @@ def _check_alike(recordings: Sequence[Recording]) -> None:
 
 
 def _n_samples(time: NDArray[np.float64]) -> int:
-    return int((time[-1] - time[0]) * RATE + 1e-3) + 1
+    """Count the whole steps, so that a window ends no later than the last row."""
+    return int((time[-1] - time[0]) * RATE + 1e-3)
 
 
 def _resample(time: NDArray[np.float64], values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -62,9 +62,10 @@ def test_tables_and_page(first_run):
     )
 
 
-def test_a_second_run_on_the_folder_gives_the_same_files(run):
+def test_a_second_run_on_the_folder_gives_the_same_files(run, capsys):
     before = contents(run / "out")
-    assert segment(run, "--states", 5, "--out", run / "out") == 0
+    assert segment(run, "--states", 5, "--out", run / "out", "--progress") == 0
+    assert re.search("Reading.*Finding states.*Drawing", capsys.readouterr().err, re.DOTALL)
     after = contents(run / "out")
     assert [name for name in RESULTS[1:] if before[name] != after[name]] == []
 
@@ -131,11 +132,12 @@ def test_gaps_and_dropped_stretches_are_reported(tmp_path, walk, capsys):
     )
 
 
-@pytest.mark.parametrize(("seconds", "noise", "states"), [(4, 1, []), (30, 0, ["--states", 3])])
-def test_tiny_and_constant_recordings_get_a_report(tmp_path, seconds, noise, states):
+@pytest.mark.parametrize(("seconds", "noise", "states"), [(3, 1, []), (30, 0, ["--states", 3])])
+def test_tiny_and_constant_recordings_get_a_report(tmp_path, seconds, noise, states, caplog):
     signal = np.random.default_rng(0).normal([0, 0, 9.8], noise, (seconds * 50, 3))
     write_recording(Recording("", np.arange(len(signal)) / 50, signal), tmp_path / "a.csv")
     assert segment(tmp_path / "a.csv", "--out", tmp_path / "out", *states) == 0
     windows = pd.read_csv(tmp_path / "out/windows.csv")
     assert windows.hmm.nunique() == 1
+    assert not caplog.records
     assert np.isfinite(windows[["confidence", "anomaly"]].to_numpy()).all()

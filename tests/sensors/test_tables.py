@@ -45,6 +45,7 @@ def times(*cells, heading="time", **options):
         CLEAN.replace("label\n", "label\ns,g,\n"),
         CLEAN.replace("-", "−"),
         CLEAN.replace("0.5,", "5.000E-1,") + "\t\n",
+        CLEAN + "Total,1.25,\n",
         "My walk,,\n,,\nRate,100,\n" + CLEAN,
         "# Exported: 2024-03-13; by me, today\nsep=,\n" + CLEAN,
         f"```csv\n{CLEAN}```\n",
@@ -103,8 +104,9 @@ def test_columns_without_a_header_are_numbered():
         "Jan 31, 2024 14:00",
     ],
 )
-def test_spellings_of_one_moment(cell):
-    assert times(cell) == pytest.approx([1706709600], abs=1e-6, rel=0)
+def test_spellings_of_one_moment(cell, monkeypatch):
+    monkeypatch.setattr(_tables, "_BLOCK_ROWS", 1)
+    assert times(cell, cell) == pytest.approx([1706709600] * 2, abs=1e-6, rel=0)
 
 
 def test_day_and_month_are_settled_by_the_whole_column(monkeypatch):

@@ -23,7 +23,7 @@ def test_no_window_spans_a_gap_a_pause_or_two_files(seed):
     for name, breaks in [("a", np.r_[gaps, pauses]), ("b", gaps)]:
         start, end = table[table.recording == name][["start", "end"]].to_numpy().T[..., None]
         assert len(start) > 30
-        assert not ((start < breaks) & (breaks < end - 0.021)).any()
+        assert not ((start < breaks) & (breaks < end)).any()
     assert table.groupby("stretch").recording.nunique().max() == 1
 
 
@@ -48,7 +48,7 @@ def test_repeated_times_are_averaged():
 
 
 def test_a_window_takes_the_label_of_most_rows():
-    time = np.arange(300) / 50
+    time = np.arange(301) / 50
     windows = Windower(2).transform([tone(time, labels=np.where(time < 2.5, "sit", "walk"))])
     assert list(windows.index.get_level_values("label")) == ["sit", "sit", "walk", "walk", "walk"]
 

@@ -140,7 +140,7 @@ class Timeline:
             left, right = max(left, span[0]), min(right, span[1])
             room = int(110 * (right - left) / (span[1] - span[0]))
             if named and room >= 6:
-                label = plot.literal(short(name, room))
+                label = plot.literal(short(name.removesuffix(".csv"), room))
                 where = ax.get_xaxis_transform()
                 ax.text(
                     (left + right) / 2 / unit, 1.02, label, ha="center", size=8, transform=where
