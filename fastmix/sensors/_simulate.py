@@ -52,7 +52,7 @@ def simulate_recording(
     Returns
     -------
     Recording
-        Named "simulated", with the true labels.
+        Named "simulated recording", with the true labels.
     """
     random = np.random.default_rng(random_state)
     n_rows = round(seconds * rate)
@@ -66,7 +66,7 @@ def simulate_recording(
             bout_time = time[rows] - first / rate
             signal[rows], pitch = _bout(_ACTIVITIES[name], bout_time, pitch, has_gravity, random)
             labels[rows], first, last = name, rows.stop, name
-    return Recording("simulated", time, signal, labels, has_gravity)
+    return Recording("simulated recording", time, signal, labels, has_gravity)
 
 
 def write_recording(recording: Recording, path: str | os.PathLike[str]) -> None:

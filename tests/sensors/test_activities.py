@@ -135,7 +135,7 @@ def test_a_bad_setting_is_refused_and_leaves_the_fitted_model(walk, setting):
 
 
 def test_a_model_refuses_the_other_kind_of_signal(analysis):
-    with pytest.raises(ValueError, match="simulated: it was recorded without gravity"):
+    with pytest.raises(ValueError, match="recording: it was recorded without gravity"):
         analysis.segmenter.analyse([simulate_recording(20, has_gravity=False)])
 
 
