@@ -1,0 +1,58 @@
+"""k-means++ and Lloyd's algorithm, seen through the start of a mixture."""
+
+import numpy as np
+import pytest
+from model_cases import STRICT
+from numpy.testing import assert_allclose
+
+from fastmix import GaussianMixture
+
+pytestmark = STRICT
+SIZES = pytest.mark.parametrize(
+    ("n", "d", "k"), [(9, 1, 2), (128, 2, 3), (129, 3, 5), (700, 9, 17), (300, 33, 9)]
+)
+
+
+def start(X, k, init_params, **annotations):
+    model = GaussianMixture(k, covariance_type="diag", init_params=init_params, max_iter=0)
+    return model.set_params(random_state=0).fit(X, **annotations)
+
+
+def distances(X, centres):
+    return np.square(X[:, None] - centres).sum(axis=2)
+
+
+def greedy_seeds(X, k, weights):
+    """Arthur and Vassilvitskii's seeding, keeping the best of several draws at each step."""
+    rng = np.random.RandomState(0)
+    chosen = [rng.choice(len(X), p=weights / weights.sum())]
+    for _ in range(k - 1):
+        costs = weights * distances(X, X[chosen]).min(axis=1)
+        draws = np.searchsorted(costs.cumsum(), rng.uniform(size=2 + int(np.log(k))) * costs.sum())
+        left = np.minimum(costs[:, None], weights[:, None] * distances(X, X[draws])).sum(axis=0)
+        chosen.append(draws[left.argmin()])
+    return X[chosen]
+
+
+@SIZES
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("shift", [0, 1e8])
+def test_seeding_and_lloyd(n, d, k, weighted, shift):
+    rng = np.random.default_rng(n)
+    X, weights = rng.normal(size=(n, d)), rng.uniform(0.1, 2, n) if weighted else np.ones(n)
+    annotations = {"sample_weight": weights} if weighted else {}
+    centres, movement = greedy_seeds(X, k, weights), np.inf
+    assert_allclose(
+        start(X + shift, k, "k-means++", **annotations).means_ - shift, centres, 0, 1e-6
+    )
+    while movement:
+        members = np.eye(k)[distances(X, centres).argmin(axis=1)] * weights[:, None]
+        centres, previous = members.T @ X / members.sum(axis=0)[:, None], centres
+        movement = np.abs(centres - previous).max()
+    assert_allclose(start(X + shift, k, "kmeans", **annotations).means_ - shift, centres, 0, 1e-6)
+
+
+def test_fewer_distinct_rows_than_clusters():
+    model = start(np.repeat([[1.0], [5.0]], 20, axis=0), 4, "kmeans")
+    assert_allclose(np.sort(model.weights_), [0, 0, 0.5, 0.5], 0, 1e-12)
+    assert_allclose(np.sort(model.means_[model.weights_ > 0.1, 0]), [1, 5])
