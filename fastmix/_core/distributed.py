@@ -1,6 +1,7 @@
 """Rows in a Dask array. Each pass is one task for each block, on Dask's own scheduler."""
 
 import itertools
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -52,7 +53,8 @@ class DaskDataset(Data):
             first, last = np.searchsorted(self.bounds, (start, stop))
             bounds = self.bounds[first : last + 1] - start if self.sequential else None
             annotations = self._annotations(slice(start, stop))
-            tasks.append(dask.delayed(_run)(shared, block, *annotations, bounds, self.accept))
+            details = (*annotations, bounds, self.accept)
+            tasks.append(dask.delayed(_run)(shared, block, start, *details))
         return tasks
 
     def map(self, function: Callable[[Dataset], Result]) -> list[Result]:
@@ -87,5 +89,9 @@ class _Call:
         self.function = function
 
 
-def _run(call: _Call, block: Array, *details: Any) -> Any:
-    return call.function(Dataset(as_readable(np.asarray(block)), *details))
+def _run(call: _Call, block: Array, start: int, *details: Any) -> Any:
+    try:
+        return call.function(Dataset(as_readable(np.asarray(block)), *details))
+    except ValueError as error:  # kernels count rows from the start of their block
+        message = re.sub(r"(?<=at row )\d+", lambda row: str(start + int(row[0])), str(error))
+        raise ValueError(message) from error

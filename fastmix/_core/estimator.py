@@ -1,6 +1,5 @@
 """What all estimators share: reading input, and changing nothing when a fit fails."""
 
-import copy
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -23,7 +22,9 @@ Packed = TypeVar("Packed")
 # For each model: a fingerprint of its attributes, and what was packed from them. Checking and
 # packing would otherwise take most of a small prediction's time.
 _packed: weakref.WeakKeyDictionary[Any, tuple[Any, dict[Any, Any]]] = weakref.WeakKeyDictionary()
-_NOT_PARAMETERS = frozenset(("monitor_", "statistics_", "lower_bounds_", "random_state"))
+_NOT_PARAMETERS = frozenset(
+    ("monitor_", "statistics_", "learned_zeros_", "lower_bounds_", "random_state")
+)
 
 
 def public(module: str) -> Callable[[Class], Class]:
@@ -42,6 +43,7 @@ class Estimator(BaseEstimator):
     missing = "error"
     n_components: Any
     _sequential = False  # whether the order of rows matters
+    _expects_outliers = False
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments, given as its ``locals()``, as attributes."""
@@ -116,6 +118,20 @@ class Estimator(BaseEstimator):
                 return X
         return validate_data(self, X, reset=reset, ensure_all_finite=False)
 
+    def _column_variances(self, data: Data) -> Any:
+        """Return the variances that scale the defaults, which expected outliers do not inflate."""
+        variances = data.variances
+        if not self._expects_outliers:
+            return variances
+        rows = data.sample(np.random.RandomState(0))
+        kept = rows.X if rows.weights is None else rows.X[rows.weights > 0]
+        if not len(kept):
+            return variances
+        kept = np.sort(kept[:: len(kept) // 20_000 + 1], axis=0).astype(float)  # NaN sorts last
+        ends = np.multiply.outer((0.1, 0.9), np.count_nonzero(kept == kept, axis=0)).astype(int)
+        spreads = np.square(np.diff(np.take_along_axis(kept, ends, axis=0), axis=0)[0])
+        return np.where(spreads > 0, np.minimum(variances, spreads), variances)
+
     def _check_columns(self, data: Data, expected: int) -> None:
         if data.n_features != expected:
             raise ValueError(
@@ -123,12 +139,15 @@ class Estimator(BaseEstimator):
                 f"{expected} features as input."
             )
 
-    def _snapshot(self) -> dict[str, Any]:
-        return _detached(self.__dict__)
+    def _snapshot(self) -> list[tuple[Any, dict[str, Any]]]:
+        # The user may hold the monitor, so it is put back in place rather than replaced.
+        owners = (self, self.monitor_) if hasattr(self, "monitor_") else (self,)
+        return [(owner, _detached(owner.__dict__)) for owner in owners]
 
-    def _restore(self, snapshot: dict[str, Any]) -> None:
-        self.__dict__.clear()
-        self.__dict__.update(_detached(snapshot))
+    def _restore(self, snapshot: list[tuple[Any, dict[str, Any]]]) -> None:
+        for owner, attributes in snapshot:
+            vars(owner).clear()
+            vars(owner).update(_detached(attributes))
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -146,9 +165,6 @@ def _detached(attributes: dict[str, Any]) -> dict[str, Any]:
     """Copy what a fit, or a subclass's hook, may change in place."""
     copies = dict(attributes)
     for name, value in attributes.items():
-        if name == "monitor_":
-            copies[name] = copy.copy(value)
-            vars(copies[name]).update(_detached(vars(value)))
-        elif isinstance(value, deque) or (isinstance(value, np.ndarray) and name.endswith("_")):
+        if isinstance(value, deque) or (isinstance(value, np.ndarray) and name.endswith("_")):
             copies[name] = value.copy()
     return copies

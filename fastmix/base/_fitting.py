@@ -1,6 +1,8 @@
 """Batch and online EM, for every HMM."""
 
+import functools
 import warnings
+from collections.abc import Collection
 from numbers import Real
 from typing import Any, Self
 
@@ -13,6 +15,7 @@ from fastmix._core.dataset import Data
 from fastmix._core.expectation import expect
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import as_random_state, check_integer, check_option
+from fastmix.base import _zeros
 from fastmix.base._hooks import EM_HOOKS
 from fastmix.base._inference import Inference
 from fastmix.base._parameters import Fitting
@@ -98,7 +101,12 @@ class AbstractHMM(Inference):
                 self._start(Fitting(data, as_random_state(self.random_state)))
                 self.init_params = init_params
             self._check()
-            self._update(em.blend(getattr(self, "statistics_", None), self._expect(data)))
+            if learning and not self._variational:
+                _zeros.reopen(self)
+            before = _zeros.tables(self)
+            statistics = em.blend(getattr(self, "statistics_", None), self._expect(data))
+            self._maximize(statistics, data, self._sparse_priors())
+            self.learned_zeros_ = _zeros.learned_zeros(self, before)
         return self
 
     def _check_settings(self) -> None:
@@ -106,6 +114,9 @@ class AbstractHMM(Inference):
             check_integer(name, getattr(self, name), least)
         if not isinstance(self.tol, Real) or np.isnan(float(self.tol)):
             raise ValueError(f"tol must be a number, got {self.tol!r}.")
+        for name in ("params", "init_params"):
+            if not isinstance(getattr(self, name), Collection):
+                raise ValueError(f"{name} must be a string of letters, or empty for none.")
         check_option("implementation", self.implementation, ("log", "scaling"))
         check_option("algorithm", self.algorithm, ("viterbi", "map"))
 
@@ -116,21 +127,24 @@ class AbstractHMM(Inference):
         self._inspect(data)
         self.__dict__.pop("statistics_", None)
         random_state, hooked = as_random_state(self.random_state), self._hooked()
+        sparse_priors = self._sparse_priors()
 
         def step() -> float:
             if hooked:
                 return self._hooked_step(data)
             statistics = self._expect(data)
             objective = statistics.log_likelihood - self._divergence()
-            self._update(statistics)
+            self._maximize(statistics, data, sparse_priors)
             return objective
 
         def run(restart: int) -> float:
             fitting = Fitting(data, random_state, restart)
             self._start(fitting)
             self.monitor_._reset()
+            before = _zeros.tables(self)
             with self._during(fitting):
                 em.iterate(step, self.monitor_, self.n_iter, progress)
+            self.learned_zeros_ = {} if hooked else _zeros.learned_zeros(self, before)
             return self.monitor_.history[-1] if self.n_iter and self.n_init > 1 else 0.0
 
         em.keep_best(self, self.n_init, run)
@@ -146,6 +160,22 @@ class AbstractHMM(Inference):
             self._compute_log_likelihood(data.X)  # raises, naming the hooks to define
         self._check_columns(data, emission.n_columns)
         return expect(self._expected_chain().collect, emission, data)
+
+    def _maximize(self, statistics: Statistics, data: Data, sparse_priors: list[str]) -> None:
+        """Do the M-step, without priors below one if their zeros would rule out the data."""
+        if not sparse_priors:
+            self._update(statistics)
+            return
+        before = self._snapshot()
+        self._update(statistics)
+        emission: Any = self._emission(data.accept == "missing")
+        scores = data.map(functools.partial(self._chain().scores, emission))
+        if np.concatenate(scores).min() == -np.inf:
+            self._restore(before)
+            priors = {name: getattr(self, name) for name in sparse_priors}
+            self.__dict__.update({name: np.maximum(prior, 1) for name, prior in priors.items()})
+            self._update(statistics)
+            self.__dict__.update(priors)
 
     def _update(self, statistics: Statistics) -> None:
         self._update_chain(statistics)

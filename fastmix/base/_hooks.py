@@ -25,6 +25,8 @@ EM_HOOKS = (
     "_initialize_sufficient_statistics",
     "_accumulate_sufficient_statistics",
     "_do_mstep",
+    "_estep_begin",
+    "_compute_lower_bound",
 )
 
 
@@ -123,7 +125,7 @@ class Hooks(HMMParameters):
         """Add one sequence to `stats`. The lattices follow `implementation`."""
         fitting = self._fitting
         stats["nobs"] += 1
-        stats["start"] += fitting.starts
+        stats["start"] += posteriors[0] if fitting.starts is None else fitting.starts
         stats["trans"] += fitting.transitions
         data = self._rows_for_hook(X)
         emission = self._expected_emission(data.accept == "missing")
@@ -134,6 +136,13 @@ class Hooks(HMMParameters):
             for key, value in _raw(found).items():
                 stats[key] += value
                 fitting.handed_out[key] += value
+
+    def _estep_begin(self) -> None:
+        """Prepare for an E-step."""
+
+    def _compute_lower_bound(self, log_likelihood: float) -> float:
+        """Return the objective that the monitor sees."""
+        return log_likelihood - self._divergence()
 
     def _do_mstep(self, stats: dict[str, Any]) -> None:
         """Update the parameters that `params` names."""
@@ -188,7 +197,9 @@ class Hooks(HMMParameters):
 
     def _hooked_step(self, data: Data) -> float:
         """Do one iteration of EM through the hooks, and return its objective."""
-        stats, chain = self._initialize_sufficient_statistics(), self._expected_chain()
+        stats = self._initialize_sufficient_statistics()
+        self._estep_begin()
+        chain = self._expected_chain()
         given, total = Emission(self.n_components, self.n_components), 0.0
         for sequence in self._in_memory(data).sequences():
             values = self._compute_subnorm_log_likelihood(sequence.X)
@@ -196,14 +207,15 @@ class Hooks(HMMParameters):
             posteriors = np.empty(evidence.X.shape)
             sums = chain.collect(given, evidence, out=posteriors)
             total += sums.log_likelihood
-            self._fitting.starts, self._fitting.transitions = sums.starts, sums.transitions
+            self._fitting.transitions = sums.transitions
             lattice, forward, backward = self._lattices(chain, given, evidence)
             if sequence.weights is not None:
+                self._fitting.starts = sums.starts
                 posteriors *= sequence.weights[:, None]
             self._accumulate_sufficient_statistics(
                 stats, sequence.X, lattice, posteriors, forward, backward
             )
-        objective = total - self._divergence()
+        objective = self._compute_lower_bound(total)
         self._do_mstep(stats)
         return objective
 

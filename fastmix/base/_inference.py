@@ -238,6 +238,10 @@ class Inference(Hooks):
     def _arriving_rows(self, X: Any) -> Array:
         if type(X) is not np.ndarray:
             X = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else X
+            if hasattr(X, "to_frame") and hasattr(self, "feature_names_in_"):
+                # A frame's row, whose values must come in the columns' order.
+                named = isinstance(X.index[0], str) and list(X.index) != [*self.feature_names_in_]
+                X = X.to_frame().T if named else X
             table = hasattr(X, "columns")
             X = np.asarray(self._table(X, reset=False) if table and len(X) else X)
         if X.ndim > 2:

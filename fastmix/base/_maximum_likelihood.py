@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastmix._core.conjugate import dirichlet_mode
 from fastmix._core.estimator import public
 from fastmix._core.statistics import Statistics
-from fastmix._core.validation import broadcast
+from fastmix._core.validation import broadcast, least
 from fastmix.base._fitting import AbstractHMM
 from fastmix.base._parameters import Fitting
 
@@ -53,6 +53,9 @@ class BaseHMM(AbstractHMM):
     monitor_ : ConvergenceMonitor
     statistics_ : dict
         The sufficient statistics from which `partial_fit` continues.
+    learned_zeros_ : dict
+        Masks of the probabilities that are zero only for lack of data. `partial_fit` can still
+        raise these, unlike zeros that were set by hand.
     """
 
     startprob_prior: Any
@@ -92,6 +95,10 @@ class BaseHMM(AbstractHMM):
         if "t" in self.params:
             prior = np.asarray(self.transmat_prior)
             self.transmat_ = dirichlet_mode(statistics.transitions, prior, self.transmat_)
+
+    def _sparse_priors(self) -> list[str]:
+        names = ("startprob_prior", "transmat_prior", "emissionprob_prior")
+        return [name for name in names if hasattr(self, name) and least(getattr(self, name)) < 1]
 
     def n_parameters(self) -> int:
         """Return the number of free parameters, frozen ones too, as `aic` and `bic` count them.

@@ -14,7 +14,7 @@ from fastmix._core.em import ConvergenceMonitor
 from fastmix._core.emissions import Emission
 from fastmix._core.estimator import Estimator
 from fastmix._core.statistics import Statistics
-from fastmix._core.validation import Array, as_distributions, check_integer, log
+from fastmix._core.validation import Array, as_distributions, as_floats, check_integer, least, log
 
 logger = logging.getLogger("fastmix")
 
@@ -28,9 +28,9 @@ class Fitting:
     data: Data
     random_state: np.random.RandomState
     restart: int = 0
-    # For subclasses' hooks: this sequence's starts and transitions, and the emission statistics
-    # so far, both exact and as they were handed out.
-    starts: Any = 0.0
+    # For subclasses' hooks: this sequence's transitions, its starts if weights hide them, and the
+    # emission statistics so far, both exact and as they were handed out.
+    starts: Any = None
     transitions: Any = 0.0
     exact: Statistics | None = None
     handed_out: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -85,6 +85,12 @@ class HMMParameters(Estimator):
             )
         return True
 
+    def _check_not_negative(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and least(as_floats(name, value)) < 0:
+                raise ValueError(f"{name} must not be negative, got {value!r}.")
+
     def _chain(self) -> Chain:
         """Check and return the chain with which to score and decode."""
         check_integer("n_components", self.n_components, 1)
@@ -111,6 +117,10 @@ class HMMParameters(Estimator):
 
     def _update_chain(self, statistics: Statistics) -> None:
         raise NotImplementedError
+
+    def _sparse_priors(self) -> list[str]:
+        """Return the names of the priors that can drive a probability to zero."""
+        return []
 
     def _divergence(self) -> float:
         """Return what the objective subtracts from the log-likelihood."""

@@ -1,5 +1,6 @@
 """Hidden Markov models, with the interface of ``hmmlearn.hmm``."""
 
+from fastmix.base import BaseHMM as BaseHMM  # programs import it from hmmlearn.hmm too
 from fastmix.hmm._categorical import CategoricalHMM
 from fastmix.hmm._counts import MultinomialHMM, PoissonHMM
 from fastmix.hmm._gaussian import GaussianHMM

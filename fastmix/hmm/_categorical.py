@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastmix._core.conjugate import dirichlet_mode, normalised
+from fastmix._core.conjugate import dirichlet_mode
 from fastmix._core.estimator import public
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import broadcast
@@ -60,7 +60,7 @@ class CategoricalHMM(SymbolHMM, BaseHMM):
     def _init_emission(self, fitting: Fitting) -> None:
         if self._needs_init("e", "emissionprob_"):
             draws = fitting.random_state.random_sample((self.n_components, self.n_symbols_))
-            self.emissionprob_ = normalised(draws)
+            self.emissionprob_ = self._starting_shares(draws, fitting)
 
     def _update_emission(self, statistics: Statistics) -> None:
         if "e" in self.params:

@@ -73,7 +73,7 @@ class ContinuousHMM(AbstractHMM):
         super()._inspect(data)
         structure_of(self.covariance_type)
         check_number("min_covar", self.min_covar, optional=True)
-        self.data_variances_ = data.variances
+        self.data_variances_ = self._column_variances(data)
 
     @property
     def _units(self) -> Array:

@@ -13,6 +13,7 @@ from fastmix._core.statistics import NO_DATA, Statistics
 from fastmix._core.validation import Array, as_distributions, as_table, broadcast
 from fastmix.base import BaseHMM
 from fastmix.base._parameters import Fitting, Sampler
+from fastmix.hmm._labelled import labelled_statistics
 
 
 @public("fastmix.hmm")
@@ -73,6 +74,9 @@ class MultinomialHMM(BaseHMM):
         if self._needs_init("e", "emissionprob_"):
             draws = fitting.random_state.random_sample((self.n_components, self.n_features))
             self.emissionprob_ = normalised(draws)
+            if fitting.data.labels is not None:
+                found = labelled_statistics(fitting, self._emission(False))
+                self.emissionprob_ = normalised(self.emissionprob_ + found.totals)
 
     def _probabilities(self) -> Array:
         table = np.atleast_2d(self._fitted("emissionprob_"))
@@ -153,6 +157,7 @@ class PoissonHMM(BaseHMM):
         self._store(locals())
 
     def _init_emission(self, fitting: Fitting) -> None:
+        self._check_not_negative("lambdas_prior", "lambdas_weight")
         if self._needs_init("l", "lambdas_"):
             # A gamma draw with each column's mean and variance, and no rate of zero unless the
             # column is all zero.
@@ -160,6 +165,9 @@ class PoissonHMM(BaseHMM):
             shape = np.maximum(means * means / np.maximum(fitting.data.variances, 1e-6), 1)
             size = (self.n_components, len(means))
             self.lambdas_ = fitting.random_state.gamma(shape, means / shape, size)
+            if fitting.data.labels is not None:
+                found = labelled_statistics(fitting, self._emission(False))
+                self.lambdas_ = (self.lambdas_ + found.totals) / (1 + found.counts)
 
     def _rates(self) -> Array:
         rates = as_table("lambdas_", np.atleast_2d(self._fitted("lambdas_")), (self.n_components,))

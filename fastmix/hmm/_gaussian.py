@@ -9,10 +9,13 @@ from fastmix._core.conjugate import MeanPrior
 from fastmix._core.emissions import GaussianEmission
 from fastmix._core.estimator import public
 from fastmix._core.statistics import Statistics, outer
-from fastmix._core.validation import Array, broadcast, check_number
+from fastmix._core.validation import Array, broadcast, check_number, least
 from fastmix.base import BaseHMM
 from fastmix.base._parameters import Fitting
 from fastmix.hmm._continuous import ContinuousHMM
+
+# The prior is spread over at least this many rows, or it would inflate a starved state without end.
+_FEWEST_ROWS = 1e-5
 
 
 @public("fastmix.hmm")
@@ -77,6 +80,9 @@ class GaussianHMM(ContinuousHMM, BaseHMM):
 
     def _init_emission(self, fitting: Fitting) -> None:
         check_number("covars_weight", self.covars_weight)
+        self._check_not_negative("means_weight")
+        if np.ndim(self.covars_prior) < 2 or not self._structure.cross:
+            self._check_not_negative("covars_prior")
         clusters = None
         if self._needs_init("m", "means_"):
             clusters = self._clusters(fitting)
@@ -106,13 +112,13 @@ class GaussianHMM(ContinuousHMM, BaseHMM):
         if "m" in self.params:
             self.means_ = prior.updated(moments, np.asarray(self.means_))
         if "c" in self.params:
-            scatter = prior.scatter(moments, np.asarray(self.means_))
+            scatter = structure.pool(prior.scatter(moments, np.asarray(self.means_)))
             if structure.cross:
-                scatter = structure.pool(scatter)
-                scatter = scatter + self._covariance_prior(scatter.shape)
+                added = self._covariance_prior(scatter.shape)
             else:
-                scatter = structure.pool(scatter + self._covariance_prior(scatter.shape))
+                added = structure.pool(self._covariance_prior((n, d)))
             imagined = max(self.covars_weight - (d if structure.cross else 1), 0)
-            # The floor keeps the prior from inflating a starved state without bound.
-            counts = np.maximum(structure.pool_counts(statistics.counts) + imagined, 1e-5)
-            self._update_covariances(scatter, counts, moments)
+            counts = structure.pool_counts(statistics.counts) + imagined
+            if least(counts) < _FEWEST_ROWS:
+                added = added * np.minimum(counts / _FEWEST_ROWS, 1)
+            self._update_covariances(scatter + added, counts, moments)

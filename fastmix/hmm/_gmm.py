@@ -92,6 +92,7 @@ class GMMHMM(ContinuousHMM, BaseHMM):
         return (self.n_components, self.n_mix)
 
     def _init_emission(self, fitting: Fitting) -> None:
+        self._check_not_negative("means_weight")
         clusters = None
         if self._needs_init("w", "weights_"):
             self.weights_ = np.full(self._lead, 1 / self.n_mix)

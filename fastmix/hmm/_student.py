@@ -40,6 +40,8 @@ class StudentHMM(GaussianHMM):
     dof: Any
     fit_dof: bool
 
+    _expects_outliers = True
+
     def __init__(
         self,
         n_components: int = 1,

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fastmix._core.conjugate import normalised
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import CategoricalEmission
 from fastmix._core.validation import Array, as_distributions, as_table, check_integer, log
 from fastmix.base._fitting import AbstractHMM
 from fastmix.base._inference import cumulative_shares
-from fastmix.base._parameters import Sampler
+from fastmix.base._parameters import Fitting, Sampler
+from fastmix.hmm._labelled import labelled_statistics
 
 # Entries of the emission table. Past this, the symbols are surely identifiers, not numbered.
 MOST_ENTRIES = 200_000_000
@@ -52,12 +54,10 @@ class SymbolHMM(AbstractHMM):
     def _inspect(self, data: Data) -> None:
         if data.n_features != 1:
             raise ValueError(f"X must be one column of symbols, but has {data.n_features} columns.")
-        if data.X.dtype.kind == "f" and data.accept != "missing":
-            data.check_cells()
-            raise ValueError(f"Symbols should be integers, but X is {data.X.dtype}.")
+        data.check_cells()
         ranges = np.array(data.map(_symbol_range))
         least, most = np.fmin.reduce(ranges[:, 0]), np.fmax.reduce(ranges[:, 1])
-        if not 0 <= least <= most < np.inf:
+        if not 0 <= least <= most < np.inf or most % 1:
             raise ValueError(
                 f"Symbols should be nonnegative integers, but X holds {least:g} to {most:g}."
             )
@@ -76,6 +76,14 @@ class SymbolHMM(AbstractHMM):
                 f"{MOST_ENTRIES} emission probabilities. Number the symbols from 0, for example "
                 "with numpy.unique(X, return_inverse=True)."
             )
+
+    def _starting_shares(self, draws: Array, fitting: Fitting) -> Array:
+        """Return each state's first probabilities: random `draws`, moved by labelled rows."""
+        shares = normalised(draws)
+        if fitting.data.labels is None:
+            return shares
+        found = labelled_statistics(fitting, CategoricalEmission(log(shares)))
+        return normalised(shares + found.totals)
 
     def _probabilities(self) -> Array:
         table = np.atleast_2d(self._fitted("emissionprob_"))

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastmix._core import em, independent, kmeans
 from fastmix._core.covariance import Structure, default_units, structure_of
-from fastmix._core.dataset import Data, Dataset
+from fastmix._core.dataset import Data, Dataset, as_labels
 from fastmix._core.emissions import GaussianEmission
 from fastmix._core.estimator import Estimator
 from fastmix._core.expectation import expect
@@ -60,7 +60,7 @@ class BaseMixture(DensityMixin, Estimator):
 
     def _resolve_defaults(self, data: Data) -> None:
         """Check the parameters that depend on the data, and fill in those left as None."""
-        default = 1e-6 * default_units(data.variances)
+        default = 1e-6 * default_units(self._column_variances(data))
         self.reg_covar_ = (
             default if self.reg_covar is None else np.full_like(default, self.reg_covar)
         )
@@ -127,13 +127,15 @@ class BaseMixture(DensityMixin, Estimator):
         X : array-like of shape (n_samples, n_features)
         y : ignored
         **fit_params
-            The keywords of `fit`.
+            The keywords of `fit`. Rows with `labels` keep them.
 
         Returns
         -------
         ndarray of shape (n_samples,)
         """
-        return self.fit(X, y, **fit_params).predict(X)
+        found = self.fit(X, y, **fit_params).predict(X)
+        labels = as_labels(fit_params.get("labels"), len(found), self.n_components)
+        return found if labels is None else np.where(labels < 0, found, labels)
 
     def partial_fit(
         self,
@@ -261,8 +263,9 @@ class BaseMixture(DensityMixin, Estimator):
 
     def _padded(self, statistics: Statistics) -> tuple[Array, Moments]:
         """Return counts and moments with the count padding and `reg_covar` added."""
-        moments, counts = statistics.moments, statistics.counts + COUNT_PADDING
-        weights = moments.weights + COUNT_PADDING
+        padding = COUNT_PADDING * min(statistics.weight, 1)  # sample weights may be in any unit
+        moments, counts = statistics.moments, statistics.counts + padding
+        weights = moments.weights + padding
         means = moments.means * (moments.weights / weights)[:, None]
         scatter = moments.about(means)
         diagonal_step = means.shape[1] + 1 if moments.cross else 1

@@ -131,12 +131,18 @@ class GaussianMixture(BaseMixture):
 
     def _publish(self, data: Data) -> None:
         super()._publish(data)
-        if data.X.dtype != np.float32:
+        if data.X.dtype != np.float32 or self._is_nearly_singular():
             return
         names = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
         if all(getattr(self, name).max() < np.finfo(np.float32).max for name in names):
             for name in names:
                 setattr(self, name, getattr(self, name).astype(np.float32))
+
+    def _is_nearly_singular(self) -> bool:
+        """Whether rounding to float32 could leave a covariance that is not positive definite."""
+        if not self._structure.cross:
+            return False
+        return np.einsum("...ii,...ii->...", self.covariances_, self.precisions_).max() > 1e7
 
     def n_parameters(self) -> int:
         """Return the number of free parameters, as `aic` and `bic` count them.

@@ -38,6 +38,8 @@ class StudentMixture(GaussianMixture):
     dof: ArrayLike
     fit_dof: bool
 
+    _expects_outliers = True
+
     def __init__(
         self,
         n_components: int = 1,

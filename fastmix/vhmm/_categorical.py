@@ -63,7 +63,8 @@ class VariationalCategoricalHMM(SymbolHMM, VariationalHMM):
         def counts(prior: Array) -> Array:
             # Gamma draws are a Dirichlet's once normalised. Tiny priors make them underflow.
             draws = np.maximum(fitting.random_state.standard_gamma(prior), 1e-300)
-            return conjugate.normalised(draws) * fitting.data.total_weight / self.n_components
+            shares = self._starting_shares(draws, fitting)
+            return shares * fitting.data.total_weight / self.n_components
 
         self._init_dirichlet("e", "emissionprob", (self.n_components, n_symbols), counts)
 
