@@ -159,9 +159,9 @@ class PoissonHMM(BaseHMM):
     def _init_emission(self, fitting: Fitting) -> None:
         self._check_not_negative("lambdas_prior", "lambdas_weight")
         if self._needs_init("l", "lambdas_"):
-            # A gamma draw with each column's mean and variance, and no rate of zero unless the
-            # column is all zero.
-            means = np.maximum(fitting.data.means, 0)
+            # A gamma draw with each column's mean and variance, and no rate of zero, which
+            # would rule out a count for ever.
+            means = np.maximum(fitting.data.means, 1e-100)
             shape = np.maximum(means * means / np.maximum(fitting.data.variances, 1e-6), 1)
             size = (self.n_components, len(means))
             self.lambdas_ = fitting.random_state.gamma(shape, means / shape, size)
