@@ -1,5 +1,6 @@
 """Rows in a Dask array. Each pass is one task for each block, on Dask's own scheduler."""
 
+import functools
 import itertools
 import re
 import sys
@@ -43,19 +44,23 @@ class DaskDataset(Data):
         self.X = X.rechunk((tuple(np.diff(self.edges).tolist()), X.shape[1]))
         self.sequential = sequential
 
+    @functools.cached_property
+    def _details(self) -> list[Any]:
+        """Each block's first row, weights, labels and bounds, sent to the workers only once."""
+        dask, details = require("dask", "dask"), []
+        for start, stop in itertools.pairwise(self.edges):
+            first, last = np.searchsorted(self.bounds, (start, stop))
+            bounds = self.bounds[first : last + 1] - start if self.sequential else None
+            details.append((start, *self._annotations(slice(start, stop)), bounds, self.accept))
+        if self.weights is None and self.labels is None:
+            return details
+        return list(dask.persist(*(dask.delayed(tuple)(block) for block in details)))
+
     def _tasks(self, function: Callable[[Dataset], Any]) -> list[Any]:
         dask = require("dask", "dask")
         shared = dask.delayed(_Call(function))  # so that the graph holds the parameters once
-        tasks = []
-        for block, (start, stop) in zip(
-            self.X.to_delayed().ravel(), itertools.pairwise(self.edges), strict=True
-        ):
-            first, last = np.searchsorted(self.bounds, (start, stop))
-            bounds = self.bounds[first : last + 1] - start if self.sequential else None
-            annotations = self._annotations(slice(start, stop))
-            details = (*annotations, bounds, self.accept)
-            tasks.append(dask.delayed(_run)(shared, block, start, *details))
-        return tasks
+        blocks = zip(self.X.to_delayed().ravel(), self._details, strict=True)
+        return [dask.delayed(_run)(shared, block, details) for block, details in blocks]
 
     def map(self, function: Callable[[Dataset], Result]) -> list[Result]:
         """Apply `function` to each block, wherever it lies."""
@@ -89,9 +94,10 @@ class _Call:
         self.function = function
 
 
-def _run(call: _Call, block: Array, start: int, *details: Any) -> Any:
+def _run(call: _Call, block: Array, details: tuple[Any, ...]) -> Any:
+    start, *arguments = details
     try:
-        return call.function(Dataset(as_readable(np.asarray(block)), *details))
+        return call.function(Dataset(as_readable(np.asarray(block)), *arguments))
     except ValueError as error:  # kernels count rows from the start of their block
         message = re.sub(r"(?<=at row )\d+", lambda row: str(start + int(row[0])), str(error))
         raise ValueError(message) from error

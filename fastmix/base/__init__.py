@@ -3,5 +3,6 @@
 from fastmix._core.em import ConvergenceMonitor
 from fastmix.base._maximum_likelihood import BaseHMM
 from fastmix.base._stream import Stream
+from fastmix.base._variational import VariationalBaseHMM
 
-__all__ = ["BaseHMM", "ConvergenceMonitor", "Stream"]
+__all__ = ["BaseHMM", "ConvergenceMonitor", "Stream", "VariationalBaseHMM"]

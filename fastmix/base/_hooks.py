@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastmix._core import independent
-from fastmix._core.dataset import Data, Dataset
+from fastmix._core.dataset import Data, Dataset, as_readable
 from fastmix._core.emissions import Emission
 from fastmix._core.statistics import NO_DATA, Moments, Statistics, outer
 from fastmix._core.validation import Array, as_random_state, log
@@ -45,7 +45,7 @@ class Hooks(HMMParameters):
         """Initialise the parameters that `init_params` names, and any that are missing."""
         fitting = self.__dict__.get("_fitting")
         if fitting is None or X is not fitting.data.X:
-            data = self._data(X, lengths, reset=fitting is None)
+            data = self._data(X, lengths, reset=True) if fitting is None else self._part(X)
             self._inspect(data)
             random_state = fitting.random_state if fitting else as_random_state(self.random_state)
             fitting = Fitting(data, random_state)
@@ -60,6 +60,13 @@ class Hooks(HMMParameters):
                 n_free,
                 n_values,
             )
+
+    def _part(self, X: Array) -> Dataset:
+        """Wrap what a subclass passes on to `_init`, which may be other rows or columns."""
+        rows = Dataset(as_readable(np.asarray(X)), accept=self._fitting.data.accept)
+        if rows.n_rows != self._fitting.data.n_rows:
+            return rows
+        return self._in_memory(self._fitting.data).but(X=rows.X)
 
     def _check(self) -> None:
         """Check the parameters, and store them as arrays."""
@@ -102,16 +109,19 @@ class Hooks(HMMParameters):
 
     def _initialize_sufficient_statistics(self) -> dict[str, Any]:
         """Return empty statistics: ``nobs``, ``start``, ``trans`` and the emissions' own."""
-        n, emission = self.n_components, self._expected_emission(False)
+        n, empty = self.n_components, self._no_emission_statistics()
         stats = {"nobs": 0, "start": np.zeros(n), "trans": np.zeros((n, n))}
-        if emission is not None:
-            nothing = Dataset(np.zeros((1, emission.n_columns)))
-            empty = independent.assigned_statistics(
-                emission, nothing, responsibilities=np.zeros((1, n))
-            )
-            self._fitting.exact, self._fitting.handed_out = empty, _raw(empty)
-            stats |= _raw(empty)
-        return stats
+        return stats if empty is None else stats | _raw(empty)
+
+    def _no_emission_statistics(self) -> Statistics | None:
+        emission = self._expected_emission(False)
+        if emission is None:
+            return None
+        nothing, shares = (
+            Dataset(np.zeros((1, emission.n_columns))),
+            np.zeros((1, self.n_components)),
+        )
+        return independent.assigned_statistics(emission, nothing, responsibilities=shares)
 
     def _accumulate_sufficient_statistics(
         self,
@@ -134,7 +144,7 @@ class Hooks(HMMParameters):
             found = independent.assigned_statistics(emission, data, responsibilities=weights)
             fitting.exact = fitting.exact.merge(found)
             for key, value in _raw(found).items():
-                stats[key] += value
+                stats[key] = stats.get(key, 0) + value
                 fitting.handed_out[key] += value
 
     def _estep_begin(self) -> None:
@@ -150,7 +160,8 @@ class Hooks(HMMParameters):
         self._update_chain(Statistics(starts=stats["start"], transitions=stats["trans"]))
         if fitting.exact is not None:
             # Raw moments lose digits far from zero, so they serve only if a hook changed them.
-            intact = all(np.array_equal(stats[k], value) for k, value in fitting.handed_out.items())
+            handed_out = fitting.handed_out.items()
+            intact = all(np.array_equal(stats.get(key, value), value) for key, value in handed_out)
             self._update_emission(fitting.exact if intact else _from_raw(stats, fitting.exact))
 
     def _rows_for_hook(self, X: Array) -> Dataset:
@@ -197,6 +208,8 @@ class Hooks(HMMParameters):
 
     def _hooked_step(self, data: Data) -> float:
         """Do one iteration of EM through the hooks, and return its objective."""
+        self._fitting.exact = empty = self._no_emission_statistics()
+        self._fitting.handed_out = {} if empty is None else _raw(empty)
         stats = self._initialize_sufficient_statistics()
         self._estep_begin()
         chain = self._expected_chain()

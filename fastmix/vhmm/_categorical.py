@@ -10,13 +10,13 @@ from fastmix._core.emissions import CategoricalEmission
 from fastmix._core.estimator import public
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array
+from fastmix.base import VariationalBaseHMM
 from fastmix.base._parameters import Fitting
 from fastmix.hmm._symbols import SymbolHMM
-from fastmix.vhmm._base import VariationalHMM
 
 
 @public("fastmix.vhmm")
-class VariationalCategoricalHMM(SymbolHMM, VariationalHMM):
+class VariationalCategoricalHMM(SymbolHMM, VariationalBaseHMM):
     """A categorical HMM with a posterior over its probabilities, which empties unneeded states.
 
     Parameters and attributes that are not listed here are those of `fastmix.hmm.CategoricalHMM`.

@@ -10,13 +10,13 @@ from fastmix._core.emissions import LOG_2PI, GaussianEmission
 from fastmix._core.estimator import public
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, as_positive, as_table, broadcast
+from fastmix.base import VariationalBaseHMM
 from fastmix.base._parameters import Fitting
 from fastmix.hmm._continuous import ContinuousHMM
-from fastmix.vhmm._base import VariationalHMM
 
 
 @public("fastmix.vhmm")
-class VariationalGaussianHMM(ContinuousHMM, VariationalHMM):
+class VariationalGaussianHMM(ContinuousHMM, VariationalBaseHMM):
     """A Gaussian HMM with a Normal-Wishart posterior for each state, which empties unneeded ones.
 
     Parameters and attributes that are not listed here are those of `fastmix.hmm.GaussianHMM`.

@@ -101,8 +101,9 @@ def test_bad_rows_are_refused_and_the_model_stays(cls):
 def test_a_cluster_gives_the_in_memory_fit(cls, client):
     X = levels(gap=3.0)[0] + 1e4
     lazy = da.from_array(X, (130, 2)).persist()
-    model = unfitted(cls, n_iter=3).fit(lazy, LENGTHS)
-    assert_parameters(model, unfitted(cls, n_iter=3).fit(X, LENGTHS))
+    weights = np.arange(600) % 3
+    model = unfitted(cls, n_iter=3).fit(lazy, LENGTHS, sample_weight=weights)
+    assert_parameters(model, unfitted(cls, n_iter=3).fit(X, LENGTHS, sample_weight=weights))
     assert model.score(lazy) == pytest.approx(model.score(X), 1e-12)
     assert (model.predict(lazy).compute() == model.predict(X)).all()
 

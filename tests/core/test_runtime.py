@@ -109,7 +109,7 @@ import numpy as np
 import fastmix
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-endless = np.broadcast_to(np.arange(30.0), (3_000_000, 30))
+endless = np.broadcast_to(np.arange(30.0), (3_900_000, 30))
 small = np.random.default_rng(0).normal(size=(900, 30))
 for n_threads, model in [
     (1, fastmix.GaussianMixture(100, max_iter=1, warm_start=True)),
@@ -117,6 +117,7 @@ for n_threads, model in [
     (2, fastmix.GaussianHMM(300, n_iter=1, init_params="")),
 ]:
     score = model.fit(small).score(small)
+    began = time.process_time()
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
         with fastmix.threads(n_threads):
@@ -125,15 +126,15 @@ for n_threads, model in [
         time.sleep(0.5)
         spent = time.process_time()
         time.sleep(0.2)
-        print(time.process_time() - spent < 0.05, model.score(small) == score)
+        print(spent - began < 3, time.process_time() - spent < 0.05, model.score(small) == score)
 """
 
 
 @posix
 def test_ctrl_c_stops_every_thread_and_leaves_the_model():
-    """Left alone, each fit would compute for many seconds."""
+    """Left alone, each fit would use far more than three seconds of processor time."""
     result = python("-c", INTERRUPTED)
-    assert result.stdout.split() == ["True"] * 6, result.stderr
+    assert result.stdout.split() == ["True"] * 9, result.stderr
 
 
 @pytest.mark.parametrize("name", [name for name in AVAILABLE if name != INSTRUCTION_SET])

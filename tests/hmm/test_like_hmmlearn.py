@@ -24,7 +24,7 @@ from model_cases import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastmix.base import BaseHMM
+from fastmix.base import BaseHMM, VariationalBaseHMM
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, MultinomialHMM, PoissonHMM, StudentHMM
 from fastmix.vhmm import VariationalCategoricalHMM, VariationalGaussianHMM
 
@@ -67,7 +67,7 @@ def assert_same_fit(ours, theirs, X):
     assert ours.score(X) == pytest.approx(theirs.score(X), 1e-9)
 
 
-@each([BaseHMM, *(cls for cls in HMMS if cls is not StudentHMM)])
+@each([BaseHMM, VariationalBaseHMM, *(cls for cls in HMMS if cls is not StudentHMM)])
 def test_signature(cls):
     ours, theirs = (inspect.signature(c).parameters for c in (cls, peer_of(cls)))
     assert list(ours)[: len(theirs)] == list(theirs)

@@ -25,10 +25,10 @@ from model_cases import (
     with_gaps,
 )
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from sklearn.base import clone
 
-from fastmix.base import BaseHMM
+from fastmix.base import BaseHMM, VariationalBaseHMM
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, MultinomialHMM, PoissonHMM
 
 pytestmark = STRICT
@@ -81,6 +81,27 @@ class ByDensity(Exponential):
         return self.rates_ * np.exp(-X * self.rates_)
 
 
+class GammaRates(ByLogDensity):
+    """The same family with a posterior over its rates, under a Gamma(1, 1) prior."""
+
+    def _init(self, X, lengths=None):
+        super()._init(X, lengths)
+        self.shapes_ = np.full(2, 10.0)
+        self.startprob_posterior_, self.transmat_posterior_ = np.ones(2), np.eye(2) * 9 + 1
+
+    def _estep_begin(self):
+        super()._estep_begin()
+        self.gaps = special.digamma(self.shapes_) - np.log(self.shapes_)
+
+    def _compute_subnorm_log_likelihood(self, X):
+        return self._compute_log_likelihood(X) + self.gaps
+
+    def _do_mstep(self, stats):
+        super()._do_mstep(stats)
+        self.shapes_ = 1 + stats["post"]
+        self.rates_ = self.shapes_ / (1 + stats["obs"])
+
+
 class Spy:
     """Records what the hooks are given, and changes nothing."""
 
@@ -119,6 +140,13 @@ class Penalised:
 
     def _compute_lower_bound(self, log_likelihood):
         return super()._compute_lower_bound(log_likelihood) - self.penalty
+
+
+class OwnStatistics:
+    def _initialize_sufficient_statistics(self):
+        shapes = {"start": 3, "trans": (3, 3), "post": 3, "obs": (3, 3), "obs**2": (3, 3)}
+        shapes |= {"nobs": (), "obs*obs.T": (3, 3, 3)}
+        return {key: np.zeros(shape) for key, shape in shapes.items()}
 
 
 class PinnedFirstState:
@@ -179,6 +207,31 @@ def test_a_new_family(mixin, implementation):
         assigned(ours, rates_=[1]).score(WAITS)
 
 
+def test_a_new_variational_family():
+    ours, theirs = (
+        subclass(GammaRates, base)(2, params="str", init_params="str", n_iter=5).fit(WAITS, LENGTHS)
+        for base in (VariationalBaseHMM, hmmlearn.base.VariationalBaseHMM)
+    )
+    assert_same(ours, theirs, WAITS)
+
+
+def test_a_subclass_may_model_only_some_columns():
+    class FirstTwo(GaussianHMM):
+        def _init(self, X, lengths=None):
+            super()._init(X[:, :2], lengths)
+
+        def _compute_log_likelihood(self, X):
+            return super()._compute_log_likelihood(X[:, :2])
+
+        def _accumulate_sufficient_statistics(self, stats, X, *lattices):
+            super()._accumulate_sufficient_statistics(stats, X[:, :2], *lattices)
+
+    X = levels(d=3)[0]
+    model, plain = FirstTwo(3, random_state=0).fit(X), unfitted(GaussianHMM).fit(X[:, :2])
+    assert_parameters(model, plain)
+    assert model.score(X) == pytest.approx(plain.score(X[:, :2]))
+
+
 def test_a_new_family_gains_restarts_labels_and_streams():
     model = clone(subclass(ByLogDensity, BaseHMM)(2, n_iter=50, n_init=3, random_state=0))
     states = np.arange(200) // 20 % 2
@@ -209,7 +262,7 @@ def test_hooks_that_change_a_built_in_model(cls, covariance_type, mixin):
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "tied", "diag"])
-@pytest.mark.parametrize("mixin", [PinnedFirstState, HeavierTails])
+@pytest.mark.parametrize("mixin", [PinnedFirstState, HeavierTails, OwnStatistics])
 def test_hooks_that_use_gaussian_attributes(covariance_type, mixin):
     assert_same(*fitted_pair(mixin, GaussianHMM, covariance_type))
 

@@ -1,10 +1,13 @@
 """Forward, backward and Viterbi recursions, whole, in blocks and streamed, against the oracles."""
 
+import copy
+
 import numpy as np
 import oracles
 import pytest
 from model_cases import (
     STRICT,
+    assert_parameters,
     assigned,
     check_everything,
     check_inference,
@@ -69,7 +72,7 @@ def test_any_number_of_states(shape, k):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("k", "n"), [(3, 6500), (21, 3300)])
+@pytest.mark.parametrize(("k", "n"), [(3, 6500), (33, 3100)])  # the second makes several tasks
 def test_a_sequence_of_several_blocks(shape, k, n):
     check_everything(*chain_case(shape, k, n))
 
@@ -78,6 +81,16 @@ def test_a_sequence_of_several_blocks(shape, k, n):
 def test_long_and_short_sequences_together(shape):
     lengths = [1, 1023, 1024, 1025, 1, 1, 2100, *range(1, 30)]
     check_everything(*chain_case(shape, 9, sum(lengths)), lengths)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_what_a_fit_learns_about_guessing_changes_no_result(shape):
+    model, X = chain_case(shape, 12, 30_000)
+    model.params = "sm"
+    at_once = copy.deepcopy(model).set_params(n_iter=4).fit(X)
+    for _ in range(4):
+        model.fit(X)
+    assert_parameters(at_once, model)
 
 
 @pytest.mark.parametrize("cls", [StudentHMM, GMMHMM, PoissonHMM])
@@ -157,7 +170,7 @@ def test_a_stream_sees_exactly_its_lag(shape, lag):
 @pytest.mark.parametrize("shape", ["dense", "sparse"])
 @pytest.mark.parametrize("lag", [0, 5])
 def test_any_chunking_gives_the_same_stream(shape, lag):
-    model, X = chain_case(shape, 5, 1300)
+    model, X = chain_case(shape, 5 + lag, 1300)
     stream = model.stream(lag)
     chunks = [stream.update(chunk) for chunk in np.split(X, [0, 1, 3, 3, 130, 700, 1299])]
     assert_allclose(np.vstack(chunks), model.stream(lag).update(X), 1e-12)

@@ -3,19 +3,57 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastmix._core import conjugate
 from fastmix._core.chain import Chain
+from fastmix._core.estimator import public
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, as_positive, broadcast
 from fastmix.base._fitting import AbstractHMM
 from fastmix.base._parameters import Fitting
 
 
-class VariationalHMM(AbstractHMM):
-    """Each table of probabilities `name` has ``name_prior_``, ``name_posterior_`` and a mean."""
+@public("fastmix.base")
+class VariationalBaseHMM(AbstractHMM):
+    """A hidden Markov model fitted by variational inference, and the base for custom emissions.
+
+    It has the parameters and hooks of `BaseHMM`, and three more hooks: ``_estep_begin``,
+    ``_compute_subnorm_log_likelihood`` for the expected log-densities of the E-step, and
+    ``_compute_lower_bound``, which subtracts the emissions' divergence from their prior.
+
+    Parameters
+    ----------
+    startprob_prior, transmat_prior : float or array-like, optional
+        Dirichlet concentrations. By default 1 / n_components.
+
+    Attributes
+    ----------
+    startprob_prior_, startprob_posterior_ : ndarray of shape (n_components,)
+    transmat_prior_, transmat_posterior_ : ndarray of shape (n_components, n_components)
+    startprob_, transmat_ : ndarray
+        The posterior means.
+    """
 
     _variational = True
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        startprob_prior: ArrayLike | None = None,
+        transmat_prior: ArrayLike | None = None,
+        algorithm: str = "viterbi",
+        random_state: Any = None,
+        n_iter: int = 100,
+        tol: float = 1e-6,
+        verbose: bool = False,
+        params: str = "ste",
+        init_params: str = "ste",
+        implementation: str = "log",
+        *,
+        n_init: int = 1,
+    ) -> None:
+        self._store(locals())
 
     def _dirichlet(self, name: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """Return a table's checked posterior and prior."""
