@@ -26,11 +26,12 @@ cdef extern from *:
     /* Scaled messages stay large, which leaves their small entries more room. */
     #define SCALED_LOW 0x1p100
     #define SCALED_HIGH 0x1p300
+    #define SHARE_SCALE 0x1p600
     #define SCALED_HIGH_EXPONENT 300
     /* Two messages that differ by less than this are the same but for rounding. */
     #define ROUNDING 0x1p-44
     """
-    const double LEAST_SCALED_TRANSITION, SCALED_LOW, SCALED_HIGH, ROUNDING
+    const double LEAST_SCALED_TRANSITION, SCALED_LOW, SCALED_HIGH, SHARE_SCALE, ROUNDING
     const int SCALED_HIGH_EXPONENT
 
 
@@ -164,88 +165,83 @@ cdef inline vec row_max(const vec* row, Py_ssize_t width) noexcept nogil:
     return top
 
 
-cdef inline vec entry(const vec* message, Py_ssize_t i, bint few) noexcept nogil:
-    """Value i in every lane. A message of few states stays in registers, where this is sooner."""
-    if few:
-        return spread(message[i // LANES], i % LANES)
-    return splat((<const double*> message)[i])
-
-
 cdef inline void predict(
     Arithmetic arithmetic, const Matrix* matrix, Py_ssize_t n, bint few,
     const vec* message, vec* out,
 ) noexcept nogil:
     """out = message @ matrix. If `few`, then `n` is even and known to the compiler."""
+    cdef const double* values = <const double*> message
     cdef Py_ssize_t v, first = 0, stop = n, width = padded_pitch(n)
-    cdef const vec* column
-    if arithmetic == SCALED and not few:
-        combine_rows(<const double*> message, n, matrix.rows, width, out, width)
+    if few and arithmetic != WIDE:
+        for v in range(width):
+            out[v] = predict_held(arithmetic, message, n, matrix.rows + v, width)
+        return
+    if arithmetic == SCALED:
+        combine_rows(values, n, matrix.rows, width, out, width)
         return
     for v in range(width):
-        column = matrix.rows + v
         if not few:
             first, stop = matrix.reach[2 * v], matrix.reach[2 * v + 1]
-        if arithmetic == SCALED:
-            out[v] = sum_of_few(message, n, column, width)
-        elif arithmetic == BEST:
-            out[v] = max_plus(message, first, stop, few, column, width, splat(-INFINITY))
+        if arithmetic == BEST:
+            out[v] = max_plus(values, first, stop, matrix.rows + v, width, splat(-INFINITY))
         else:
-            predict_wide(message, first, stop, few, column, width, out + v)
+            predict_wide(values, first, stop, matrix.rows + v, width, out + v)
 
 
-cdef inline vec sum_of_few(
-    const vec* message, Py_ssize_t n, const vec* column, Py_ssize_t pitch
+cdef inline vec predict_held(
+    Arithmetic arithmetic, const vec* message, Py_ssize_t n, const vec* column, Py_ssize_t pitch
 ) noexcept nogil:
+    """Predict one vector from a message in registers, by the shortest chain of operations."""
     cdef vec pairs[4]
+    cdef vec a, b
     cdef Py_ssize_t i
     for i in range(4):
         pairs[i] = splat(-0.0)  # which compilers know to add nothing
         if 2 * i < n:
-            pairs[i] = entry(message, 2 * i, True) * column[2 * i * pitch]
-            pairs[i] += entry(message, 2 * i + 1, True) * column[(2 * i + 1) * pitch]
-    return (pairs[0] + pairs[1]) + (pairs[2] + pairs[3])
+            a = spread(message[2 * i // LANES], 2 * i % LANES)
+            b = spread(message[(2 * i + 1) // LANES], (2 * i + 1) % LANES)
+            if arithmetic == SCALED:
+                pairs[i] = a * column[2 * i * pitch] + b * column[(2 * i + 1) * pitch]
+            else:
+                pairs[i] = vmax(a + column[2 * i * pitch], b + column[(2 * i + 1) * pitch])
+    if arithmetic == SCALED:
+        return (pairs[0] + pairs[1]) + (pairs[2] + pairs[3])
+    a = vmax(pairs[0], pairs[1]) if n > 2 else pairs[0]
+    return a if n <= 4 else vmax(a, vmax(pairs[2], pairs[3]) if n > 6 else pairs[2])
 
 
 cdef inline vec max_plus(
-    const vec* logs, Py_ssize_t first, Py_ssize_t stop, bint few,
+    const double* logs, Py_ssize_t first, Py_ssize_t stop,
     const vec* column, Py_ssize_t pitch, vec least,
 ) noexcept nogil:
     """The largest log + entry of a column, over an even number of rows."""
     cdef vec top = least
     cdef Py_ssize_t i
     for i in range(first, stop, 2):
-        top = vmax(
-            vmax(
-                entry(logs, i, few) + column[i * pitch],
-                entry(logs, i + 1, few) + column[(i + 1) * pitch],
-            ),
-            top,
-        )
+        top = vmax(vmax(logs[i] + column[i * pitch], logs[i + 1] + column[(i + 1) * pitch]), top)
     return top
 
 
 cdef inline void predict_wide(
-    const vec* message, Py_ssize_t first, Py_ssize_t stop, bint few,
+    const double* message, Py_ssize_t first, Py_ssize_t stop,
     const vec* column, Py_ssize_t width, vec* out,
 ) noexcept nogil:
+    cdef const double* exponents = message + width * LANES
     cdef vec even = splat(-0.0), odd = splat(-0.0)
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, pitch = 2 * width
     # A finite top keeps -inf - top from being NaN.
-    cdef vec top = max_plus(
-        message + width, first, stop, few, column + width, 2 * width, splat(-DBL_MAX)
-    )
+    cdef vec top = max_plus(exponents, first, stop, column + width, pitch, splat(-DBL_MAX))
     for i in range(first, stop, 2):
-        even += entry(message, i, few) * aligned(message, i, few, column, width, top)
-        odd += entry(message, i + 1, few) * aligned(message, i + 1, few, column, width, top)
+        even += message[i] * aligned(column + i * pitch, width, exponents[i], top)
+        odd += message[i + 1] * aligned(column + (i + 1) * pitch, width, exponents[i + 1], top)
     out[0], out[width] = even + odd, top
 
 
 cdef inline vec aligned(
-    const vec* message, Py_ssize_t i, bint few, const vec* column, Py_ssize_t width, vec top
+    const vec* entry, Py_ssize_t width, double exponent, vec top
 ) noexcept nogil:
-    """Row i of a wide column, times 2^(the message's exponent i - top), as a plain number."""
-    cdef const vec* cell = column + 2 * i * width
-    return scale_down(cell[0], (entry(message + width, i, few) + cell[width]) - top)
+    """A wide entry times 2^(exponent - top), as a plain number."""
+    return scale_down(entry[0], (exponent + entry[width]) - top)
 
 
 cdef inline double absorb(

@@ -49,6 +49,7 @@ include "kmeans.pxi"
 # Markov chains
 include "chain.pxi"
 include "recursion.pxi"
+include "posterior.pxi"
 include "lattice.pxi"
 include "trellis.pxi"
 include "stream.pxi"

@@ -24,7 +24,7 @@ cdef class Lattice:
         self.capacity = capacity + STRIP * LANES  # tiles are written in whole strips
         self.evidence = self.allocate()
         self.shifts = <double*> self.memory.bytes(self.capacity, sizeof(double), False)
-        self.scratch = self.memory.vectors(3 * chain.width)
+        self.scratch = self.memory.vectors(chain.pitch)
         if chain.arithmetic == WIDE:
             self.exponents = self.memory.vectors(chain.width * LANES * PITCH)
 
@@ -49,7 +49,7 @@ cdef class Lattice:
         self, Py_ssize_t start, Py_ssize_t stop, const vec* message, vec* out
     ) noexcept nogil:
         return Run(
-            stop - start, message, self.row(self.evidence, start), self.row(out, start),
+            stop - start, message, self.row(self.evidence, start), self.row(out, start), NULL,
             self.scratch,
         )
 
@@ -133,19 +133,26 @@ cdef class Lattice:
                     else:
                         scores[at] = vmax(gap, splat(-INFINITY))
 
-    cdef void write_filtered(self, const vec* message, double* out) noexcept nogil:
-        """Write a forward message as probabilities."""
-        cdef Py_ssize_t width = self.chain.width
-        cdef vec* probabilities = self.scratch + width
-        meet(self.chain.arithmetic, width, message, self.chain.ones, self.scratch, probabilities)
-        self.write(probabilities, 1, out)
-
-    cdef void write(self, const vec* rows, Py_ssize_t n_rows, double* out) noexcept nogil:
-        """Copy rows of `width` vectors to rows of one value for each state."""
-        cdef Py_ssize_t t, k, n = self.chain.n_states
-        for t in range(n_rows):
-            for k in range(n):
-                out[t * n + k] = (<const double*> (rows + t * self.chain.width))[k]
+    cdef void write_posterior(
+        self, const vec* forward, const vec* backward, double* out
+    ) noexcept nogil:
+        """Write one row's probabilities, from its forward message and backward prediction."""
+        cdef Py_ssize_t v, width = self.chain.width
+        cdef vec top = splat(-DBL_MAX), total = splat(0)
+        cdef bint wide = self.chain.arithmetic == WIDE
+        for v in range(width if wide else 0):
+            top = vmax(forward[width + v] + backward[width + v], top)
+        top = splat(lane_max(top))
+        for v in range(width):
+            self.scratch[v] = forward[v] * backward[v]
+            if wide:
+                self.scratch[v] = scale_down(
+                    self.scratch[v], forward[width + v] + backward[width + v] - top
+                )
+            total += self.scratch[v]
+        cdef double scale = 1 / lane_sum(total)
+        for v in range(self.chain.n_states):
+            out[v] = (<double*> self.scratch)[v] * scale
 
 
 def log_lattices(Emission emission, Rows rows, Chain chain):
@@ -158,27 +165,21 @@ def log_lattices(Emission emission, Rows rows, Chain chain):
     result = np.empty((2, n, chain.n_states))
     cdef double[:, :, ::1] out = result
     cdef vec* messages = lattice.allocate()
-    cdef vec* predicted = lattice.memory.vectors(chain.pitch)
-    cdef const vec* message
-    cdef double scale
+    cdef vec* predictions = lattice.memory.vectors(chain.pitch)
+    cdef double scale, removed
     cdef int direction
+    cdef Run run
     with nogil:
         lattice.load(0, n)
         for direction in range(2):
-            message, scale = NULL, 0
+            run.message, scale = NULL, 0
             for i in range(n):
                 t = i if direction == FORWARD else n - 1 - i
-                memcpy(predicted, chain.ones, chain.pitch * sizeof(vec))
-                if message != NULL:
-                    predict(
-                        chain.arithmetic, &chain.matrices[direction], chain.n_states, False,
-                        message, predicted,
-                    )
+                run = lattice.run(t, t + 1, run.message, messages)
+                run.predictions = predictions
+                removed = advance(chain, direction, run)
                 for k in range(chain.n_states):
-                    out[direction, t, k] = scale + chain.log_entry(predicted, k)
-                scale += lattice.shifts[t] + absorb(
-                    chain.arithmetic, chain.width, chain.ones, predicted,
-                    lattice.row(lattice.evidence, t), lattice.row(messages, t), True,
-                )
-                message = lattice.row(messages, t)
+                    out[direction, t, k] = scale + chain.log_entry(predictions, k)
+                scale += lattice.shifts[t] + removed
+                run.message = run.out
     return result

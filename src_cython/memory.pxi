@@ -5,7 +5,7 @@ cdef extern from *:
     #ifdef __SANITIZE_ADDRESS__
     #include <sanitizer/asan_interface.h>
     #else
-    #define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+    #define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
     #endif
     """
     void forbid "ASAN_POISON_MEMORY_REGION"(void* start, size_t size)

@@ -4,154 +4,99 @@
 cdef struct Run:
     Py_ssize_t n_rows
     const vec* message  # that of the row before the run, or NULL at the sequence's end
-    vec* evidence
-    vec* out
-    vec* scratch  # three times `width` vectors
+    const vec* evidence
+    vec* out  # a message for each row; it may be `evidence`
+    vec* predictions  # the same before the row's evidence; or NULL
+    vec* scratch  # one message
 
 
-cdef struct Smoothing:
-    vec* forward  # the run's forward messages
-    vec* posteriors  # `width` vectors a row
-    vec* counts  # of transitions, transposed; or NULL
-
-
-cdef inline double run_steps(
-    Chain chain, Arithmetic arithmetic, Py_ssize_t n, bint few, int direction,
-    Run run, Smoothing* smoothing,
+cdef inline double take_step(
+    Arithmetic arithmetic, Py_ssize_t n, bint few, const Matrix* matrix, const vec* ones,
+    Run* run, vec* held, Py_ssize_t row, bint tidy,
 ) noexcept nogil:
-    """Take the steps; with `smoothing`, meet the forward messages on the way back.
-
-    The messages and counts of `few` states stay in registers.
-    """
-    cdef vec held[2 * FEW_STATES]
-    cdef vec work[3 * FEW_STATES]
-    cdef vec few_counts[FEW_STATES * FEW_STATES]
-    cdef Py_ssize_t t, v, width = padded_pitch(n)
-    cdef Py_ssize_t pitch = 2 * width if arithmetic == WIDE else width
-    cdef Py_ssize_t row = 0 if direction == FORWARD else run.n_rows - 1
-    cdef vec* predicted = &work[0] if few else run.scratch
-    cdef vec* share = predicted + pitch
-    cdef Matrix matrix = chain.matrices[direction]
-    cdef const vec* ones = chain.ones
-    cdef const vec* message = run.message
-    cdef bint linked = message != NULL, counting = smoothing != NULL and smoothing.counts != NULL
-    cdef double removed = 0
-    if few:
-        copy_vectors(message if linked else ones, held, pitch)
-        message = held
-        for v in range(n * width):
-            few_counts[v] = splat(0)
-    for t in range(run.n_rows - 1, -1, -1):
-        if linked:
-            predict(arithmetic, &matrix, n, few, message, predicted)
-        else:
-            copy_vectors(ones, predicted, pitch)
-        if smoothing != NULL:
-            meet(
-                arithmetic, width, smoothing.forward + row * pitch, predicted, share,
-                smoothing.posteriors + row * width,
-            )
-            if arithmetic == SCALED and not few:
-                # The caller counts them as a product of these rows and the backward messages.
-                for v in range(width):
-                    smoothing.forward[row * pitch + v] = share[v] if linked else splat(0)
-            elif counting and linked:
-                count_transitions(
-                    arithmetic, &matrix, n, few, message, predicted, share,
-                    &few_counts[0] if few else smoothing.counts,
-                )
-        removed += absorb(
-            arithmetic, width, ones, predicted, run.evidence + row * pitch,
-            &held[0] if few else run.out + row * pitch, t % 16 == 0,
-        )
-        if few:
-            copy_vectors(held, run.out + row * pitch, pitch)
-        else:
-            message = run.out + row * pitch
-        linked = True
-        row += 1 if direction == FORWARD else -1
-    if few and counting:
-        for v in range(n * width):
-            smoothing.counts[v] += few_counts[v]
+    """Step to `row`. Unless it is NULL, `held` is a copy of the message, in registers."""
+    cdef vec registers[2 * FEW_STATES]
+    cdef vec* predicted = &registers[0] if few else run.scratch
+    cdef Py_ssize_t width = padded_pitch(n), pitch = 2 * width if arithmetic == WIDE else width
+    cdef Py_ssize_t at = row * pitch
+    if run.message == NULL:
+        copy_vectors(ones, predicted, pitch)
+    else:
+        predict(arithmetic, matrix, n, few, run.message if held == NULL else held, predicted)
+    if run.predictions != NULL:
+        copy_vectors(predicted, run.predictions + at, pitch)
+    run.message = run.out + at
+    cdef vec* out = run.out + at if held == NULL else held
+    cdef double removed = absorb(arithmetic, width, ones, predicted, run.evidence + at, out, tidy)
+    if held != NULL:
+        copy_vectors(held, run.out + at, pitch)
     return removed
 
 
-cdef inline void meet(
-    Arithmetic arithmetic, Py_ssize_t width, const vec* forward, const vec* backward,
-    vec* share, vec* posterior,
+cdef inline double run_steps(
+    Chain chain, Arithmetic arithmetic, Py_ssize_t n, bint few, int direction, Run run, Run* other
 ) noexcept nogil:
-    """posterior = share * backward, where `share` is `forward` scaled to make it sum to one.
-
-    Scaled shares carry an extra factor of SCALED_HIGH ** 2, to keep them from underflow.
-    """
-    cdef vec top = splat(-DBL_MAX), total = splat(0)
-    cdef Py_ssize_t v
-    if arithmetic == WIDE:
-        for v in range(width):
-            top = vmax(forward[width + v] + backward[width + v], top)
-        top = splat(lane_max(top))
-    for v in range(width):
-        share[v] = forward[v]
-        if arithmetic == WIDE:
-            share[v] = scale_down(share[v], forward[width + v] + backward[width + v] - top)
-        total += share[v] * backward[v]
-    cdef double scale = 1 / lane_sum(total)
-    for v in range(width):
-        posterior[v] = share[v] * backward[v] * scale
-        share[v] *= scale if arithmetic == WIDE else scale * (SCALED_HIGH * SCALED_HIGH)
-
-
-cdef inline void count_transitions(
-    Arithmetic arithmetic, const Matrix* matrix, Py_ssize_t n, bint few, const vec* message,
-    const vec* predicted, const vec* share, vec* counts,
-) noexcept nogil:
-    """Divide each state's posterior among the terms that made its backward prediction.
-
-    Scaled counts leave out the transition probabilities, a factor that is the same at each step.
-    """
-    cdef Py_ssize_t v, j, first = 0, stop = n, width = padded_pitch(n)
-    cdef vec term
-    for v in range(width):
-        if not few:
-            first, stop = matrix.reach[2 * v], matrix.reach[2 * v + 1]
-        for j in range(first, stop):
-            term = entry(message, j, few)
-            if arithmetic == WIDE:
-                term *= aligned(message, j, few, matrix.rows + v, width, predicted[width + v])
-            counts[j * width + v] += share[v] * term
+    cdef Matrix matrix = chain.matrices[direction], transposed = chain.matrices[BACKWARD]
+    cdef const vec* ones = chain.ones
+    cdef Run back = run if other == NULL else other[0]
+    cdef Py_ssize_t left, row
+    cdef double removed = 0
+    # Wide steps have work enough to hide the wait for memory.
+    cdef vec registers[2][FEW_STATES]
+    cdef vec* held = &registers[0][0] if few and arithmetic != WIDE else NULL
+    cdef vec* held_back = &registers[1][0] if held != NULL else NULL
+    if held != NULL:
+        copy_vectors(ones if run.message == NULL else run.message, held, padded_pitch(n))
+        copy_vectors(ones if back.message == NULL else back.message, held_back, padded_pitch(n))
+    for left in range(run.n_rows - 1, -1, -1):
+        row = run.n_rows - 1 - left if direction == FORWARD else left
+        removed += take_step(arithmetic, n, few, &matrix, ones, &run, held, row, left % 16 == 0)
+        if other != NULL:
+            take_step(arithmetic, n, few, &transposed, ones, &back, held_back, left, left % 16 == 0)
+    return removed
 
 
-cdef inline double run_unrolled(
-    Chain chain, Arithmetic arithmetic, int direction, Run run, Smoothing* smoothing
+cdef inline double run_few(
+    Chain chain, Arithmetic arithmetic, int direction, Run run, Run* other
 ) noexcept nogil:
     # An odd number of states runs as the next even one: the extra state is impossible.
-    cdef Py_ssize_t n = chain.n_states
-    if n <= 2:
-        return run_steps(chain, arithmetic, 2, True, direction, run, smoothing)
-    if n <= 4:
-        return run_steps(chain, arithmetic, 4, True, direction, run, smoothing)
-    if n <= 6:
-        return run_steps(chain, arithmetic, 6, True, direction, run, smoothing)
-    if n <= FEW_STATES:
-        return run_steps(chain, arithmetic, 8, True, direction, run, smoothing)
-    return run_steps(chain, arithmetic, n, False, direction, run, smoothing)
+    if chain.n_states <= 2:
+        return run_steps(chain, arithmetic, 2, True, direction, run, other)
+    if chain.n_states <= 4:
+        return run_steps(chain, arithmetic, 4, True, direction, run, other)
+    if chain.n_states <= 6:
+        return run_steps(chain, arithmetic, 6, True, direction, run, other)
+    return run_steps(chain, arithmetic, 8, True, direction, run, other)
+
+
+cdef inline double run_alone(
+    Chain chain, Arithmetic arithmetic, int direction, Run run
+) noexcept nogil:
+    if chain.n_states <= FEW_STATES:
+        return run_few(chain, arithmetic, direction, run, NULL)
+    return run_steps(chain, arithmetic, chain.n_states, False, direction, run, NULL)
 
 
 cdef double advance(Chain chain, int direction, Run run) noexcept nogil:
-    """Write each row's message to `run.out`; return the logarithm of what was divided out."""
+    """Write each row's message; return the logarithm of what was divided out."""
     if chain.arithmetic == SCALED:
-        return run_unrolled(chain, SCALED, direction, run, NULL)
+        return run_alone(chain, SCALED, direction, run)
     if chain.arithmetic == WIDE:
-        return run_unrolled(chain, WIDE, direction, run, NULL)
-    return run_unrolled(chain, BEST, direction, run, NULL)
+        return run_alone(chain, WIDE, direction, run)
+    return run_alone(chain, BEST, direction, run)
 
 
-cdef void smooth(Chain chain, Run run, Smoothing smoothing) noexcept nogil:
-    """Write each row's backward message and posterior, and count transitions."""
+cdef double advance_both(Chain chain, Run forward, Run backward) noexcept nogil:
+    """Advance in both directions over the same rows; return as for the forward one.
+
+    A step over few states mostly waits for the step before, so two cost little more than one.
+    """
+    if chain.n_states > FEW_STATES:
+        advance(chain, BACKWARD, backward)
+        return advance(chain, FORWARD, forward)
     if chain.arithmetic == SCALED:
-        run_unrolled(chain, SCALED, BACKWARD, run, &smoothing)
-    else:
-        run_unrolled(chain, WIDE, BACKWARD, run, &smoothing)
+        return run_few(chain, SCALED, FORWARD, forward, &backward)
+    return run_few(chain, WIDE, FORWARD, forward, &backward)
 
 
 cdef Py_ssize_t best_state(Chain chain, const vec* message) noexcept nogil:

@@ -16,14 +16,14 @@ cdef class Streamer:
     cdef vec* message
     cdef vec* forward
     cdef vec* backward
-    cdef vec* posteriors
+    cdef vec* predictions
 
     def __cinit__(self, Emission emission, Rows rows, Chain chain, Py_ssize_t lag):
         self.chain, self.lag, self.bounds = chain, lag, np.zeros(2, np.int64)
         self.lattice = Lattice(emission, rows, self.bounds, chain, STREAM_BLOCK + lag)
         self.message = self.lattice.memory.vectors(chain.pitch)
         self.forward, self.backward = self.lattice.allocate(), self.lattice.allocate()
-        self.posteriors = self.lattice.allocate()
+        self.predictions = self.lattice.allocate()
 
     def update(self, Rows rows, double[:, ::1] out):
         """Write the state probabilities of the first len(out) rows, and move past them.
@@ -55,21 +55,18 @@ cdef class Streamer:
     cdef double run_block(
         self, Py_ssize_t start, Py_ssize_t stop, const vec* message, double* out
     ) except? -1 nogil:
-        cdef Py_ssize_t t, ahead, end = min(stop + self.lag, self.bounds[1])
-        cdef const vec* later
+        cdef Py_ssize_t t, end = min(stop + self.lag, self.bounds[1])
+        cdef Run run
         self.lattice.load(start, end)
         cdef double score = advance(
             self.chain, FORWARD, self.lattice.run(start, end, message, self.forward)
         )
         for t in range(start, stop):
-            later, ahead = NULL, min(t + 1 + self.lag, end)
-            if ahead > t + 1:
-                advance(self.chain, BACKWARD, self.lattice.run(t + 1, ahead, NULL, self.backward))
-                later = self.lattice.row(self.backward, t + 1)
-                self.lattice.tile.spend(self.lag * self.chain.n_states * self.chain.pitch * 16)
-            smooth(
-                self.chain, self.lattice.run(t, t + 1, later, self.backward),
-                Smoothing(self.lattice.row(self.forward, t), self.posteriors, NULL),
+            run = self.lattice.run(t, min(t + 1 + self.lag, end), NULL, self.backward)
+            run.predictions = self.predictions
+            advance(self.chain, BACKWARD, run)
+            self.lattice.write_posterior(
+                self.lattice.row(self.forward, t), self.predictions, out + t * self.chain.n_states
             )
-            self.lattice.write(self.posteriors, 1, out + t * self.chain.n_states)
+            self.lattice.tile.spend(self.lag * self.chain.n_states * self.chain.pitch * 16)
         return score + self.lattice.shift(start, end)

@@ -79,7 +79,8 @@ cdef class Trellis:
     cdef Chain chain
     cdef Py_ssize_t message_size
     cdef vec* forward
-    cdef vec* posteriors
+    cdef vec* backward  # NULL unless smoothing
+    cdef vec* posteriors  # first the backward predictions
     cdef vec* starts
     cdef vec* counts
 
@@ -140,14 +141,19 @@ cdef class Trellis:
         return self.lattice.load(self.points.edges[block], self.points.edges[block + 1])
 
     cdef void run_forward(self, Py_ssize_t block, vec* out) noexcept nogil:
-        """Write the loaded block's forward messages and its scores."""
+        """Write the loaded block's forward messages and scores; if smoothing, go backward too."""
         cdef const vec* message = self.points.entering(FORWARD, block)
         cdef Py_ssize_t stop, start = self.lattice.start
         cdef Py_ssize_t sequence = self.lattice.sequence_of(start)
         cdef double score
+        cdef Run forward
         while start < self.lattice.stop:
             stop = min(self.points.bounds[sequence + 1], self.lattice.stop)
-            score = advance(self.chain, FORWARD, self.lattice.run(start, stop, message, out))
+            forward = self.lattice.run(start, stop, message, out)
+            if self.backward == NULL:
+                score = advance(self.chain, FORWARD, forward)
+            else:
+                score = advance_both(self.chain, forward, self.backward_run(block, start, stop))
             score += self.lattice.shift(start, stop)
             score += self.chain.log_total(self.lattice.row(out, stop - 1))
             if message == NULL:
@@ -155,11 +161,20 @@ cdef class Trellis:
             else:
                 self.points._continued[block] = score - self.chain.log_total(message)
             if self.points.finals is not None and stop == self.points.bounds[sequence + 1]:
-                self.lattice.write_filtered(
-                    self.lattice.row(out, stop - 1), &self.points.finals[sequence, 0]
+                self.lattice.write_posterior(
+                    self.lattice.row(out, stop - 1), self.chain.ones, &self.points.finals[sequence, 0]
                 )
             message, start, sequence = NULL, stop, sequence + 1
         self.leave(FORWARD, block, self.lattice.row(out, start - 1))
+
+    cdef inline Run backward_run(
+        self, Py_ssize_t block, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
+        cdef Run run = self.lattice.run(start, stop, NULL, self.backward)
+        run.predictions = self.lattice.row(self.posteriors, start)
+        if stop == self.lattice.stop:
+            run.message = self.points.entering(BACKWARD, block)
+        return run
 
     cdef inline void leave(
         self, int direction, Py_ssize_t block, const vec* message
@@ -206,8 +221,8 @@ cdef class Trellis:
                     self.enter(block, warm_up and block > first, warm_up)
                     self.run_forward(block, self.lattice.evidence)
                     for t in range(self.lattice.start, self.lattice.stop if writing else 0):
-                        self.lattice.write_filtered(
-                            self.lattice.row(self.lattice.evidence, t), &out[t, 0]
+                        self.lattice.write_posterior(
+                            self.lattice.row(self.lattice.evidence, t), self.chain.ones, &out[t, 0]
                         )
                 self.points._done[block] = True
 
@@ -220,11 +235,11 @@ cdef class Trellis:
 
         With sums, returns the emission family's, the expected starts and the transitions.
         """
-        cdef Py_ssize_t i, block, t, width = self.chain.width
+        cdef Py_ssize_t i, block, t, k, width = self.chain.width
         cdef bint writing = out is not None, choosing = modes is not None
         cdef double* filled = NULL if imputed is None else &imputed[0, 0]
-        self.forward = self.lattice.allocate()
-        self.posteriors = self.lattice.memory.vectors(self.lattice.capacity * width)
+        self.forward, self.backward = self.lattice.allocate(), self.lattice.allocate()
+        self.posteriors = self.lattice.allocate()
         self.starts = self.lattice.memory.vectors(width)
         if with_sums:
             self.counts = self.lattice.memory.vectors(width * LANES * width)
@@ -235,67 +250,62 @@ cdef class Trellis:
                 self.fetch(BACKWARD, block, descending and i > 0, warm_up)
                 self.enter(block, not descending and i > 0, warm_up)
                 self.run_forward(block, self.forward)
-                self.run_backward(block)
-                if writing:
-                    self.lattice.write(
-                        self.posteriors, self.lattice.stop - self.lattice.start,
-                        &out[self.lattice.start, 0],
-                    )
-                for t in range(self.lattice.stop - self.lattice.start if choosing else 0):
-                    modes[self.lattice.start + t] = best_state(
-                        self.chain, self.posteriors + t * width
-                    )
+                self.leave(BACKWARD, block, self.backward)
+                meet(
+                    self.chain, self.forward, self.posteriors,
+                    self.lattice.stop - self.lattice.start,
+                )
+                for t in range(self.lattice.start, self.lattice.stop if writing else 0):
+                    for k in range(self.chain.n_states):
+                        out[t, k] = (<double*> self.lattice.row(self.posteriors, t))[k]
+                for t in range(self.lattice.start, self.lattice.stop if choosing else 0):
+                    modes[t] = best_state(self.chain, self.lattice.row(self.posteriors, t))
+                if with_sums:
+                    self.count(block)
                 if with_sums or filled != NULL:
                     self.hand_to_emission(filled)
                 self.points._done[block] = True
         return (self.lattice.emission.sums(), *self.chain_sums()) if with_sums else None
 
-    cdef void run_backward(self, Py_ssize_t block) noexcept nogil:
-        cdef const vec* message = self.points.entering(BACKWARD, block)
-        cdef vec* evidence = self.lattice.evidence
-        cdef Py_ssize_t v, start, stop = self.lattice.stop, width = self.chain.width
-        cdef Py_ssize_t sequence = self.lattice.sequence_of(stop - 1)
-        cdef vec* posteriors
-        # The outer product below pairs each row with the next, the last row too.
-        if message == NULL:
-            memset(self.lattice.row(evidence, stop), 0, self.message_size)
-        else:
-            memcpy(self.lattice.row(evidence, stop), message, self.message_size)
-        while stop > self.lattice.start:
-            start = max(self.points.bounds[sequence], self.lattice.start)
-            posteriors = self.posteriors + (start - self.lattice.start) * width
-            smooth(
-                self.chain, self.lattice.run(start, stop, message, evidence),
-                Smoothing(self.lattice.row(self.forward, start), posteriors, self.counts),
-            )
-            for v in range(width if start == self.points.bounds[sequence] else 0):
-                self.starts[v] += posteriors[v]
-            message, stop, sequence = NULL, start, sequence - 1
-        self.leave(BACKWARD, block, evidence)
-        if (
-            self.counts != NULL
-            and self.chain.arithmetic == SCALED
-            and self.chain.n_states > FEW_STATES
-        ):
-            for start in range(0, self.lattice.stop - self.lattice.start, 64):
-                add_outer_products(
-                    evidence + (start + 1) * width, self.forward + start * width,
-                    min(self.lattice.stop - self.lattice.start - start, 64), width,
-                    self.chain.n_states, False, self.counts,
+    cdef void count(self, Py_ssize_t block) noexcept nogil:
+        """Add the block's starts, and the transitions out of each of its rows."""
+        cdef Py_ssize_t v, row, start = self.lattice.start, stop = self.lattice.stop
+        cdef Py_ssize_t sequence = self.lattice.sequence_of(start)
+        cdef const vec* beyond = self.points.entering(BACKWARD, block)
+        while self.points.bounds[sequence] < stop:
+            row = self.points.bounds[sequence]
+            for v in range(self.chain.width if row >= start else 0):
+                self.starts[v] += self.lattice.row(self.posteriors, row)[v]
+            sequence += 1
+            row = self.points.bounds[sequence] - 1
+            if row < stop:
+                end_sequence(
+                    self.chain, self.lattice.row(self.forward, row),
+                    self.lattice.row(self.posteriors, row),
                 )
+        if beyond != NULL:
+            memcpy(self.lattice.row(self.backward, stop), beyond, self.message_size)
+        count_transitions(
+            self.chain, self.forward, self.posteriors, self.backward + self.chain.pitch,
+            stop - start - (beyond == NULL), self.counts,
+        )
 
     cdef int hand_to_emission(self, double* imputed) except -1 nogil:
         cdef Py_ssize_t at, v, width = self.chain.width
         cdef vec* scores = self.lattice.emission.scores
+        memset(  # the rows that pad the last tile
+            self.lattice.row(self.posteriors, self.lattice.stop), 0,
+            STRIP * LANES * self.message_size,
+        )
         for at from self.lattice.start <= at < self.lattice.stop by TILE:
             self.lattice.tile.load(at, self.lattice.stop)
             if self.lattice.emission.keeps_terms:
                 self.lattice.emission.log_density(self.lattice.tile)
             transpose_to_columns(
-                self.posteriors + (at - self.lattice.start) * width, width, width, scores,
+                self.lattice.row(self.posteriors, at), self.chain.pitch, width, scores,
                 self.lattice.tile.n_vectors,
             )
-            if self.lattice.tile.rows.weighted or self.lattice.tile.n_rows < TILE:
+            if self.lattice.tile.rows.weighted:
                 for v from 0 <= v < self.lattice.tile.n_vectors by STRIP:
                     scale_columns(scores + v, self.chain.n_states, self.lattice.tile.weights + v)
             if imputed == NULL:
@@ -315,7 +325,7 @@ cdef class Trellis:
             for j in range(n):
                 out[i, j] = counts[j * span + i]
                 if self.chain.arithmetic == SCALED:
-                    out[i, j] = out[i, j] * matrix[i * span + j] / (SCALED_HIGH * SCALED_HIGH)
+                    out[i, j] = out[i, j] * matrix[i * span + j] / SHARE_SCALE
         return result[n], result[:n]
 
     def decode(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, int64_t[::1] path):

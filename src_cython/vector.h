@@ -94,6 +94,23 @@ PRIMITIVE vec scale_down(vec x, vec n) {
 #endif
 }
 
+/* p * 2^n, where n is a multiple of 1/16 whose sixteenths are the low bits of `marked`. Only
+ * AVX-512 can look those up in one instruction, so nothing else calls this.
+ */
+PRIMITIVE vec scale_by_sixteenths(vec p, vec n, vec marked) {
+#if LANES == 8
+    const vec low = {1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,
+                     1.189207115002721, 1.241857812073484, 1.2968395546510096, 1.3542555469368927};
+    const vec high = {1.4142135623730951, 1.4768261459394993, 1.5422108254079407,
+                      1.6104903319492543, 1.681792830507429, 1.7562521603732995,
+                      1.8340080864093424, 1.9152065613971474};
+    return _mm512_scalef_pd(p * _mm512_permutex2var_pd(low, (__m512i)marked, high), n);
+#else
+    (void)n, (void)marked;
+    return p;
+#endif
+}
+
 /* A positive normal x is mantissa_of(x) * 2^exponent_of(x), with the mantissa in [1, 2). */
 PRIMITIVE vec mantissa_of(vec x) {
     return from_bits((to_bits(x) & 0x000FFFFFFFFFFFFFull) | 0x3FF0000000000000ull);

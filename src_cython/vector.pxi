@@ -14,6 +14,7 @@ cdef extern from "vector.h" nogil:
     vec if_greater(vec a, vec b, vec yes, vec no)
     unsigned greater_lanes(vec a, vec b)
     vec scale_down(vec x, vec n)
+    vec scale_by_sixteenths(vec p, vec n, vec marked)
     vec mantissa_of(vec x)
     vec exponent_of(vec x)
     void exchange(vec* a, vec* b, int width)
@@ -56,6 +57,23 @@ cdef inline double lane_max(vec x) noexcept nogil:
     return lane(x, 0)
 
 
+cdef inline vec fold_lanes(vec* rows, bint largest) noexcept nogil:
+    """The sum, or the largest, of the lanes of each of LANES rows. It overwrites them."""
+    fold_pairs(rows, 1, largest)
+    fold_pairs(rows, 2, largest)
+    fold_pairs(rows, 4, largest)
+    return rows[0]
+
+
+cdef inline void fold_pairs(vec* rows, int width, bint largest) noexcept nogil:
+    cdef vec a, b
+    cdef int i
+    for i in range(LANES // (2 * width)):
+        a, b = rows[2 * i], rows[2 * i + 1]
+        exchange(&a, &b, width)
+        rows[i] = vmax(a, b) if largest else a + b
+
+
 cdef inline void transpose_square(
     const double* source, Py_ssize_t source_pitch, double* target, Py_ssize_t target_pitch
 ) noexcept nogil:
@@ -90,8 +108,22 @@ cdef inline vec exp2_fraction(vec f) noexcept nogil:
 cdef inline vec vexp(vec x) noexcept nogil:
     """exp(x) for x <= 0. NaN counts as -inf."""
     x = vmax(x, splat(-800))
+    if LANES == 8:
+        return vexp_by_table(x)
     cdef vec n = (x * LOG2_E + ROUNDER) - ROUNDER
     return scale_down(exp2_fraction(x * LOG2_E - n), n)
+
+
+cdef inline vec vexp_by_table(vec x) noexcept nogil:
+    cdef vec marked = x * LOG2_E + ROUNDER / 16
+    cdef vec n = marked - ROUNDER / 16
+    cdef vec f = x * LOG2_E - n  # at most 1/32, where this fit is good to 2e-17
+    cdef vec p = 0.00015403723980749256 * f + 0.0013333781576784268
+    p = p * f + 0.009618129106919537
+    p = p * f + 0.0555041086566393
+    p = p * f + 0.24022650695910075
+    p = p * f + 0.6931471805599457
+    return scale_by_sixteenths(p * f + 1.0, n, marked)
 
 
 cdef inline vec vexp_wide(vec x, vec* exponent) noexcept nogil:
@@ -151,19 +183,20 @@ cdef inline void combine_rows(
 
 
 cdef inline void outer_block(
-    const double* left, const vec* right, Py_ssize_t n, Py_ssize_t pitch, vec* sums, int width
+    const double* left, const vec* right, Py_ssize_t n, Py_ssize_t pitch, vec* sums,
+    int height, int width,
 ) noexcept nogil:
-    cdef vec block[4][4]
+    cdef vec block[6][4]
     cdef Py_ssize_t t
     cdef int i, v
-    for i in range(4):
+    for i in range(height):
         for v in range(width):
             block[i][v] = splat(0)
     for t in range(n):
-        for i in range(4):
+        for i in range(height):
             for v in range(width):
                 block[i][v] += left[t * pitch * LANES + i] * right[t * pitch + v]
-    for i in range(4):
+    for i in range(height):
         for v in range(width):
             sums[i * pitch + v] += block[i][v]
 
@@ -178,21 +211,24 @@ cdef void add_outer_products(
     """
     cdef Py_ssize_t i, v, stop
     cdef const double* columns
+    if LANES == 8 and 4 < size <= 6:  # one pass is enough
+        outer_block(<const double*> left, right, n, 1, sums, 6, 1)
+        return
     for i in range(0, size, 4):
         columns = <const double*> left + i
         v, stop = 0, vectors_for(min(i + 4, size) if lower else size)
         while v < stop:
             if REGISTERS == 32 and stop - v >= 4:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4)
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 4)
                 v += 4
             elif stop - v >= 3:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 3)
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 3)
                 v += 3
             elif stop - v == 2:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 2)
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 2)
                 v += 2
             else:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 1)
+                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 1)
                 v += 1
 
 

@@ -1,0 +1,102 @@
+# Where forward messages meet backward predictions: posteriors and transition counts.
+
+cdef inline void meet_group(
+    Arithmetic arithmetic, Py_ssize_t width, vec* forward, vec* predictions
+) noexcept nogil:
+    """Do `meet` for LANES rows, whose totals then take one vector and one division."""
+    cdef vec folds[8]
+    cdef vec each, scale
+    cdef Py_ssize_t t, v, at, pitch = 2 * width if arithmetic == WIDE else width
+    if arithmetic == WIDE:
+        for t in range(LANES):
+            folds[t] = splat(-DBL_MAX)
+            for v in range(width):
+                at = t * pitch + width + v
+                forward[at] += predictions[at]
+                folds[t] = vmax(forward[at], folds[t])
+        each = fold_lanes(folds, True)
+    for t in range(LANES):
+        folds[t] = splat(-0.0)
+        for v in range(width):
+            at = t * pitch + v
+            if arithmetic == WIDE:
+                forward[at] = scale_down(forward[at], forward[at + width] - spread(each, t))
+            predictions[at] *= forward[at]
+            folds[t] += predictions[at]
+    each = splat(1) / fold_lanes(folds, False)
+    for t in range(LANES):
+        scale = spread(each, t)
+        for v in range(width):
+            predictions[t * pitch + v] *= scale
+            forward[t * pitch + v] *= scale if arithmetic == WIDE else scale * SHARE_SCALE
+
+
+cdef inline void meet_groups(
+    Arithmetic arithmetic, Py_ssize_t width, vec* forward, vec* predictions, Py_ssize_t n_rows
+) noexcept nogil:
+    cdef Py_ssize_t group, size = LANES * (2 * width if arithmetic == WIDE else width)
+    for group in range(vectors_for(n_rows)):
+        if width == 1:  # a constant lets the compiler unroll
+            meet_group(arithmetic, 1, forward + group * size, predictions + group * size)
+        else:
+            meet_group(arithmetic, width, forward + group * size, predictions + group * size)
+
+
+cdef void meet(Chain chain, vec* forward, vec* predictions, Py_ssize_t n_rows) noexcept nogil:
+    """Turn backward predictions into posteriors, and forward messages into shares.
+
+    A share is the posterior divided by the prediction, or by its mantissa. Scaled shares carry a
+    factor SHARE_SCALE against underflow. Rows up to a multiple of LANES are overwritten.
+    """
+    if chain.arithmetic == SCALED:
+        meet_groups(SCALED, chain.width, forward, predictions, n_rows)
+    else:
+        meet_groups(WIDE, chain.width, forward, predictions, n_rows)
+
+
+cdef void end_sequence(Chain chain, vec* share, vec* posterior) noexcept nogil:
+    """Keep a sequence's last row from being counted with the row after it."""
+    cdef Py_ssize_t v
+    for v in range(chain.width):
+        share[v] = splat(0)
+        if chain.arithmetic == WIDE:
+            posterior[chain.width + v] = splat(INFINITY)
+
+
+cdef void count_transitions(
+    Chain chain, const vec* shares, const vec* posteriors, const vec* later,
+    Py_ssize_t n_rows, vec* counts,
+) noexcept nogil:
+    """Add, transposed, the moves from each row to the next, whose backward message is `later`.
+
+    Scaled counts leave out the transition probabilities, a factor that is the same at each step.
+    """
+    cdef Py_ssize_t t, n, at, width = chain.width
+    for t in range(0, n_rows, 64):  # few enough rows for L1
+        n, at = min(n_rows - t, 64), t * chain.pitch
+        if chain.arithmetic == SCALED:
+            add_outer_products(later + at, shares + at, n, width, chain.n_states, False, counts)
+        else:
+            count_wide(chain, shares + at, posteriors + at + width, later + at, n, counts)
+
+
+cdef inline void count_wide(
+    Chain chain, const vec* shares, const vec* tops, const vec* later, Py_ssize_t n, vec* counts
+) noexcept nogil:
+    """Divide each state's posterior among the terms that made its prediction."""
+    cdef Py_ssize_t v, j, t, i, width = chain.width, pitch = chain.pitch
+    cdef const Matrix* matrix = &chain.matrices[BACKWARD]
+    cdef const double* message
+    cdef vec sums[2]
+    for v in range(width):
+        for j in range(matrix.reach[2 * v], matrix.reach[2 * v + 1], 2):
+            sums[0] = sums[1] = splat(0)
+            for t in range(n):
+                message = <const double*> (later + t * pitch) + j
+                for i in range(2):
+                    sums[i] += (message[i] * shares[t * pitch + v]) * aligned(
+                        matrix.rows + (j + i) * pitch + v, width, message[width * LANES + i],
+                        tops[t * pitch + v],
+                    )
+            counts[j * width + v] += sums[0]
+            counts[(j + 1) * width + v] += sums[1]
