@@ -136,14 +136,9 @@ def reassign(
             for i in range(tile.n_rows if rows.labelled else 0):
                 if 0 <= rows.labels[at + i] < n_centres:
                     found[i] = <int32_t> rows.labels[at + i]
-            if not memcmp(found, &clusters[at], tile.n_rows * sizeof(int32_t)):
-                continue
-            for i in range(tile.n_rows):
-                if found[i] != clusters[at + i]:
-                    if clusters[at + i] >= 0:
-                        move_row(tile, i, &origin[0], -1, &changes[clusters[at + i], 0])
-                    move_row(tile, i, &origin[0], 1, &changes[found[i], 0])
-                    clusters[at + i] = found[i]
+            for i in range(0, tile.n_rows, 8):
+                if i + 8 > tile.n_rows or memcmp(&found[i], &clusters[at + i], 32):
+                    move_rows(tile, i, found, &clusters[at], &origin[0], &changes[0, 0])
     return lane_sum(inertia), result
 
 
@@ -164,6 +159,20 @@ cdef void nearest_centres(
                 low[s] = vmin(squares[s], low[s])
         for s in range(STRIP):
             nearest[v + s], least[v + s] = best[s], low[s]
+
+
+cdef void move_rows(
+    Tile tile, Py_ssize_t first, const int32_t* found, int32_t* clusters,
+    const double* origin, double* changes,
+) noexcept nogil:
+    """Move any of eight rows whose cluster has changed."""
+    cdef Py_ssize_t i, size = tile.n_columns + 2
+    for i in range(first, min(first + 8, tile.n_rows)):
+        if found[i] != clusters[i]:
+            if clusters[i] >= 0:
+                move_row(tile, i, origin, -1, changes + clusters[i] * size)
+            move_row(tile, i, origin, 1, changes + found[i] * size)
+            clusters[i] = found[i]
 
 
 cdef inline void move_row(

@@ -57,8 +57,12 @@ PRIMITIVE vec from_bits(vec_bits b) { return (vec)b; }
 PRIMITIVE vec splat(double x) { return x - (vec){0}; }
 PRIMITIVE double lane(vec x, ptrdiff_t i) { return x[i]; }
 PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) {
+#if LANES == 8
+    return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_GT_OQ), no, yes);
+#else
     vec_bits mask = (vec_bits)(a > b);
     return from_bits((to_bits(yes) & mask) | (to_bits(no) & ~mask));
+#endif
 }
 
 #endif

@@ -92,17 +92,14 @@ cdef inline void transpose_square(
 
 cdef inline vec exp2_fraction(vec f) noexcept nogil:
     """2^f for |f| <= 1/2: a Chebyshev fit, good to 7e-18 before rounding."""
-    cdef vec p = 4.4549605981865186e-10 * f + 7.072585949269223e-09
-    p = p * f + 1.0178062445845774e-07
-    p = p * f + 1.321544258792169e-06
-    p = p * f + 1.525273382983612e-05
-    p = p * f + 0.0001540353044173605
-    p = p * f + 0.0013333558146416936
-    p = p * f + 0.009618129107606888
-    p = p * f + 0.0555041086648216
-    p = p * f + 0.24022650695910097
-    p = p * f + 0.6931471805599453
-    return p * f + 1.0
+    # Odd and even powers go side by side, which halves the chain of dependent operations.
+    cdef vec square = f * f
+    cdef vec odd = 4.4549605981865186e-10 * square + 1.0178062445845774e-07
+    cdef vec even = 7.072585949269223e-09 * square + 1.321544258792169e-06
+    odd, even = odd * square + 1.525273382983612e-05, even * square + 0.0001540353044173605
+    odd, even = odd * square + 0.0013333558146416936, even * square + 0.009618129107606888
+    odd, even = odd * square + 0.0555041086648216, even * square + 0.24022650695910097
+    return (even * f + (odd * square + 0.6931471805599453)) * f + 1.0
 
 
 cdef inline vec vexp(vec x) noexcept nogil:
@@ -118,12 +115,11 @@ cdef inline vec vexp_by_table(vec x) noexcept nogil:
     cdef vec marked = x * LOG2_E + ROUNDER / 16
     cdef vec n = marked - ROUNDER / 16
     cdef vec f = x * LOG2_E - n  # at most 1/32, where this fit is good to 2e-17
-    cdef vec p = 0.00015403723980749256 * f + 0.0013333781576784268
-    p = p * f + 0.009618129106919537
-    p = p * f + 0.0555041086566393
-    p = p * f + 0.24022650695910075
-    p = p * f + 0.6931471805599457
-    return scale_by_sixteenths(p * f + 1.0, n, marked)
+    cdef vec square = f * f
+    cdef vec high = 0.00015403723980749256 * f + 0.0013333781576784268
+    cdef vec middle = 0.009618129106919537 * f + 0.0555041086566393
+    cdef vec low = 0.24022650695910075 * f + 0.6931471805599457
+    return scale_by_sixteenths(((high * square + middle) * square + low) * f + 1.0, n, marked)
 
 
 cdef inline vec vexp_wide(vec x, vec* exponent) noexcept nogil:
