@@ -141,7 +141,7 @@ cdef class Trellis:
         return self.lattice.load(self.points.edges[block], self.points.edges[block + 1])
 
     cdef void run_forward(self, Py_ssize_t block, vec* out) noexcept nogil:
-        """Write the loaded block's forward messages and scores; if smoothing, go backward too."""
+        """Write the loaded block's forward messages and scores, and if smoothing go back too."""
         cdef const vec* message = self.points.entering(FORWARD, block)
         cdef Py_ssize_t stop, start = self.lattice.start
         cdef Py_ssize_t sequence = self.lattice.sequence_of(start)

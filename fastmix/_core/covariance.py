@@ -284,4 +284,4 @@ def default_units(variances: Array) -> Array:
 
     It is one for ordinary and for constant columns, so those get the peers' numbers.
     """
-    return np.minimum(variances * 100, 1) + (variances == 0)
+    return np.minimum(variances * 100, 1) + (variances < 1e-280)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastmix._core.statistics import Moments
+from fastmix._core.statistics import NO_DATA, Moments
 from fastmix._core.threads import parallel_map, spans
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
@@ -72,6 +72,9 @@ class Data:
             raise ValueError(f"Column {columns.weights.argmin()} of X has no observed value.")
         if not np.isfinite(columns.scatter).all():
             raise ValueError("X holds values so large that their squares overflow. Rescale it.")
+        tiny = np.abs(columns.means) < 1e-130
+        if columns.scatter.max() < NO_DATA * columns.weights.max() and columns.means[tiny].any():
+            raise ValueError("X holds values so small that their squares underflow. Rescale it.")
         self._columns = columns
         return columns
 

@@ -15,6 +15,7 @@ from fastmix._kernels import kernels
 
 _MAX_ITER = 300
 _TOLERANCE = 1e-4  # on the squared movement of the centres, relative to the mean variance
+_ROWS_TO_FILL = 10_000
 _TRIMMED_SHARES = (0.05, 0.25)
 
 
@@ -37,13 +38,35 @@ def starting_rows(data: Data, n_clusters: int, random_state: np.random.RandomSta
     sample = data.sample(random_state)
     if sample.accept != "missing":
         return sample
-    gaps = np.isnan(sample.X)
-    complete = ~gaps.any(axis=1)
-    if complete.sum() >= max(20 * n_clusters, sample.n_rows / 10):
-        if sample.labels is not None:
-            complete |= sample.labels >= 0
-        sample, gaps = sample.take(complete), gaps[complete]
-    return sample.but(X=np.where(gaps, data.means, sample.X), accept="finite")
+    if not np.isnan(sample.X).any():
+        return sample.but(accept="finite")
+    if sample.n_rows > _ROWS_TO_FILL:
+        sample = sample.take(sample._draw(_ROWS_TO_FILL, random_state))
+    X = _filled(sample, max(200, 20 * n_clusters), random_state)
+    return sample.but(X=np.where(np.isnan(X), data.means, X), accept="finite")
+
+
+def _filled(rows: Dataset, n_donors: int, random_state: np.random.RandomState) -> Array:
+    """Fill each gap from the nearest of some random rows, by the columns that both have.
+
+    Column means would make clusters of their own, and the complete rows may lack a whole state.
+    """
+    X = np.asarray(rows.X, float)
+    seen, filled = ~np.isnan(X), X.copy()
+    incomplete = np.flatnonzero(~seen.all(axis=1))
+    donors = random_state.permutation(len(X))[:n_donors]
+    for part in np.array_split(incomplete, len(incomplete) * len(donors) // 2**16 + 1):
+        squares, shared = np.zeros((2, len(part), len(donors)))
+        for column in X.T:
+            differences = np.square(column[part, None] - column[donors])
+            squares += np.fmax(differences, 0)
+            shared += differences >= 0
+        distances = np.divide(squares, shared, out=np.full_like(squares, 1e300), where=shared > 0)
+        for j, has in enumerate(seen.T):
+            lacking = ~has[part]
+            nearest = np.where(has[donors], distances[lacking], np.inf).argmin(axis=1)
+            filled[part[lacking], j] = X[donors[nearest], j]
+    return filled
 
 
 def seed(
