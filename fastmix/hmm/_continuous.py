@@ -153,7 +153,18 @@ class ContinuousHMM(AbstractHMM):
         else:
             seen = (self._structure.pool_counts(moments.weights) > NO_DATA) & (weights > 0)
             covariances = np.where(seen, scatter / np.where(seen, weights, 1), previous)
-        self._covars_ = self._safe(covariances, np.asarray(self.means_), previous)
+        safe = self._safe(covariances, np.asarray(self.means_), previous)
+        if safe is not covariances and self._structure.cross and not self.min_covar:
+            # A repaired matrix is no longer the best one, and may be worse than the last.
+            worse = self._misfit(safe, covariances) > self._misfit(previous, covariances)
+            safe = np.where(worse[..., None, None], previous, safe)
+        self._covars_ = safe
+
+    def _misfit(self, matrices: Array, spread: Array) -> Array:
+        """Return -2 log-likelihood a row, less a constant, of rows with the given spread."""
+        factors = self._structure.factors(matrices)
+        distances = (spread @ factors * factors).sum(axis=(-2, -1))
+        return distances - 2 * np.log(factors.diagonal(0, -2, -1)).sum(axis=-1)
 
     def _emission_sampler(self) -> Sampler:
         checked = ContinuousHMM._check_emission(self)

@@ -187,6 +187,14 @@ def test_min_covar_is_a_floor_on_the_eigenvalues(cls, covariance_type):
     assert np.linalg.eigvalsh(oracles.components(model)[2]).min() == pytest.approx(0.07)
 
 
+@each_covariance_type
+def test_collapsing_components_do_not_lower_the_likelihood(covariance_type):
+    for seed in range(20):
+        X = np.random.default_rng(seed).normal(size=(20, 3))
+        model = unfitted(GMMHMM, 5, covariance_type, n_iter=20).fit(X)
+        assert np.diff(objectives(model)).min() > -1e-3
+
+
 def test_poisson_priors_are_weighed_against_each_states_rows():
     X, states = levels(PoissonHMM, n=100, d=1)
     model = PoissonHMM(3, lambdas_prior=6, lambdas_weight=2).fit(X, labels=states)
