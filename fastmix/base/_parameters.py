@@ -73,10 +73,12 @@ class HMMParameters(Estimator):
 
     def _needs_init(self, code: str, name: str) -> bool:
         """Return whether a fit should initialise the attribute `name`, whose letter is `code`."""
+        # Reading a property could fail on what a fit with other settings left behind.
+        is_set = name in self.__dict__ or hasattr(self, name)
         if code not in self.init_params:
-            return not hasattr(self, name)
+            return not is_set
         fitting = self.__dict__.get("_fitting")
-        if hasattr(self, name) and not (fitting and fitting.restart):
+        if is_set and not (fitting and fitting.restart):
             logger.warning(
                 "Even though the %r attribute is set, it will be overwritten during "
                 "initialization because 'init_params' contains %r",

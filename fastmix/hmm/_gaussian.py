@@ -88,6 +88,8 @@ class GaussianHMM(ContinuousHMM, BaseHMM):
             clusters = self._clusters(fitting)
             self.means_ = clusters.centres
         if self._needs_init("c", "covars_"):
+            if clusters is None and self._expects_outliers:  # they would swamp the overall spread
+                clusters = self._clusters(fitting)
             self._covars_ = self._starting_covariance(fitting.data, clusters)
 
     def _emission(self, missing: bool) -> GaussianEmission:

@@ -166,6 +166,7 @@ class BaseMixture(DensityMixin, Estimator):
                 self._fit(self._training_data(X, sample_weight, labels, False), False, online=True)
                 return self
             self._check_settings()
+            self._check_attributes()
             data = self._data(X, None, sample_weight, labels)
             if not hasattr(self, "reg_covar_"):  # the parameters were set by hand
                 self._resolve_defaults(data)

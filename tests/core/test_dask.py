@@ -110,7 +110,8 @@ def test_a_cluster_gives_the_in_memory_fit(cls, client):
 
 def test_a_worker_is_killed_in_the_middle(client, tmp_path):
     start, X = random_case(GaussianHMM, "full", n=600)
-    fuse, expected = tmp_path / "fuse", copy.deepcopy(start).set_params(n_iter=4).fit(X, LENGTHS)
+    fuse, weights = tmp_path / "fuse", np.arange(600) % 3
+    expected = copy.deepcopy(start).set_params(n_iter=4).fit(X, LENGTHS, sample_weight=weights)
 
     class Saboteur(ConvergenceMonitor):
         def report(self, log_prob):
@@ -127,6 +128,7 @@ def test_a_worker_is_killed_in_the_middle(client, tmp_path):
 
     workers = set(client.run(os.getpid).values())
     model = assigned(start, monitor_=Saboteur(-np.inf, 4, False), n_iter=4)
-    model.fit(da.from_array(X, (130, 3)).map_blocks(load, meta=X[:0]), LENGTHS)
+    lazy = da.from_array(X, (130, 3)).persist().map_blocks(load, meta=X[:0])
+    model.fit(lazy, LENGTHS, sample_weight=weights)
     assert len(workers - set(client.run(os.getpid).values())) == 1
     assert_parameters(model, expected)

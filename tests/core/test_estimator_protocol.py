@@ -1,6 +1,7 @@
 """Every model is a scikit-learn estimator that refuses bad input and survives a failed fit."""
 
 import copy
+import itertools
 import pickle
 import pickletools
 import warnings
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 from model_cases import (
     CONTINUOUS,
+    COVARIANCE_TYPES,
     MIXTURES,
     MODELS,
     STRICT,
@@ -68,6 +70,26 @@ def test_fits_repeat_and_owe_nothing_to_earlier_ones(cls):
     assert model.get_params() == unfitted(cls, n_iter=3).get_params()
     assert_equal(model.sample(5), model.sample(5))
     assert_array_equal(np.random.get_state()[1], before)
+
+
+@each(CONTINUOUS)
+def test_refits_with_another_covariance_type(cls):
+    for first, second in itertools.permutations(COVARIANCE_TYPES, 2):
+        model, X = fitted(cls, covariance_type=first)
+        model.set_params(covariance_type=second).fit(X)
+        assert_parameters(model, clone(model).fit(X), 0)
+
+
+@each(MODELS)
+def test_every_attribute_edited_in_place_is_seen_by_the_next_call(cls):
+    model, X = fitted(cls)
+    scores = {model.score(X)}
+    for value in vars(model).values():
+        if isinstance(value, np.ndarray):
+            value[:] = value[::-1].copy()
+            assert model.score(X) == copy.deepcopy(model).score(X)
+            scores.add(model.score(X))
+    assert len(scores) > 3
 
 
 @each(MODELS)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from model_cases import STRICT, each, each_form, levels, unfitted, with_gaps
+from model_cases import STRICT, assigned, each, each_form, levels, unfitted, with_gaps
 from scipy import stats
 
 from fastmix.hmm import GaussianHMM, StudentHMM
@@ -51,6 +51,12 @@ def test_outliers_with_small_units_or_gaps(cls, kind):
     X = spoilt(kind, 0)
     assert error(unfitted(cls).fit(X * 1e-5), 1e-5) < 0.1
     assert error(unfitted(cls, missing="marginalize").fit(with_gaps(X, 0.1))) < 0.1
+
+
+def test_outliers_when_only_the_means_are_given():
+    X, means = spoilt("very far", 0), np.tile([[1], [4], [11]], 3)
+    assert error(StudentMixture(3, means_init=means, random_state=0).fit(X)) < 0.1
+    assert error(assigned(unfitted(StudentHMM, init_params="stc"), means_=means).fit(X)) < 0.1
 
 
 @each(STUDENTS)

@@ -113,8 +113,9 @@ def test_warm_starts_continue_exactly(cls, covariance_type):
     rows = levels(gap=2.0)[0]
     model = unfitted(cls, 3, covariance_type, n_iter=2, warm_start=True).fit(rows).fit(rows)
     assert_parameters(model, unfitted(cls, 3, covariance_type, n_iter=4).fit(rows), 1e-12)
-    with pytest.raises(ValueError, match="n_components is 4"):
-        model.set_params(n_components=4).fit(rows)
+    for method in (model.set_params(n_components=4).fit, model.partial_fit):
+        with pytest.raises(ValueError, match="n_components is 4"):
+            method(rows)
 
 
 @each(MIXTURES)
