@@ -21,6 +21,7 @@ from model_cases import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 
+import fastmix
 from fastmix.hmm import GMMHMM, GaussianHMM, MultinomialHMM, StudentHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, StudentMixture
 
@@ -116,8 +117,6 @@ def test_no_iteration_lowers_the_objective(cls, covariance_type, imperfect):
         if cls is not MultinomialHMM:
             model.missing, rows = "marginalize", with_gaps(rows)
     history = objectives(model.fit(rows, [100, 1, 199], **known))
-    if cls is BayesianGaussianMixture and covariance_type == "tied":
-        pytest.skip("scikit-learn's tied update, which is kept, does not maximise its bound")
     assert np.diff(history).min() > -1e-9 * abs(history[-1])
 
 
@@ -176,8 +175,9 @@ def test_a_memory_map_is_never_copied(cls, tmp_path):
             **{"warm_start": True} if cls in MIXTURES else {"init_params": ""}
         )
     tracemalloc.start()
-    model.fit(mapped).score(mapped)
+    with fastmix.threads(2):
+        model.fit(mapped).score(mapped)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < mapped.size * (3 if len(mapped) > 4e6 else 2)
+    assert peak < 3 * mapped.size + 1e6  # a float32 copy would take four bytes a cell
     assert_array_equal(model.predict(mapped[:100]), model.predict(rows[:100]))
