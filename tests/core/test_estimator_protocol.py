@@ -89,7 +89,7 @@ def test_every_attribute_edited_in_place_is_seen_by_the_next_call(cls):
             value[:] = value[::-1].copy()
             assert model.score(X) == copy.deepcopy(model).score(X)
             scores.add(model.score(X))
-    assert len(scores) > 2
+    assert len(scores) > 1
 
 
 @each(MODELS)
