@@ -23,7 +23,8 @@ cdef class Gaussian(Emission):
     component: a matrix, a diagonal or one number. The tied form has one matrix, and whitens
     each row once about `centre`; its `means` are whitened too. `offsets[k, m]` is the
     log-density at the mean of a row with m missing cells, apart from their own volume.
-    `precisions` are needed only for missing cells, and `pivots` only for sums.
+    `precisions` are needed only for missing cells, and `pivots` only for sums. A tied family that
+    is not asked for `cross` products sums those of all rows together, about `centre`.
     """
 
     cdef Form form
@@ -40,13 +41,14 @@ cdef class Gaussian(Emission):
     cdef vec* reweighted
     cdef double* gap_scatter
     cdef Gaps gaps
-    cdef Moments moments
+    cdef Moments moments, overall
+    cdef vec* row_weights
 
     def __init__(self, str form, means, factors, offsets, centre, dof, precisions, pivots, cross):
         self.form, self.means, self.factors, self.offsets = FORMS[form], means, factors, offsets
         self.centre, self.dof, self.precisions, self.pivots = centre, dof, precisions, pivots
         self.d, self.student, self.cross = self.means.shape[1], dof is not None, cross
-        self.prepare(self.means.shape[0], self.d * (self.d if cross else 4))
+        self.prepare(self.means.shape[0], self.d * (self.d if cross or form == "tied" else 4))
         self.keeps_terms = self.student or precisions is not None
         self.intercepts = self.memory.doubles(self.n_states)
         self.slopes = self.memory.doubles(self.n_states)
@@ -67,6 +69,9 @@ cdef class Gaussian(Emission):
 
     cdef int begin_sums(self) except -1:
         self.moments = Moments(self.pivots, self.cross)
+        if self.form == TIED and not self.cross:
+            self.overall = Moments(np.asarray(self.centre)[None], True)
+            self.row_weights = self.memory.vectors(PITCH)
         self.extras = self.memory.vectors(self.n_states * N_EXTRAS)
         if self.gaps is not None:
             self.gap_scatter = self.memory.doubles(self.n_states * self.precisions.shape[1])
@@ -166,6 +171,11 @@ cdef class Gaussian(Emission):
                     self.reweighted[v] = weights[v] * self.pulls[k * PITCH + v]
                 weights = self.reweighted
             self.moments.add(tile, k, weights)
+            for v in range(0 if self.overall is None else n):
+                self.row_weights[v] = self.row_weights[v] + weights[v] if k else weights[v]
+        if self.overall is not None:
+            self.overall.read(tile)
+            self.overall.add(tile, 0, self.row_weights)
         return 0
 
     cdef void correct_tail(self, Tile tile, Py_ssize_t k) noexcept nogil:
@@ -188,11 +198,17 @@ cdef class Gaussian(Emission):
         return 0
 
     def sums(self):
-        """Return rows of: count, tail, gap entropy, weight, first and second moments."""
+        """Return rows of: count, tail, gap entropy, weight, first and second moments.
+
+        The weight and moments of all rows together, if they were summed, fill further rows.
+        """
         cdef Py_ssize_t k, i, n_second = self.d * self.d if self.cross else self.d
-        result = np.zeros((self.n_states, N_EXTRAS + 1 + self.d + n_second))
+        cdef Py_ssize_t further = 0 if self.overall is None else self.d // 2 + 1
+        result = np.zeros((self.n_states + further, N_EXTRAS + 1 + self.d + n_second))
         cdef double[:, ::1] out = result
         with nogil:
+            if further:
+                self.overall.export(0, &out[self.n_states, 0])
             for k in range(self.n_states):
                 for i in range(N_EXTRAS):
                     out[k, i] = lane_sum(self.extras[k * N_EXTRAS + i])

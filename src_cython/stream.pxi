@@ -42,7 +42,7 @@ cdef class Streamer:
             with nogil:
                 for start from 0 <= start < max(n, 1) by STREAM_BLOCK:
                     stop = min(start + STREAM_BLOCK, n)
-                    score += self.run_block(start, stop, message, &out[0, 0])
+                    score += self.run_block(start, stop, message, &out[0, 0] if n else NULL)
                     message = self.lattice.row(self.forward, max(stop - 1, 0))
         finally:
             restore_denormals(mode)

@@ -80,7 +80,10 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
 
 
 def add_spread(scatter, weights, vectors):
-    """Add to each component's scatter, in place, that of a weight at the distance of a vector."""
+    """Add to each component's scatter, in place, that of a weight at the distance of a vector.
+
+    If there is one matrix for all components, it gets them all.
+    """
     cdef Values out = Values(scatter), weight = Values(weights), vector = Values(vectors)
     cdef Py_ssize_t k, i, j, d = vector.size // weight.size
     cdef const double* x
@@ -88,9 +91,9 @@ def add_spread(scatter, weights, vectors):
     for k in range(weight.size):
         x = vector.first + k * d
         for i in range(d if weight.first[k] else 0):
-            if out.size == vector.size:
+            if out.view.ndim == vector.view.ndim:
                 out.first[k * d + i] += weight.first[k] * (x[i] * x[i])
                 continue
-            row = out.first + (k * d + i) * d
+            row = out.first + (k * d + i) * d % out.size
             for j in range(d):
                 row[j] += weight.first[k] * (x[i] * x[j])

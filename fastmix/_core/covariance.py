@@ -123,19 +123,19 @@ class Spherical(Diagonal):
         return lead
 
     def pool(self, scatter: Array) -> Array:
-        return scatter.mean(axis=-1)
+        return np.add.reduce(scatter, axis=-1) / scatter.shape[-1]
 
     def pool_counts(self, counts: Array) -> Array:
         return counts
 
     def from_variances(self, variances: Array) -> Array:
-        return variances.mean(axis=-1)
+        return self.pool(variances)
 
     def from_matrices(self, matrices: Array) -> Array:
         return super().from_matrices(matrices).mean(axis=-1)
 
     def variances(self, compact: Array, lead: Shape, d: int) -> Array:
-        return np.repeat(compact[..., None], d, axis=-1)
+        return compact[..., None].repeat(d, axis=-1)
 
     def log_volumes(self, factors: Array, d: int) -> Array:
         return d * np.log(factors)
@@ -284,4 +284,6 @@ def default_units(variances: Array) -> Array:
 
     It is one for ordinary and for constant columns, so those get the peers' numbers.
     """
+    if least(variances) >= 0.01:
+        return np.ones(len(variances))
     return np.minimum(variances * 100, 1) + (variances < 1e-280)

@@ -12,11 +12,12 @@ import numpy as np
 from scipy.special import betaln, digamma, gammaln, polygamma
 
 from fastmix._core.covariance import STRUCTURES, Structure
-from fastmix._core.statistics import NO_DATA, Moments, Statistics
+from fastmix._core.statistics import NO_DATA, Moments, Statistics, add_spread
 from fastmix._core.validation import Array, as_positive, broadcast, log
 from fastmix._kernels import kernels
 
 LOG_2PI = math.log(2 * math.pi)
+_NARROW = 8  # columns up to which each component's own products cost little
 DOF_RANGE = (0.5, 1000.0)
 
 Unpacked = tuple[Statistics, "Emission | None"]
@@ -37,6 +38,10 @@ class Emission:
     def statistics(self, sums: Array) -> Unpacked:
         """Unpack the kernels' sums. If rounding spoilt them, add a family to repeat the pass."""
         return Statistics(), None
+
+    def unpooled(self) -> "Emission":
+        """Return the family, with sums that hold for each state and not only in total."""
+        return self
 
     def most_tasks(self, n_rows: int) -> int:
         """Return how many copies of the sums are worth their memory (256 MB) and their merging."""
@@ -114,6 +119,7 @@ class GaussianEmission(Emission):
         peaks = np.add(structure.log_volumes(factors, d), log_weights, out=np.empty(self.lead))
         self.offsets = peaks.reshape(n, 1) + _normalisers(d, dof, missing)
         self.form, self.centre, self.precisions = structure.name, None, None
+        self.pooling = False  # whether to sum products for all components together
         if self.form == "tied" and (missing or means.ndim > 2 or not self._whiten(factors)):
             self.form, factors = "full", structure.matrices(factors, self.lead, d)
         if missing:
@@ -127,10 +133,22 @@ class GaussianEmission(Emission):
     def _whiten(self, factor: Array) -> bool:
         """Arrange to whiten each row once, unless means lie so far apart that digits would go."""
         centre = self.means.mean(axis=0)
-        if (np.abs(self.means - centre) @ np.abs(factor)).max() > 1000:
+        shifts = self.means - centre
+        if (np.abs(shifts) @ np.abs(factor)).max() > 1000:
             return False
-        self.centre, self.means = centre, (self.means - centre) @ factor
+        self.centre, self.means = centre, shifts @ factor
+        if self.n_columns > _NARROW and np.abs(shifts * factor.diagonal()).max() < 30:
+            self.pooling = True
+            self.sums_size = factor.size + 2 * shifts.size
+            self.work_per_row = 2 * self.sums_size + 20 * self.n_states
         return True
+
+    def unpooled(self) -> "GaussianEmission":
+        family = copy.copy(self)
+        if self.pooling:
+            family.pooling = False
+            family.work_per_row = family.sums_size = self.pivots.size * self.n_columns
+        return family
 
     def kernel(self) -> Any:
         components = kernels.Gaussian(
@@ -142,14 +160,18 @@ class GaussianEmission(Emission):
             self.dof,
             self.precisions,
             self.pivots,
-            self.cross,
+            self.cross and not self.pooling,
         )
         return components if len(self.lead) == 1 else kernels.Grouped(components, self.lead[1])
 
     def statistics(self, sums: Array) -> Unpacked:
         cushion = np.asarray(self.cushion, float, "C")
-        means, scatter, spoilt = kernels.centre_sums(sums, self.pivots, self.cross, cushion)
-        counts, tails, entropies, weights = sums[:, :4].T.copy().reshape(4, *self.lead)
+        n, cross = len(self.pivots), self.cross and not self.pooling
+        means, scatter, spoilt = kernels.centre_sums(sums[:n], self.pivots, cross, cushion)
+        counts, tails, entropies, weights = sums[:n, :4].T.copy().reshape(4, *self.lead)
+        if self.pooling:
+            scatter, lossy = self._pooled_scatter(sums[n:].ravel(), weights, means)
+            spoilt |= lossy
         if len(self.lead) > 1:
             means = means.reshape(*self.lead, -1)
             scatter = scatter.reshape(self.lead + scatter.shape[1:])
@@ -161,9 +183,21 @@ class GaussianEmission(Emission):
             statistics.entropy = float(entropies.sum())
         if not spoilt:
             return statistics, None
-        recentred = copy.copy(self)
+        recentred = self.unpooled()
         recentred.pivots = means.reshape(self.pivots.shape).copy()
         return statistics, recentred
+
+    def _pooled_scatter(self, sums: Array, weights: Array, means: Array) -> tuple[Array, bool]:
+        """Take the scatter between components from that of all rows, and say if digits went.
+
+        Only its total matters to a tied covariance, so each component gets a share by weight.
+        """
+        d = self.n_columns
+        overall = sums[1 + d : 1 + d + d * d].reshape(d, d)
+        between = np.zeros((1, d, d))
+        within = overall - add_spread(between, weights, means - self.centre)[0]
+        lossy = bool((overall.diagonal() > 1e3 * within.diagonal()).any())
+        return np.multiply.outer(weights / max(weights.sum(), NO_DATA), within), lossy
 
 
 def moments_about(pivots: Array, cross: bool) -> GaussianEmission:

@@ -56,7 +56,7 @@ def collect_assigned(
 
 def assigned_statistics(emission: Emission, data: Data, **assignment: Any) -> Statistics:
     """Return the statistics of rows assigned as `collect_assigned` describes."""
-    return expect(functools.partial(collect_assigned, **assignment), emission, data)
+    return expect(functools.partial(collect_assigned, **assignment), emission.unpooled(), data)
 
 
 def overall_moments(data: Data, cross: bool) -> Moments:
