@@ -23,7 +23,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmix
 from fastmix.hmm import GMMHMM, GaussianHMM, MultinomialHMM, StudentHMM
-from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, StudentMixture
+from fastmix.mixture import GaussianMixture, StudentMixture
 
 pytestmark = STRICT
 X, STATES = levels()
