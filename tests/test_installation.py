@@ -7,11 +7,19 @@ from pathlib import Path
 
 import fastmix
 
-# A None in sys.modules makes an import fail as if the package were absent.
 WITHOUT_EXTRAS = """
 import sys
-extras = "dask distributed gpxpy h3 jinja2 matplotlib osmium pandas python_calamine tqdm"
-sys.modules.update(dict.fromkeys(extras.split()))
+from importlib.machinery import PathFinder
+
+EXTRAS = "dask distributed gpxpy h3 jinja2 matplotlib osmium pandas python_calamine tqdm".split()
+
+class Finder(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *arguments):
+        return None if name in EXTRAS else super().find_spec(name, *arguments)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
+
 import importlib, pkgutil
 import numpy as np
 import fastmix, fastmix.cli
