@@ -105,6 +105,8 @@ cdef class Moments:
 
     def __cinit__(self, const double[:, ::1] pivots, bint cross):
         cdef Py_ssize_t k, d = pivots.shape[1], pitch = padded_pitch(d)
+        if pitch * LANES % 128 == 0:  # such rows would all compete for the same cache sets
+            pitch += 1
         self.n_components, self.d, self.pitch, self.cross = pivots.shape[0], d, pitch, cross
         self.memory = Memory()
         if d <= NARROW:
