@@ -1,6 +1,6 @@
 # Passes over small parameter arrays. NumPy's overhead on each would outweigh a small fit's work.
 
-cdef object ndarray = np.ndarray
+cdef object ndarray = np.ndarray, asarray = np.asarray, float64 = np.dtype(np.float64)
 
 
 @cython.final
@@ -23,7 +23,7 @@ cdef class Values:
 
 def least_finite(array):
     """Return the least value, or NaN if any is not finite."""
-    cdef Values values = Values(array)
+    cdef Values values = Values(asarray(array, float64, "C"))
     cdef double least = INFINITY
     cdef Py_ssize_t i
     for i in range(values.size):

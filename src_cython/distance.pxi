@@ -96,33 +96,47 @@ cdef void full_distances(
 
 
 cdef inline void strip_distances(
-    const vec* x, Py_ssize_t d, const double* mean, const double* scales, vec* squares
+    const vec* x, Py_ssize_t d, const double* means, const double* scales, int n, vec* squares
 ) noexcept nogil:
-    """One strip's distances to one mean, with a scale for each column unless that is NULL."""
+    """One strip's distances to `n` means, with a scale for each column unless that is NULL."""
     cdef vec y
-    cdef Py_ssize_t j, s
-    for s in range(STRIP):
+    cdef Py_ssize_t j, k, s
+    for s in range(n * STRIP):
         squares[s] = splat(0)
     for j in range(d):
+        for k in range(n):
+            for s in range(STRIP):
+                y = x[j * PITCH + s] - means[k * d + j]
+                if scales != NULL:
+                    y = y * scales[k * d + j]
+                squares[k * STRIP + s] += y * y
+
+
+cdef inline void write_distances(
+    const vec* x, Py_ssize_t d, Py_ssize_t first, int n, const double* means,
+    const double* scales, const double* offsets, const double* slopes, vec* out,
+) noexcept nogil:
+    cdef vec squares[8]  # two strips
+    cdef Py_ssize_t k, s
+    if scales == NULL:
+        strip_distances(x, d, means + first * d, NULL, n, squares)
+    else:
+        strip_distances(x, d, means + first * d, scales + first * d, n, squares)
+    for k in range(n):
         for s in range(STRIP):
-            y = x[j * PITCH + s] - mean[j]
-            if scales != NULL:
-                y = y * scales[j]
-            squares[s] += y * y
+            out[(first + k) * PITCH + s] = (
+                offsets[first + k] + slopes[first + k] * squares[k * STRIP + s]
+            )
 
 
 cdef void diagonal_distances(
     const vec* x, Py_ssize_t n_vectors, Py_ssize_t d, Py_ssize_t n_means, const double* means,
     const double* scales, const double* offsets, const double* slopes, vec* out,
 ) noexcept nogil:
-    """Distances to several means, Euclidean if `scales` is NULL."""
-    cdef vec squares[STRIP]
-    cdef Py_ssize_t v, k, s
+    """Distances to several means, Euclidean if `scales` is NULL. Pairs share their loads."""
+    cdef Py_ssize_t v, k
     for v from 0 <= v < n_vectors by STRIP:  # outermost, so that the strip stays in L1
-        for k in range(n_means):
-            if scales == NULL:
-                strip_distances(x + v, d, means + k * d, NULL, squares)
-            else:
-                strip_distances(x + v, d, means + k * d, scales + k * d, squares)
-            for s in range(STRIP):
-                out[k * PITCH + v + s] = offsets[k] + slopes[k] * squares[s]
+        for k in range(0, n_means - 1, 2):
+            write_distances(x + v, d, k, 2, means, scales, offsets, slopes, out + v)
+        if n_means % 2:
+            write_distances(x + v, d, n_means - 1, 1, means, scales, offsets, slopes, out + v)

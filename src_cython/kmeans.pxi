@@ -46,7 +46,7 @@ cdef class Seeding:
                     total = splat(0)
                     for v from 0 <= v < tile.n_vectors by STRIP:
                         strip_distances(
-                            tile.x + v, self.d, self.candidates + c * self.d, NULL, squares
+                            tile.x + v, self.d, self.candidates + c * self.d, NULL, 1, squares
                         )
                         for s in range(STRIP):
                             squares[s] = vmin(squares[s], closest[v + s])
@@ -59,7 +59,7 @@ cdef class Seeding:
         cdef Py_ssize_t v, s
         for v from 0 <= v < tile.n_vectors by STRIP:
             if self.started:
-                strip_distances(tile.x + v, self.d, self.newest, NULL, squares)
+                strip_distances(tile.x + v, self.d, self.newest, NULL, 1, squares)
             for s in range(STRIP):
                 closest[v + s] = (
                     vmin(squares[s], closest[v + s]) if self.started else splat(DBL_MAX)
@@ -153,7 +153,7 @@ cdef void nearest_centres(
         for s in range(STRIP):
             best[s], low[s] = splat(0), splat(DBL_MAX)
         for k in range(n_centres):
-            strip_distances(tile.x + v, d, centres + k * d, NULL, squares)
+            strip_distances(tile.x + v, d, centres + k * d, NULL, 1, squares)
             for s in range(STRIP):
                 best[s] = if_greater(low[s], squares[s], splat(k), best[s])
                 low[s] = vmin(squares[s], low[s])

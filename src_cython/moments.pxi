@@ -62,9 +62,12 @@ cdef inline void narrow_moments_of_size(
 
 cdef inline void centre_rows(
     const vec* rows, const Py_ssize_t* chosen, Py_ssize_t n, const double* weights,
-    const vec* pivot, Py_ssize_t pitch, int width, vec* sums, vec* centred, vec* weighted,
+    const vec* pivot, Py_ssize_t pitch, int width, vec* sums, vec* kept,
 ) noexcept nogil:
-    """Sum `width` vectors of the chosen rows, and their squares; keep the terms if asked."""
+    """Sum `width` vectors of the chosen rows, and their squares.
+
+    Unless it is NULL, `kept` gets the centred rows, and BATCH rows later the weighted ones.
+    """
     cdef vec first[4]
     cdef vec second[4]
     cdef vec difference, term
@@ -78,8 +81,8 @@ cdef inline void centre_rows(
             term = weights[chosen[t]] * difference
             first[v] += term
             second[v] += term * difference
-            if centred != NULL:
-                centred[t * pitch + v], weighted[t * pitch + v] = difference, term
+            if kept != NULL:
+                kept[t * pitch + v], kept[(BATCH + t) * pitch + v] = difference, term
     for v in range(width):
         sums[v] += first[v]
         sums[pitch + v] += second[v]
@@ -113,9 +116,11 @@ cdef class Moments:
             self.size = 1 + d * (d + 1)
         else:
             self.size = 1 + pitch * (2 + cross * pitch * LANES)
-            self.rows = self.memory.vectors(TILE * pitch)
+            self.rows = <vec*> self.memory.bytes(TILE * pitch, sizeof(vec), False)
+            for k in range(TILE):  # only the padding needs a value
+                memset(<double*> (self.rows + k * pitch) + d, 0, (pitch * LANES - d) * 8)
             self.bounds = self.memory.vectors(2 * pitch)
-            self.batch = self.memory.vectors(2 * BATCH * pitch)
+            self.batch = <vec*> self.memory.bytes(2 * BATCH * pitch, sizeof(vec), False)
         self.sums = self.memory.vectors(self.n_components * self.size)
         self.pivots = self.memory.vectors(self.n_components * pitch)
         for k in range(self.n_components):
@@ -187,17 +192,19 @@ cdef class Moments:
         cdef vec* sums = self.sums + k * self.size + 1
         cdef vec* weighted = self.batch + BATCH * pitch
         cdef const vec* pivot = self.pivots + k * pitch
-        while v + 2 <= pitch:
-            centre_rows(
-                self.rows + v, chosen, n, <const double*> weights, pivot + v, pitch, 2,
-                sums + v, self.batch + v if cross else NULL, weighted + v,
-            )
-            v += 2
-        if v < pitch:
-            centre_rows(
-                self.rows + v, chosen, n, <const double*> weights, pivot + v, pitch, 1,
-                sums + v, self.batch + v if cross else NULL, weighted + v,
-            )
+        cdef const double* w = <const double*> weights
+        cdef vec* kept
+        while v < pitch:
+            kept = self.batch + v if cross else NULL
+            if REGISTERS == 32 and pitch - v >= 4:
+                centre_rows(self.rows + v, chosen, n, w, pivot + v, pitch, 4, sums + v, kept)
+                v += 4
+            elif pitch - v >= 2:
+                centre_rows(self.rows + v, chosen, n, w, pivot + v, pitch, 2, sums + v, kept)
+                v += 2
+            else:
+                centre_rows(self.rows + v, chosen, n, w, pivot + v, pitch, 1, sums + v, kept)
+                v += 1
         if cross:
             add_outer_products(weighted, self.batch, n, pitch, self.d, True, sums + 2 * pitch)
 

@@ -22,15 +22,12 @@ def dirichlet_mode(counts: Array, prior: Any, previous: Array, keep_zeros: bool 
     Zeros in `previous` stay zero if `keep_zeros`. A row that a prior below one would empty takes
     its counts alone, and a row with no counts keeps its values.
     """
-    weights = counts + (prior - 1)
-    if least(weights) > NO_DATA and least(previous) > 0:
-        return normalised(weights)
-    weights = np.maximum(weights, 0)
-    if keep_zeros:
+    weights = np.maximum(counts + (prior - 1), 0)
+    if keep_zeros and not least(previous) > 0:
         weights *= previous > 0
     for fallback in (counts, previous):
-        totals = weights.sum(axis=-1, keepdims=True)
-        if totals.min() > NO_DATA:
+        totals = np.add.reduce(weights, axis=-1, keepdims=True)
+        if least(totals) > NO_DATA:
             return weights / totals
         weights = np.where(totals > NO_DATA, weights, fallback)
     return normalised(weights)
@@ -61,7 +58,7 @@ class MeanPrior(NamedTuple):
     def updated(self, moments: Moments, previous: Array | None = None) -> Array:
         """Return the posterior means, or the `previous` ones where nothing informs them."""
         if not np.count_nonzero(self.weights) and least(moments.weights) > NO_DATA:
-            return moments.means
+            return moments.means.copy()
         total = (self.weights + moments.weights)[..., None]
         pull = self.weights[..., None] / np.maximum(total, NO_DATA)
         means = moments.means + pull * (self.means - moments.means)
@@ -69,7 +66,10 @@ class MeanPrior(NamedTuple):
 
     def scatter(self, moments: Moments, means: Array) -> Array:
         """Return the scatter about `means` of the rows and of the prior's imagined ones."""
-        return add_spread(moments.about(means), self.weights, means - self.means)
+        scatter = moments.about(means)
+        if not np.count_nonzero(self.weights):
+            return scatter
+        return add_spread(scatter, self.weights, means - self.means)
 
 
 def _halves(dof: Any, d: int) -> Array:

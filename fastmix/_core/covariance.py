@@ -275,7 +275,8 @@ STRUCTURES = {structure.name: structure for structure in (Full(), Tied(), Diagon
 
 def structure_of(covariance_type: str) -> Structure:
     """Return the structure of that name."""
-    check_option("covariance_type", covariance_type, STRUCTURES)
+    if type(covariance_type) is not str or covariance_type not in STRUCTURES:
+        check_option("covariance_type", covariance_type, STRUCTURES)
     return STRUCTURES[covariance_type]
 
 

@@ -14,6 +14,9 @@ from fastmix._kernels import kernels
 
 Array = NDArray[Any]
 
+# The least value, or NaN if any is not finite; sooner than NumPy for small arrays.
+least = kernels.least_finite
+
 
 def check_integer(name: str, value: Any, least: int) -> None:
     """Raise unless `value` is an integer of at least `least`."""
@@ -45,7 +48,7 @@ def _floats(name: str, value: Any, shape: tuple[int, ...] | None) -> tuple[Array
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}"
         )
-    lowest = kernels.least_finite(array)
+    lowest = least(array)
     if math.isnan(lowest):
         raise ValueError(f"The parameter '{name}' contains NaN or infinity.")
     return array, lowest
@@ -98,11 +101,6 @@ def broadcast(name: str, value: Any, shape: tuple[int, ...]) -> Array:
             f"but has the shape {array.shape}."
         ) from None
     return spread
-
-
-def least(array: Array) -> float:
-    """Return the least value, or NaN if any is not finite; sooner than NumPy for small arrays."""
-    return kernels.least_finite(np.asarray(array, np.float64, "C"))
 
 
 def log(probabilities: Array) -> Array:

@@ -90,10 +90,10 @@ class BaseHMM(AbstractHMM):
 
     def _update_chain(self, statistics: Statistics) -> None:
         if "s" in self.params:
-            prior = np.asarray(self.startprob_prior)
+            prior = np.asarray(self.startprob_prior)[()]
             self.startprob_ = dirichlet_mode(statistics.starts, prior, self.startprob_)
         if "t" in self.params:
-            prior = np.asarray(self.transmat_prior)
+            prior = np.asarray(self.transmat_prior)[()]
             self.transmat_ = dirichlet_mode(statistics.transitions, prior, self.transmat_)
 
     def _sparse_priors(self) -> list[str]:

@@ -16,6 +16,7 @@ from fastmix.hmm._continuous import ContinuousHMM
 
 # The prior is spread over at least this many rows, or it would inflate a starved state without end.
 _FEWEST_ROWS = 1e-5
+_FLAT = MeanPrior(0.0, np.zeros(1))
 
 
 @public("fastmix.hmm")
@@ -103,14 +104,20 @@ class GaussianHMM(ContinuousHMM, BaseHMM):
 
     def _covariance_prior(self, shape: tuple[int, ...]) -> Array:
         if self.covars_prior is None:
-            return 1e-2 * outer(np.sqrt(self._units), self._structure.cross)
+            units = self._units
+            return 1e-2 * (outer(np.sqrt(units), True) if self._structure.cross else units)
         return broadcast("covars_prior", self.covars_prior, shape)
+
+    def _mean_prior(self, n: int, d: int) -> MeanPrior:
+        if type(self.means_weight) is int and not self.means_weight:
+            return _FLAT
+        weights = broadcast("means_weight", self.means_weight, (n, d))[:, 0]
+        return MeanPrior(broadcast("means_prior", self.means_prior, (n, d)), weights)
 
     def _update_emission(self, statistics: Statistics) -> None:
         moments, structure = statistics.moments, self._structure
         n, d = moments.means.shape
-        weights = broadcast("means_weight", self.means_weight, (n, d))[:, 0]
-        prior = MeanPrior(broadcast("means_prior", self.means_prior, (n, d)), weights)
+        prior = self._mean_prior(n, d)
         if "m" in self.params:
             self.means_ = prior.updated(moments, np.asarray(self.means_))
         if "c" in self.params:
