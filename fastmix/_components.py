@@ -1,8 +1,10 @@
-"""The Gaussian components of any fitted model, in one form, read from its public attributes."""
+"""What the tools read, in one form: any fitted model's Gaussian components, and its data."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_array
 
 
 class Components(NamedTuple):
@@ -28,6 +30,13 @@ def gaussian_components(model: Any) -> Components:
     else:
         matrices = np.asarray(model.covars_, dtype=float)
     return Components(np.ones((len(means), 1)), means[:, None], matrices[:, None])
+
+
+def as_rows(X: ArrayLike) -> np.ndarray:
+    """Return a table as an array of numbers, with NaN for its missing or masked cells."""
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float), np.nan)
+    return check_array(X, ensure_all_finite="allow-nan", input_name="X")
 
 
 def _as_matrices(compact: np.ndarray, covariance_type: str, shape: tuple[int, ...]) -> np.ndarray:

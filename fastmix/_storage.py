@@ -133,7 +133,11 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
     if kind is range:
         return ["range", value.start, value.stop, value.step]
     if kind is np.random.RandomState:
+        if (generator := value.get_state(legacy=False)["bit_generator"]) != "MT19937":
+            raise TypeError(f"Cannot save {where}: it runs on {generator}. Use a whole number.")
         return ["random_state", nodes(value.get_state())]
+    if kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "__array__"):
+        return _encode(np.asarray(value), arrays, where)  # such as a data frame of first means
     if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
         if value.dtype.kind in _ARRAY_KINDS:
             name = f"array_{len(arrays)}"

@@ -10,11 +10,12 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from fastmix._core.dataset import Dataset, as_readable
 from fastmix._core.estimator import Estimator
 from fastmix._core.independent import overall_moments
-from fastmix._core.validation import check_integer
+from fastmix._core.validation import check_integer, check_option
 
 __all__ = ["PCA"]
 
 _FLOATS = [np.float64, np.float32]
+_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -30,6 +31,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Scale the transformed columns to unit variance. One with no variance is left unscaled.
     ddof : int, default=1
         Variances are divided by ``n_samples - ddof``. Use 0 for the population covariance.
+    copy, svd_solver, random_state : optional
+        Accepted as in scikit-learn, and without effect: `X` is never changed, and the one solver
+        is direct and has no randomness.
 
     Attributes
     ----------
@@ -59,11 +63,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     n_components_: int
 
     def __init__(
-        self, n_components: float | None = None, *, whiten: bool = False, ddof: int = 1
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        ddof: int = 1,
+        copy: bool = True,
+        svd_solver: str = "auto",
+        random_state: Any = None,
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
         self.ddof = ddof
+        self.copy = copy
+        self.svd_solver = svd_solver
+        self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Find the principal axes.
@@ -176,6 +190,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _fit(self, X: ArrayLike) -> None:
         check_integer("ddof", self.ddof, 0)
+        check_option("svd_solver", self.svd_solver, _SOLVERS)
         if not isinstance(self.whiten, bool | np.bool_):
             raise ValueError(f"whiten must be True or False, got {self.whiten!r}.")
         rows = check_array(
@@ -225,7 +240,9 @@ def _scatter_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(rows) <= rows.shape[1]:
         # The scatter of wide data would be larger than the data.
         mean = Dataset(as_readable(rows)).means
-        return mean, rows - mean
+        centred = rows - mean
+        # The mean's rounding would otherwise pass for a component, which whitening blows up.
+        return mean, centred - centred.mean(axis=0)
     _, (mean,), (scatter,) = overall_moments(Dataset(as_readable(rows)), cross=True)
     # Factoring the correlations keeps a column in small units accurate beside one in large units.
     spreads = np.sqrt(np.diag(scatter))

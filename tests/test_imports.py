@@ -17,7 +17,7 @@ LAYERS = {
     "kernels": {"_kernels"},
     "core": {"_core", "_config"},
     "estimators": {"mixture", "base", "hmm", "vhmm", "decomposition"},
-    "tools": {"selection", "plot", "_components", "_collapse"},
+    "tools": {"selection", "plot", "_components"},
     "applications": {"sensors", "routes"},
     "command line": {"cli", "__main__"},
 }

@@ -98,3 +98,18 @@ def test_bad_directions(direction, message):
 def test_masked_cells_are_not_read_as_numbers():
     with pytest.raises(ValueError, match="NaN"):
         PCA().fit(np.ma.masked_greater(correlated(), 5))
+
+
+@pytest.mark.parametrize("offset", [100, 1e9])
+def test_the_rounding_of_a_wide_tables_mean_is_no_component(offset):
+    X = correlated(5, 20) + offset
+    pca = PCA(whiten=True).fit(X)
+    assert np.count_nonzero(pca.explained_variance_) == 4
+    assert np.abs(pca.transform(X + 1)).max() < 10
+
+
+def test_scikit_learns_solver_arguments_change_nothing():
+    X = correlated()
+    scores = PCA(2, svd_solver="randomized", random_state=42, copy=False).fit_transform(X)
+    assert_allclose(scores, PCA(2).fit_transform(correlated()), rtol=0)
+    assert_allclose(X, correlated(), rtol=0)

@@ -143,3 +143,31 @@ def test_names_stay_text(ax, picture):
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_names_may_be_a_dict():
+    ax = plot.states([0, 1], names={1: "run", 0: "walk"}, ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["walk", "run"]
+
+
+def test_durations_are_drawn_in_seconds_and_text_is_refused():
+    ax = plot.states([0, 1], pd.to_timedelta([0, 2], "min"), ax=Figure().subplots())
+    assert ax.get_xlim() == (0, 240)
+    with pytest.raises(ValueError, match="not text"):
+        plot.states([0, 1], ["08:00", "08:02"])
+
+
+def test_masked_cells_are_not_drawn_and_reordered_columns_are_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["a", "b"])
+    pca, masked = PCA().fit(frame), np.ma.masked_equal(np.r_[frame.values, [[-999, 0]]], -999)
+    ax = plot.principal_axes(pca, masked, ax=Figure().subplots())
+    assert_allclose(ax.collections[0].get_offsets(), frame)
+    with pytest.raises(ValueError, match="columns"):
+        plot.principal_axes(pca, frame[["b", "a"]])
+
+
+def test_a_selector_stands_for_its_chosen_model():
+    rows = np.random.default_rng(0).normal(size=(60, 2)) + np.repeat([0, 9], 30)[:, None]
+    selector = ModelSelector(GaussianHMM(random_state=0), {"n_components": [1, 2]}).fit(rows)
+    assert len(plot.ellipses(selector, rows, ax=Figure().subplots()).patches) == 2
+    assert len(plot.transition_matrix(selector, ax=Figure().subplots()).texts) == 4

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastmix
-from fastmix.hmm import GMMHMM, GaussianHMM, PoissonHMM
+from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, StudentMixture
 from fastmix.selection import ModelSelector
 from fastmix.vhmm import VariationalGaussianHMM
@@ -100,7 +100,6 @@ def with_far_rows(far):
 @pytest.mark.parametrize(
     ("far", "kind"),
     [
-        *((np.zeros((1, 2)), kind) for kind in ("full", "tied", "diag", "spherical")),
         *((np.zeros((25, 2)), kind) for kind in ("full", "diag", "spherical")),
         (np.c_[np.zeros(25), np.linspace(0, 3, 25)], "diag"),
         (np.c_[np.linspace(0, 1, 25), np.linspace(0, 3, 25)], "full"),
@@ -145,7 +144,47 @@ def test_a_duplicated_float32_column_is_no_failure():
 
 def test_a_choice_among_few_survivors_warns():
     with pytest.warns(FitFailedWarning, match="Only 1 of 4"):
-        select(GaussianMixture, SIZES, np.r_[X, [[500, 500]]])
+        select(GaussianMixture, SIZES, np.c_[X, STATES == 1])
+
+
+@pytest.mark.parametrize(
+    ("cls", "criterion"),
+    [(GaussianMixture, "bic"), (GaussianHMM, "bic"), (GaussianMixture, "heldout")],
+)
+@pytest.mark.parametrize("far", [[[500, 500]], [[1e5, 0], [-300, 900]], [[-999, -999]] * 4])
+def test_gross_outliers_do_not_decide_the_choice(cls, criterion, far):
+    data = np.insert(X, 100, far, axis=0)
+    with pytest.warns(FitFailedWarning, match=f"{len(far)} of {len(data)} rows were left out"):
+        selector = select(cls, SIZES, data, criterion=criterion)
+    assert selector.best_params_ == {"n_components": 3}
+    assert_array_equal(selector.outliers_, 100 + np.arange(len(far)))
+    assert_allclose(np.sort(selector.best_estimator_.means_.sum(axis=1)), [0, 8, 8], atol=0.4)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_a_lone_row_is_never_a_component(kind):
+    data = with_far_rows(np.zeros((1, 2)))
+    with pytest.warns(FitFailedWarning, match="outliers"):
+        selector = select(GaussianMixture, {"n_components": [1, 2]}, data, covariance_type=kind)
+    assert (selector.best_params_, list(selector.outliers_)) == ({"n_components": 1}, [100])
+
+
+@pytest.mark.filterwarnings("ignore:Only")
+def test_too_many_components_make_no_outliers():
+    selector = select(GaussianMixture, {"n_components": [1, 12]}, X[:20])
+    assert column(selector, "status") == ["ok", "collapsed"]
+    assert not len(selector.outliers_)
+
+
+def test_nullable_columns():
+    frame = pd.DataFrame(X).astype("Float64")
+    assert select(GaussianMixture, SIZES, frame).best_params_ == {"n_components": 3}
+
+
+def test_a_fold_may_lack_a_symbol():
+    symbols, grid = np.r_[STATES, 3][:, None], {"n_components": [1, 3]}
+    selector = select(CategoricalHMM, grid, symbols, criterion="heldout", emissionprob_prior=1.1)
+    assert selector.best_params_ == {"n_components": 3}
 
 
 @pytest.mark.parametrize("masked", [False, True])

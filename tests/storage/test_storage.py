@@ -122,6 +122,7 @@ class Subclass(PCA):
     [
         (Subclass(), "Subclass"),
         (StandardScaler(), "StandardScaler"),
+        (PCA(random_state=np.random.RandomState(np.random.PCG64(0))), "PCG64"),
         (PCA(print), "model.n_components"),
         (PCA(np.ma.masked_array([1], [True])), "MaskedArray"),
         ("model.npz", "needs a fastmix model"),
@@ -214,3 +215,8 @@ def test_compressed_files_are_refused_unread(path):
     np.savez_compressed(path, **arrays)
     with pytest.raises(ValueError, match="compressed"):
         fastmix.load(path)
+
+
+def test_pandas_parameters_come_back_as_arrays(path):
+    model = fastmix.GaussianMixture(2, means_init=pd.DataFrame([[0.0], [5.0]]))
+    assert reloaded(model, path).means_init.tolist() == [[0], [5]]

@@ -16,13 +16,34 @@ _FEWEST_ROWS = 2.5
 _FLAT = 1e-6  # the component's rows to the component: they have no spread of their own
 _NARROW = 1e-2  # the component to all the data: the regulariser does not make up for that
 _SPIKE = 1e-3  # a component of a few rows to the average component
+_OUTLYING_SHARE = 0.02
 
 
-def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> str | None:
+class CollapseError(ValueError):
+    """A fit whose likelihood cannot be compared with others, and the rows it collapsed onto."""
+
+    def __init__(self, reason: str, members: np.ndarray) -> None:
+        super().__init__(reason)
+        self.members = members
+
+
+def gross_outliers(rows: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
+    """Return the rows of `groups` that lie further from a column's middle 96% than it is wide."""
+    share = max(_OUTLYING_SHARE, min(2 / len(rows), 0.1))
+    suspects = np.unique(np.concatenate(groups))
+    low = np.nanquantile(rows, share, axis=0, method="higher").astype(float)
+    high = np.nanquantile(rows, 1 - share, axis=0, method="lower").astype(float)
+    beyond = np.maximum(low - rows[suspects], rows[suspects] - high)
+    # A column that is nearly constant, such as a rare flag, gives no scale to judge by.
+    return suspects[((beyond > high - low) & (high > low)).any(axis=1)]
+
+
+def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> CollapseError | None:
     """Describe a collapsed component of a mixture or HMM, or return None if there is none."""
-    counts = posteriors.sum(axis=0)
+    counts, states = posteriors.sum(axis=0), posteriors.argmax(axis=1)
     if len(counts) > 1 and counts.min() < _FEWEST_ROWS:
-        return f"a component holds {counts.min():.1f} rows"
+        members = np.flatnonzero(counts[states] < _FEWEST_ROWS)
+        return CollapseError(f"a component holds {counts.min():.1f} rows", members)
     if not hasattr(model, "covariance_type"):
         return None
 
@@ -32,7 +53,7 @@ def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> str |
     if len(counts) == 1:
         return None
     whiteners = _whiteners(covariances)
-    owners = _owners(rows, posteriors.argmax(axis=1), weights, means, whiteners)
+    owners = _owners(rows, states, weights, means, whiteners)
     scatters = np.array([_scatter(rows[owners == owner]) for owner in range(len(counts))])
     sizes = np.bincount(owners, minlength=len(counts))
     kind = model.covariance_type
@@ -46,17 +67,19 @@ def find_collapse(model: Any, rows: np.ndarray, posteriors: np.ndarray) -> str |
     overall = _restricted(_scatter(rows) / len(rows), kind)
     average = np.average(covariances.reshape(scatters.shape), axis=0, weights=counts)
     few = max(10, 2 * n_features + 2) if kind == "full" else 10
-    for count, size, scatter, whiten in zip(
-        counts, sizes, scatters, whiteners.reshape(scatters.shape), strict=True
-    ):
-        if count < _FEWEST_ROWS:
-            return f"a component holds {count:.1f} rows"
-        if count < few and _widest(average, whiten) > 1 / _SPIKE:
-            return f"a component is a spike on {count:.0f} rows"
-        spreads, axes = np.linalg.eigh(whiten @ _restricted(scatter, kind) @ whiten.T)
+    for owner, whiten in enumerate(whiteners.reshape(scatters.shape)):
+        count, size = counts[owner], sizes[owner]
+        spreads, axes = np.linalg.eigh(whiten @ _restricted(scatters[owner], kind) @ whiten.T)
         flat = axes.T[spreads < _FLAT * size] @ whiten
-        if len(flat) and _widest(overall, flat) > 1 / _NARROW:
-            return f"the {size} rows of a component have no spread in some direction"
+        if count < _FEWEST_ROWS:
+            reason = f"a component holds {count:.1f} rows"
+        elif count < few and _widest(average, whiten) > 1 / _SPIKE:
+            reason = f"a component is a spike on {count:.0f} rows"
+        elif len(flat) and _widest(overall, flat) > 1 / _NARROW:
+            reason = f"the {size} rows of a component have no spread in some direction"
+        else:
+            continue
+        return CollapseError(reason, np.flatnonzero(owners == owner))
     return None
 
 

@@ -1,0 +1,20 @@
+"""Pictures of models, drawn on matplotlib axes. They need the ``plot`` extra.
+
+Every function draws on `ax`, or on a new figure, and returns the axes. A state has the same
+colour in every picture.
+"""
+
+from fastmix.plot._chains import states, transition_matrix
+from fastmix.plot._criterion import criterion
+from fastmix.plot._points import ellipses, principal_axes
+from fastmix.plot._style import literal, state_colors
+
+__all__ = [
+    "criterion",
+    "ellipses",
+    "literal",
+    "principal_axes",
+    "state_colors",
+    "states",
+    "transition_matrix",
+]
