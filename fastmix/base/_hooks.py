@@ -54,7 +54,7 @@ class Hooks(HMMParameters):
         counts = self._get_n_fit_scalars_per_param() or {}
         n_free, n_values = sum(counts.get(code, 0) for code in self.params), fitting.data.X.size
         if n_values < n_free and not fitting.restart:
-            logger.warning(
+            logger.getChild("scarce_data").warning(
                 "Fitting a model with %d free scalar parameters with only %d data points will "
                 "result in a degenerate solution.",
                 n_free,
