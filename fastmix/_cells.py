@@ -23,8 +23,9 @@ _SECONDS_IN = {
     **dict.fromkeys(["ns", "nanos", "nanoseconds"], 1e-9),
     **dict.fromkeys(["min", "minutes"], 60.0),
     **dict.fromkeys(["h", "hours"], 3600.0),
+    "days": 86400.0,
 }
-_CLOCK = r"(\d{1,2}):(\d\d):(\d\d)(?:([.,:])(\d+))?"
+_CLOCK = r"(\d{1,2}):(\d\d):(\d\d)(?:([.,:])(\d+))?(?: ?([AaPp])\.?[Mm]\.?)?"
 _DATE = r"^\d{1,4}([-/.])\d\d?\1\d|[A-Za-z]{3}.*\b\d{4}\b(?![.,]\d)|^\d{8}T"
 _OFFSET = r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 _DAY = 86400.0
@@ -90,6 +91,9 @@ class TimeColumn:
         filled = text.dropna() if numeric else text[text != ""]
         if not self._kind and len(filled):
             first = str(filled.iloc[0])
+            if re.fullmatch(r"\d\d:\d\d[.,]\d+", first):
+                advice = "has no hour, as a spreadsheet shows times: format them as hh:mm:ss.000"
+                raise CellError(filled, [True], advice)
             dated = re.search(_DATE, first)
             self._kind = "clock" if re.fullmatch(_CLOCK, first) else "date" if dated else "number"
         if self._kind == "date" and len(filled):
@@ -205,4 +209,6 @@ def _clock_seconds(text: Any) -> Floats:
     # Physics Toolbox writes milliseconds after a third colon.
     places = np.where(parts[3] == ":", 3, digits.str.len())
     whole = parts[[0, 1, 2]].astype(float).to_numpy() @ [3600.0, 60.0, 1.0]
+    afternoon = parts[5].isin(["P", "p"]).to_numpy()
+    whole = np.where(parts[5].isna(), whole, whole % (_DAY / 2) + afternoon * _DAY / 2)
     return whole + digits.astype(float).to_numpy() / 10.0**places

@@ -1,6 +1,8 @@
 """The ``fastmix`` command: arguments in, files out."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -22,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     Returns
     -------
     int
-        0 on success, 1 for bad input and 130 after Ctrl-C.
+        0 on success, 1 for bad input, 130 after Ctrl-C and 141 if the output was closed.
     """
     parser = argparse.ArgumentParser(
         prog="fastmix", description="Find activities and predict routes from phone recordings."
@@ -31,11 +33,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name in _COMMAND_MODULES:
         import_module(f"fastmix.cli.{name}").register(commands)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         options.run(options)
-    except (ValueError, OSError, MissingExtraError) as error:
-        print(f"fastmix: {error}", file=sys.stderr)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as head does. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError, MemoryError, MissingExtraError) as error:
+        print(f"fastmix: {printable(_cause(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def printable(text: str) -> str:
+    """Return users' text as one line, with nothing that a terminal would act on."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return "There is not enough memory." if isinstance(error, MemoryError) else str(error)

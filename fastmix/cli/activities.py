@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from fastmix.cli import printable
+
 _MOST_PRINTED_SEGMENTS = 60
 
 
@@ -28,9 +30,13 @@ def register(commands: Any) -> None:
 
     add = segment.add_argument_group("where a file does not say").add_argument
     add("--time-column", metavar="NAME", help="the column of times")
-    add("--time-unit", choices=["s", "ms", "us", "ns"], help="the unit of the times")
+    add(
+        "--time-unit",
+        choices=["s", "ms", "us", "ns", "min", "h", "days"],
+        help="the unit of the times",
+    )
     add("--axes", nargs=3, metavar=("X", "Y", "Z"), help="the columns of acceleration")
-    add("--unit", choices=["m/s^2", "g", "mg"], help="the unit of acceleration")
+    add("--unit", choices=["m/s^2", "g", "mg", "cm/s^2", "ft/s^2"], help="the unit of acceleration")
     add("--gravity", choices=["yes", "no"], help="whether the signal includes gravity")
     add("--label-column", metavar="NAME", help="the column of known activities")
     add(
@@ -66,7 +72,7 @@ def _segment(options: argparse.Namespace) -> None:
     from fastmix import sensors
 
     progress = sys.stderr.isatty() if options.progress is None else options.progress
-    fitted = options.model and _load(options.model, _settings(options))
+    fitted = None if options.model is None else _load(options.model, _settings(options))
     recordings = sensors.read_recordings(
         options.paths,
         time_column=options.time_column,
@@ -114,22 +120,16 @@ def _load(path: str, settings: dict[str, Any]) -> Any:
 
 def _print(analysis: Any, folder: str) -> None:
     for note in analysis.notes:
-        print(_printable(note), file=sys.stderr)
+        print(printable(note), file=sys.stderr)
     shown = analysis.segments.head(_MOST_PRINTED_SEGMENTS)
     for recording, segments in shown.groupby("recording", sort=False):
-        print(_printable(recording))
+        print(printable(recording))
         for row in segments.itertuples():
-            print(f"  {row.start:8.1f} to {row.end:8.1f} s  {_printable(row.activity)}")
+            print(f"  {row.start:8.1f} to {row.end:8.1f} s  {printable(row.activity)}")
     if len(shown) < len(analysis.segments):
         print(f"  and {len(analysis.segments) - len(shown):,} more segments")
     print()
     width = max(map(len, analysis.states["activity"]))
     for row in analysis.states.itertuples():
-        print(_printable(f"{row.activity:{width}}  {row.share:4.0%}  {row.description}"))
+        print(printable(f"{row.activity:{width}}  {row.share:4.0%}  {row.description}"))
     print(f"\nOpen {Path(folder, 'report.html')}. The tables and the model are beside it.")
-
-
-def _printable(text: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
-    plain = "".join(character if character.isprintable() else " " for character in text)
-    return plain.encode(encoding, "replace").decode(encoding)

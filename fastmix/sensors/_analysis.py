@@ -1,7 +1,6 @@
 """What was found in some recordings, as tables and files."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from copy import copy
 from functools import cached_property
@@ -17,11 +16,10 @@ from fastmix._files import replacing
 from fastmix._storage import save
 from fastmix._tables import write_csv
 from fastmix.decomposition import PCA
-from fastmix.sensors._features import DESCRIPTIVE, TILT
-from fastmix.sensors._members import RESULT_FILES
-from fastmix.sensors._reading import StrPath
+from fastmix.sensors._naming import describe
 from fastmix.sensors._recording import Recording
 from fastmix.sensors._report import render_report
+from fastmix.sensors._results import StrPath, is_among, result_paths
 from fastmix.sensors._states import runs
 from fastmix.sensors._windows import stretch_lengths
 
@@ -29,13 +27,6 @@ if TYPE_CHECKING:
     from fastmix.sensors._segmenter import ActivitySegmenter
 
 _MODELS = ("gmm", "bayesian_gmm", "hmm")
-# Upper limits of the signal's deviation, in m/s².
-_MOVEMENT_WORDS = {
-    0.25: "Still",
-    1.2: "Light movement",
-    5.0: "Moderate movement",
-    np.inf: "Vigorous movement",
-}
 
 
 class Analysis:
@@ -101,14 +92,17 @@ class Analysis:
     def states(self) -> Any:
         """A data frame of each state's ``activity, seconds, share, segments, description``."""
         names = self.segmenter.model_.state_names_
-        state = self.segments["state"]
+        state, upright = self.segments["state"], self.segmenter.scaler_.upright_
         seconds = np.bincount(state, self.segments["duration"], len(names))
         columns = {
             "activity": names,
             "seconds": seconds,
             "share": seconds / seconds.sum(),
             "segments": np.bincount(state, minlength=len(names)),
-            "description": [self._describe(number) for number in range(len(names))],
+            "description": [
+                describe(self.features[self.windows["hmm"].to_numpy() == number], upright)
+                for number in range(len(names))
+            ],
         }
         return require("pandas", "sensors").DataFrame(columns).rename_axis("state")
 
@@ -183,7 +177,7 @@ class Analysis:
         progress : bool, default=False
             Whether to show a progress bar.
         """
-        targets = _result_paths(folder, self.recordings)
+        targets = result_paths(folder, self.recordings)
         page = self.report(progress=progress)
         Path(folder).mkdir(parents=True, exist_ok=True)
         rounding = {"start": 6, "end": 6, "duration": 4, "confidence": 4, "anomaly": 3}
@@ -192,45 +186,5 @@ class Analysis:
             write_csv(self.windows.round(rounding), windows)
             write_csv(self.segments.round(rounding), segments)
             report.write_text(page, encoding="utf-8")
-            if not (loaded_from and _is_among(targets[3], [loaded_from])):
+            if not (loaded_from and is_among(targets[3], [loaded_from])):
                 save(self.segmenter, stack.enter_context(replacing(targets[3])))
-
-    def _describe(self, state: int) -> str:
-        own = self.features[self.windows["hmm"].to_numpy() == state]
-        if not len(own):
-            return "Not seen in these recordings."
-        movement, rhythm, regularity = own[DESCRIPTIVE].median()
-        text = next(words for limit, words in _MOVEMENT_WORDS.items() if movement < limit)
-        text += f" ({movement:.2g} m/s²)"
-        if movement >= min(_MOVEMENT_WORDS):
-            steady = (
-                regularity > 0.3 and (abs(own[DESCRIPTIVE[1]] / rhythm - 1) < 0.15).mean() > 0.5
-            )
-            text += f", {rhythm * 60:.0f} beats a minute" if steady else ", with no single beat"
-        upright = self.segmenter.scaler_.upright_
-        if upright is not None:
-            up = own[TILT].median().to_numpy()
-            angle = np.degrees(np.arctan2(np.linalg.norm(np.cross(up, upright)), up @ upright))
-            usual = "its usual angle"
-            text += f"; phone at {usual}" if angle < 5 else f"; phone {angle:.0f}° from {usual}"
-        return text + "."
-
-
-def _is_among(target: Path, files: Iterable[StrPath]) -> bool:
-    return target.exists() and any(os.path.exists(file) and target.samefile(file) for file in files)
-
-
-def _result_paths(folder: StrPath, recordings: Sequence[Recording]) -> list[Path]:
-    """Return the files that an analysis writes, or refuse if writing would harm or fail."""
-    if Path(folder).exists() and not Path(folder).is_dir():
-        raise ValueError(f"{folder} is a file, not a folder to write results into.")
-    targets = [Path(folder, name) for name in RESULT_FILES]
-    inputs = {file for recording in recordings for file in recording.source.files}
-    for target in targets:
-        if target.is_dir():
-            raise ValueError(f"{target} is a folder, so the results cannot be written there.")
-        if _is_among(target, inputs):
-            raise ValueError(
-                f"{target} is an input, and would be overwritten. Choose another folder."
-            )
-    return targets

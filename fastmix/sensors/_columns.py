@@ -6,19 +6,31 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fastmix._cells import time_unit
 from fastmix._tables import Table, heading_key
 from fastmix.sensors._recording import GRAVITY
 
-UNITS = {"m/s^2": 1.0, "g": GRAVITY, "mg": GRAVITY / 1000}
-OTHER_SENSORS = re.compile(
+UNITS = {"m/s^2": 1.0, "g": GRAVITY, "mg": GRAVITY / 1000, "cm/s^2": 0.01, "ft/s^2": 0.3048}
+
+_OTHER_SENSORS = re.compile(
     r"gyr|magn|gravity(?!.*acc)|orientation|rotation|attitude|compass|location|barometer|pressure"
     r"|light$|proximity|microphone|pedometer|battery|brightness|annotation|metadata"
 )
-
+_ENDS_WITH_OTHER_SENSOR = re.compile(
+    r"(gyro(scope)?|magnetometer|(?<!with)(?<!without)(?<!no)(?<!incl)gravity)(uncalibrated)?\d*$"
+)
+_ORIGIN_NAMES = (
+    "sensor",
+    "sensor_type",
+    "subject",
+    "subject_id",
+    "user",
+    "user_id",
+    "participant",
+    "person",
+    "device",
+    "device_id",
+)
 _TIME_NAMES = ("seconds_elapsed", "elapsed", "timestamp", "time", "t", "seconds", "datetime")
 _LABEL_NAMES = ("activity", "label", "activity_label", "activity_name", "labels", "class")
 _ACCELERATION = re.compile(r"a|gf|.*(acc|acel|beschleunigung|gforce).*")
@@ -57,6 +69,11 @@ def find_axes(table: Table, file_key: str, named: Sequence[str] | None) -> Axes:
         if axis and _is_acceleration(stem, unit, file_key):
             groups[stem][axis].append(column)
     complete = {stem: group for stem, group in groups.items() if len(group) == 3}
+    if not complete and names_other_sensor(file_key):
+        raise NotAccelerometerError(
+            f"{table.name}: it is not an accelerometer's table: it is named after another sensor. "
+            "To read it anyway, name its columns with --axes."
+        )
     if not complete:
         shown = ", ".join(table.columns[:6]) + ", …" * (len(table.columns) > 6)
         raise NotAccelerometerError(
@@ -106,17 +123,20 @@ def find_label(table: Table) -> str | None:
     return table.find(*_LABEL_NAMES)
 
 
+def find_origins(table: Table) -> list[str]:
+    """Return the columns that say which sensor, device or person a row is from."""
+    return [column for name in _ORIGIN_NAMES if (column := table.find(name))]
+
+
+def names_other_sensor(file_key: str) -> bool:
+    """Return whether a file's name says that it is not the accelerometer's."""
+    other = _OTHER_SENSORS.match(file_key) or _ENDS_WITH_OTHER_SENSOR.search(file_key)
+    return bool(other) and "acc" not in file_key
+
+
 def is_sensor_logger(table: Table) -> bool:
     """Return whether the Sensor Logger app wrote the table."""
     return table.find("seconds_elapsed") is not None
-
-
-def slow_magnitude(time: NDArray[np.float64], values: NDArray[np.float64]) -> float:
-    """Return the usual size of the mean over two seconds: gravity, if the signal includes it."""
-    firsts = np.flatnonzero(np.diff((time - time[0]) // 2, prepend=-1))
-    counts = np.diff(firsts, append=len(time))
-    sizes = np.linalg.norm(np.add.reduceat(values, firsts), axis=1) / counts
-    return float(np.median(sizes[counts >= np.median(counts) / 2]))
 
 
 def _parse(column: str) -> tuple[str, str, str]:
@@ -137,7 +157,9 @@ def _parse(column: str) -> tuple[str, str, str]:
 
 def _known_unit(spelled: str) -> str | None:
     key = heading_key(spelled)
-    return "m/s^2" if key in ("ms2", "mss", "mps2", "msec2") else key if key in UNITS else None
+    if key in ("mss", "mps2", "msec2"):
+        return "m/s^2"
+    return next((unit for unit in UNITS if heading_key(unit) == key), None)
 
 
 def _is_acceleration(stem: str, unit: str, file_key: str) -> bool:
@@ -146,8 +168,8 @@ def _is_acceleration(stem: str, unit: str, file_key: str) -> bool:
     if unit and not _known_unit(unit):
         return False
     if stem:
-        return bool(unit) and not OTHER_SENSORS.search(stem)
-    return "acc" in file_key or not OTHER_SENSORS.match(file_key)
+        return bool(unit) and not _OTHER_SENSORS.search(stem)
+    return not names_other_sensor(file_key)
 
 
 def _describe(table: Table, file_key: str, columns: list[str]) -> Axes:
@@ -171,9 +193,3 @@ def _describe(table: Table, file_key: str, columns: list[str]) -> Axes:
     elif unit and (stem == "acceleration" or file_key == "accelerometer"):  # phyphox
         return Axes(columns, unit, True)
     return Axes(columns, unit, None)
-
-
-def usual_unit(table: Table, axes: Axes) -> str | None:
-    """Return the unit that a known app uses for a signal without gravity."""
-    physics_toolbox = [heading_key(column) for column in axes.columns] == ["ax", "ay", "az"]
-    return "m/s^2" if physics_toolbox or is_sensor_logger(table) else None

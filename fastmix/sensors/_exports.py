@@ -8,11 +8,11 @@ from pathlib import Path, PurePath
 
 from fastmix._tables import NoTableError, Table
 from fastmix.sensors._columns import (
-    OTHER_SENSORS,
     Axes,
     NotAccelerometerError,
     find_axes,
     is_sensor_logger,
+    names_other_sensor,
     preference,
 )
 from fastmix.sensors._members import Member
@@ -86,6 +86,8 @@ def _in_folder(
             raise named[0] if named else problem
     if best and is_sensor_logger(best.table):  # Watches and headphones have tables too.
         rivals += [e for e in found if e not in rivals and is_sensor_logger(e.table)]
+    if best:  # Named axes match those of any sensor.
+        rivals += [e for e in found if e not in rivals and names_other_sensor(e.member.key)]
     exports = [export for export in found if export is best or export not in rivals]
     if best:
         alone = len(members) == 1 and members[0].file == members[0].path
@@ -112,8 +114,8 @@ def _can_pass_over(member: Member, error: ValueError, chosen: Export) -> bool:
         # Sensor Logger leaves empty files for the sensors that a phone lacks.
         lacking = isinstance(error, NoTableError) and is_sensor_logger(chosen.table)
         return lacking or chosen.axes.has_gravity is True
-    other_sensor = isinstance(error, NotAccelerometerError) or OTHER_SENSORS.match(member.key)
-    return bool(other_sensor) or isinstance(error, NoTableError)
+    other_sensor = isinstance(error, NotAccelerometerError) or names_other_sensor(member.key)
+    return other_sensor or isinstance(error, NoTableError)
 
 
 def _clock_on_disk(member: Member) -> Member | None:

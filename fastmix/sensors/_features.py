@@ -3,14 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastmix._extras import require
+from fastmix.sensors._recording import Floats
 from fastmix.sensors._windows import RATE, Windows
 
-Floats = NDArray[np.float64]
 Columns = dict[str, Floats]
 
 TILT = ["tilt x", "tilt y", "tilt z"]

@@ -1,5 +1,6 @@
 """Labels from the names of files and folders."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
@@ -8,23 +9,36 @@ from unicodedata import normalize
 _SUFFIX = re.compile(r"\.(csv|tsv|txt|zip|xlsx?)$", re.IGNORECASE)
 _NUMBERING = re.compile(r"^[\d\s_.-]+|[\d\s_.()-]+$")
 _SAYS_NOTHING = re.compile(
-    r"(raw )?data|rec(ording)?|export|trial|take|session|day"
+    r"(raw )?data|rec(ording)?|export|trial|take|session|day|test"
+    r"|(mon|tues|wednes|thurs|fri|satur|sun)day|morning|afternoon|evening|today|yesterday"
     r"|(linear |total)?accel(eration|erometer)( ?with(out)? ?g)?|",
     re.IGNORECASE,
 )
 
 
-def labels_from_paths(paths: Sequence[PurePath], source: str) -> list[str] | None:
-    """Return a label for each path, from its "file" or "folder" name, or ("auto") what differs."""
+def labels_from_paths(paths: Sequence[PurePath], source: str) -> list[str]:
+    """Return each path's label or "", from its "file" or "folder" name or ("auto") what differs."""
     files = one_spelling(_cleaned(path.name) for path in paths)
     folders = one_spelling(_cleaned(path.parent.name) for path in paths)
-    if source != "auto":
-        return files if source == "file" else folders
-    pairs = zip(files, folders, strict=True)
-    telling = one_spelling(
-        folder if _SAYS_NOTHING.fullmatch(file) else file for file, folder in pairs
+    if source == "file":
+        return files
+    if source == "folder":
+        # An unpacked export is a folder itself.
+        unpacked = len(set(folders)) == 1 < len(paths) and all(map(os.path.isdir, paths))
+        return files if unpacked else folders
+    files, folders = (
+        ["" if _SAYS_NOTHING.fullmatch(name) else name for name in names]
+        for names in (files, folders)
     )
-    return next((names for names in (telling, folders) if len(set(names)) > 1), None)
+    if len({path.parent for path in paths}) == 1:
+        folders = [""] * len(paths)
+    telling = one_spelling(file or folder for file, folder in zip(files, folders, strict=True))
+    return next((names for names in (telling, folders) if _differ(names)), [""] * len(paths))
+
+
+def _differ(names: Iterable[str]) -> bool:
+    """Return whether names differ by more than numbers, as user1_exp and user2_exp do not."""
+    return len({re.sub(r"\d+", "", name) for name in names}) > 1
 
 
 def one_spelling(names: Iterable[str]) -> list[str]:

@@ -12,10 +12,10 @@ from typing import Any
 
 from fastmix._extras import require
 from fastmix._tables import Table, heading_key, open_table
+from fastmix.sensors._results import is_result
 
 MAX_ZIP_BYTES = 4 * 10**9
 MAX_WORKBOOK_BYTES = 5 * 10**8  # A workbook is unpacked in memory.
-RESULT_FILES = ("windows.csv", "segments.csv", "report.html", "model.npz")
 
 _TEXT_SUFFIXES = (".csv", ".tsv")
 _WORKBOOK_SUFFIXES = (".xls", ".xlsx")
@@ -58,23 +58,28 @@ def list_members(path: Path) -> Iterator[Member]:
     """Yield what is at `path`, in order of name."""
     if not path.exists():
         raise FileNotFoundError(f"{path}: there is no such file or folder.")
-    if not path.is_dir():
+    if path.is_dir():
+        yield from _in_folder(path, set())
+    else:
         yield from _unpack(path, path, partial(path.open, "rb"), named=True)
-        return
-    for file in sorted(path.rglob("*")):
-        if file.is_file() and not _is_hidden(file.relative_to(path)) and not _is_result(file):
-            yield from _unpack(file, file, partial(file.open, "rb"))
-        elif file.is_symlink() and not file.is_file():
-            yield Member(file, file, None)
+
+
+def _in_folder(folder: Path, seen: set[Path]) -> Iterator[Member]:
+    """Unlike rglob, follow links and fail on a folder that cannot be listed."""
+    seen.add(folder.resolve())
+    for entry in sorted(folder.iterdir()):
+        if _is_hidden(PurePath(entry.name)):
+            continue
+        if entry.is_file():
+            yield from _unpack(entry, entry, partial(entry.open, "rb"))
+        elif not entry.is_dir():
+            yield Member(entry, entry, None)
+        elif entry.resolve() not in seen:
+            yield from _in_folder(entry, seen)
 
 
 def _is_hidden(path: PurePath) -> bool:
     return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts if part != "..")
-
-
-def _is_result(file: Path) -> bool:
-    """Whether an earlier run wrote this file."""
-    return file.name in RESULT_FILES and all(file.with_name(n).exists() for n in RESULT_FILES)
 
 
 def _unpack(path: PurePath, file: Path, opener: Opener, named: bool = False) -> Iterator[Member]:
@@ -83,7 +88,7 @@ def _unpack(path: PurePath, file: Path, opener: Opener, named: bool = False) -> 
         yield from _sheets(path, file, opener)
     elif suffix == ".zip":
         yield from _zipped(path, file, opener)
-    else:
+    elif named or not is_result(path.name, opener):
         yield Member(path, file, opener if named or suffix in _TEXT_SUFFIXES else None)
 
 

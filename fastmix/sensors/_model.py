@@ -1,6 +1,5 @@
 """The three models of activity, on scaled features."""
 
-from collections import Counter
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -13,7 +12,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_random_
 from fastmix._extras import require
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
 from fastmix.sensors import _states
-from fastmix.sensors._states import Floats, Integers
+from fastmix.sensors._naming import distinct, vote
+from fastmix.sensors._recording import Floats, Integers
 from fastmix.sensors._windows import stretch_lengths
 
 MAX_STATES = 40
@@ -83,10 +83,10 @@ class ActivityModel(BaseEstimator):
             gains: list[float] = []
         else:
             means, covariance, gains = self._discover(X, random, progress)
-        path = _states.student_hmm(means, covariance).predict(rows, lengths)
+        path = _decode(_states.student_hmm(means, covariance), X, self.smoothness)
         order = np.array(list(dict.fromkeys([*path, *range(len(means))])))
         path = np.argsort(order)[path]
-        names = [names[i] for i in order] if self.learn_labels else _vote(path, labels, len(means))
+        names = [names[i] for i in order] if self.learn_labels else vote(path, labels, len(means))
 
         prior = 1 + _TRANSITION_PSEUDO_COUNT * _states.sticky_transitions(len(means))
         hmm = _states.student_hmm(
@@ -96,21 +96,15 @@ class ActivityModel(BaseEstimator):
             hmm.fit(rows, lengths)
             self.gmm_, self.bayesian_gmm_ = _fit_mixtures(rows, path, hmm.means_, random)
         self.hmm_, self.n_states_, self.gains_ = hmm, len(means), np.array(gains)
-        self.state_names_ = _distinct(names)
-        self.typical_distance_ = max(float(np.median(self._distances(rows))), 0.1)
+        self.state_names_ = distinct(names)
+        self.typical_distance_ = max(float(np.median(_distances(hmm, rows).min(axis=1))), 0.1)
         return self
 
     def predict(self, X: Any) -> Integers:
         """Return the HMM's state for each window."""
         check_is_fitted(self)
         _check_smoothness(self.smoothness)
-        rows, lengths = _unpack(X)
-        shortest = int(np.ceil(self.smoothness / _step(X) - 1e-4))
-        path = self.hmm_.predict(rows, lengths).astype(np.intp)
-        distances = self._distances_to_states(rows)
-        for end, length in zip(np.cumsum(lengths), lengths, strict=True):
-            _absorb_short_runs(path[end - length : end], distances[end - length : end], shortest)
-        return path
+        return _decode(self.hmm_, X, self.smoothness)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the HMM's probability of each state for each window."""
@@ -130,7 +124,7 @@ class ActivityModel(BaseEstimator):
             "hmm": path,
             "activity": np.array(self.state_names_, object)[path],
             "confidence": self.predict_proba(X)[np.arange(len(path)), path],
-            "anomaly": self._distances(rows) / self.typical_distance_,
+            "anomaly": _distances(self.hmm_, rows).min(axis=1) / self.typical_distance_,
         }
         return require("pandas", "sensors").DataFrame(columns, index=X.index)
 
@@ -175,12 +169,20 @@ class ActivityModel(BaseEstimator):
         model = _states.refine(means, rows, lengths, labels=codes)
         return model.means_, model.covars_[0], names + [""] * (n_states - len(names))
 
-    def _distances_to_states(self, rows: Floats) -> Floats:
-        covariance = self.hmm_.covars_[0]
-        return cdist(*(_states.whitened(x, covariance) for x in (rows, self.hmm_.means_)))
 
-    def _distances(self, rows: Floats) -> Floats:
-        return self._distances_to_states(rows).min(axis=1)
+def _decode(hmm: Any, X: Any, smoothness: float) -> Integers:
+    """Return the likeliest path, with no run under `smoothness` seconds."""
+    rows, lengths = _unpack(X)
+    path, distances = hmm.predict(rows, lengths).astype(np.intp), _distances(hmm, rows)
+    shortest = smoothness / _step(X) - 1e-4
+    for end, length in zip(np.cumsum(lengths), lengths, strict=True):
+        stretch = slice(end - length, end)
+        _states.absorb_short_runs(path[stretch], distances[stretch], shortest)
+    return path
+
+
+def _distances(hmm: Any, rows: Floats) -> Floats:
+    return cdist(*(_states.whitened(x, hmm.covars_[0]) for x in (rows, hmm.means_)))
 
 
 def _check_smoothness(smoothness: Any) -> None:
@@ -191,7 +193,7 @@ def _check_smoothness(smoothness: Any) -> None:
 def _step(X: Any) -> float:
     """Return the seconds from one window to the next."""
     start, end = (X.index[:1].get_level_values(name)[0] for name in ("start", "end"))
-    return round((end - start) / 2, 4)
+    return round(float(end - start) / 2, 4)
 
 
 def _unpack(X: Any) -> tuple[Floats, Integers]:
@@ -228,39 +230,3 @@ def _fit_mixtures(
     for name in ("weights_", "weight_concentration_", "means_", "mean_precision_"):
         setattr(bayesian, name, getattr(bayesian, name)[order])
     return mixture, bayesian
-
-
-def _vote(path: Integers, labels: Any, n_states: int) -> list[str]:
-    """Return the label of each state: one on over half its labelled windows, and a fifth of all."""
-    names = []
-    for state in range(n_states):
-        votes = Counter(label for label in labels[path == state] if label)
-        name, count = votes.most_common(1)[0] if votes else ("", 0)
-        names.append(name if count > max(votes.total() / 2, np.sum(path == state) / 5) else "")
-    return names
-
-
-def _distinct(names: list[str]) -> list[str]:
-    return [
-        f"State {state}"
-        if not name
-        else name
-        if names.count(name) == 1
-        else f"{name} (state {state})"
-        for state, name in enumerate(names)
-    ]
-
-
-def _absorb_short_runs(path: Integers, distances: Floats, shortest: int) -> None:
-    """Give each run under `shortest` windows to its nearer neighbour, the shortest first."""
-    while True:
-        firsts, sizes = _states.runs(path, np.array([len(path)]))
-        if len(sizes) == 1 or sizes.min() >= shortest:
-            return
-        changed = -2
-        for run in np.flatnonzero(sizes == sizes.min()).tolist():
-            if run > changed + 1:  # A run beside a changed one may have grown.
-                window = slice(firsts[run], firsts[run] + sizes[run])
-                sides = path[[i for i in (window.start - 1, window.stop) if 0 <= i < len(path)]]
-                path[window] = sides[distances[window, sides].sum(axis=0).argmin()]
-                changed = run

@@ -3,27 +3,26 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmix.sensors import _columns
+from fastmix._cells import time_unit as stated_time_unit
+from fastmix.sensors import _columns, _rows
 from fastmix.sensors._exports import Export, find_exports
 from fastmix.sensors._labels import labels_from_paths, one_spelling
 from fastmix.sensors._members import Member, list_members
-from fastmix.sensors._recording import GRAVITY, Recording, Source
+from fastmix.sensors._recording import Floats, Recording, Source
+from fastmix.sensors._results import StrPath
+from fastmix.sensors._units import convert_unit
 
 LABEL_SOURCES = ("auto", "file", "folder", "none")
-TIME_UNITS = ("s", "ms", "us", "ns")
+TIME_UNITS = ("s", "ms", "us", "ns", "min", "h", "days")
 
 _XLS_ROWS = 65_535
-_LARGEST_ACCELERATION = 1000 * GRAVITY
-
-StrPath = str | os.PathLike[str]
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -60,12 +59,13 @@ def read_recordings(
         CSV files, workbooks, zips, or folders that hold them at any depth.
     time_column : str, optional
         The column of times, where its name is not a usual one.
-    time_unit : {"s", "ms", "us", "ns"}, optional
+    time_unit : {"s", "ms", "us", "ns", "min", "h", "days"}, optional
         By default, the unit in the heading, or that of a Unix time of that size, or seconds.
     axes : sequence of three str, optional
         The x, y and z columns. Columns with no header are named "1", "2" and so on.
-    unit : {"m/s^2", "g", "mg"}, optional
+    unit : {"m/s^2", "g", "mg", "cm/s^2", "ft/s^2"}, optional
         By default, the unit in the heading, or the one that makes gravity the right size.
+        Like `time_unit`, it is for the files whose headings state none, or else for all.
     has_gravity : bool, optional
         Whether the signal includes gravity. By default, the names and the signal tell.
     label_column : str, optional
@@ -100,12 +100,11 @@ def read_recordings(
     options = _Options(time_column, time_unit, label_column, labels, unit, has_gravity, progress)
     places = [PurePath(os.path.abspath(export.path)) for export in exports]
     names = _short_names(places)
-    recordings = [_read(export, name, options) for export, name in zip(exports, names, strict=True)]
+    recordings = list(map(_read, exports, names, _options_for_each(exports, options)))
     if labels != "none" and all(recording.labels is None for recording in recordings):
-        for recording, label in zip(
-            recordings, labels_from_paths(places, labels) or (), strict=False
-        ):
-            recording.labels = np.broadcast_to(np.array(label, object), recording.time.shape)
+        for recording, label in zip(recordings, labels_from_paths(places, labels), strict=True):
+            if label:
+                recording.labels = np.broadcast_to(np.array(label, object), recording.time.shape)
     return recordings
 
 
@@ -135,23 +134,40 @@ def _short_names(paths: Sequence[PurePath]) -> list[str]:
     return [name.encode(errors="replace").decode() for name in names]
 
 
+def _options_for_each(exports: Sequence[Export], options: _Options) -> list[_Options]:
+    """Keep a unit that is meant for files that state none from overruling the others."""
+    each = [options] * len(exports)
+    stated: dict[str, list[Any]] = {
+        "unit": [export.axes.unit for export in exports],
+        "time_unit": [stated_time_unit(_time_column(export, options)) for export in exports],
+    }
+    for option, units in stated.items():
+        if not all(units):
+            unset: dict[str, Any] = {option: None}
+            each = [replace(o, **unset) if u else o for o, u in zip(each, units, strict=True)]
+    return each
+
+
+def _time_column(export: Export, options: _Options) -> str:
+    if options.time_column:
+        return _columns.named_column(export.table, options.time_column)
+    return _columns.find_time(export.table)
+
+
 def _read(export: Export, name: str, options: _Options) -> Recording:
     table, axes = export.table, export.axes.columns
-    when = (
-        _columns.named_column(table, options.time_column)
-        if options.time_column
-        else _columns.find_time(table)
-    )
+    when = _time_column(export, options)
     label = _columns.find_label(table) if options.labels == "auto" else None
     if options.label_column:
         label = _columns.named_column(table, options.label_column)
     text = [label] if label else []
     if len({when, *axes, *text}) < 4 + len(text):
         raise ValueError(f"{table.name}: one column is named for two purposes.")
+    origins = [c for c in _columns.find_origins(table) if c not in (when, *axes)]
     rows = table.read(
         times=[when],
         numbers=axes,
-        text=text,
+        text=list({*text, *origins}),
         time_unit=options.time_unit,
         progress=options.progress,
     )
@@ -162,82 +178,21 @@ def _read(export: Export, name: str, options: _Options) -> Recording:
     if export.member.path.parent.suffix.lower() == ".xls" and len(rows) == _XLS_ROWS:
         source.notes.append("The sheet is as long as .xls allows, so its end may be missing.")
 
-    rows = _in_order(_complete(rows, [when, *axes], table.name, source), when, table.name, source)
-    time = rows[when].to_numpy(copy=True)
+    rows = _rows.complete(rows, [when, *axes], table.name, source)
+    rows = _rows.in_order(rows, when, table.name, source)
+    for column in origins:
+        _rows.refuse_if_interleaved(rows[column], table.name)
+    time = _rows.unrounded(rows[when].to_numpy(copy=True), table.name, source)
     values = np.column_stack([rows[column] for column in axes])
     labels = _label_array(rows[label]) if label else None
     del rows
-    has_gravity = _convert_unit(export, time, values, options)
+    has_gravity = convert_unit(export, time, values, options.unit, options.has_gravity)
     return Recording(name, time, values, labels, has_gravity, _pauses(export.clock), source)
-
-
-def _complete(rows: Any, columns: list[str], name: str, source: Source) -> Any:
-    incomplete = np.logical_or.reduce([rows[column].isna() for column in columns])
-    if len(rows) - incomplete.sum() < 2:
-        raise ValueError(f"{name}: it has fewer than two rows with a time and all three axes.")
-    if not incomplete.any():
-        return rows
-    source.notes.append(f"Rows left out for an empty time or axis: {incomplete.sum():,}.")
-    return rows[~incomplete]
-
-
-def _in_order(rows: Any, when: str, name: str, source: Source) -> Any:
-    time = rows[when].to_numpy()
-    backwards = np.flatnonzero(time[1:] < time[:-1])
-    if not len(backwards):
-        return rows
-    order = np.argsort(time, kind="stable")
-    # Sorting mends rows that came late, but would shuffle two recordings that share a clock.
-    if np.count_nonzero(np.abs(np.diff(order)) > 50) > 20 + len(backwards) * 3:
-        worst = backwards[np.argmax(time[backwards] - time[backwards + 1])] + 1
-        raise ValueError(
-            f"{name}: it is ambiguous: time starts again at line {rows.index[worst]}. "
-            "Save each recording as its own file."
-        )
-    source.notes.append(f"Sorted by time; steps that went backwards: {len(backwards):,}.")
-    return rows.iloc[order]
 
 
 def _label_array(cells: Any) -> NDArray[np.object_] | None:
     names = np.array(one_spelling(cells.cat.categories), object)
     return names[cells.cat.codes.to_numpy()] if any(names) else None
-
-
-def _convert_unit(export: Export, time: Floats, values: Floats, options: _Options) -> bool:
-    """Convert `values` to m/s² in place, and return whether they include gravity."""
-    name, stated = export.table.name, export.axes.has_gravity
-    has_gravity = stated if options.has_gravity is None else options.has_gravity
-    steady = _columns.slow_magnitude(time, values)
-    unit = options.unit or export.axes.unit
-    if not unit:
-        sizes = {unit: steady * size / GRAVITY for unit, size in _columns.UNITS.items()}
-        fitting = [u for u, size in sizes.items() if 0.8 < size < 1.25 and has_gravity is not False]
-        unit = fitting[0] if fitting else _columns.usual_unit(export.table, export.axes)
-        if not unit:
-            raise ValueError(
-                f"{name}: it is ambiguous: neither the header nor gravity shows the unit. "
-                "If it is an accelerometer's, give --unit."
-            )
-        export.notes.append(f"The header states no unit; read as {unit}.")
-    if max(values.max(), -values.min()) > _LARGEST_ACCELERATION / _columns.UNITS[unit]:
-        raise ValueError(f"{name}: it has values beyond 1000 g. Check its unit and decimal mark.")
-    values *= _columns.UNITS[unit]
-    share = steady * _columns.UNITS[unit] / GRAVITY
-    if has_gravity is None:
-        if 0.4 < share < 0.7 or share > 1.5:
-            raise ValueError(
-                f"{name}: it is ambiguous whether it includes gravity: its steady part is "
-                f"{share:.2g} g. Check --unit, or give --gravity."
-            )
-        return share >= 0.7
-    if has_gravity and options.has_gravity is None and share < 0.4 and np.ptp(time) > 5:
-        if 0.8 < share * GRAVITY < 1.25 and not options.unit:
-            raise ValueError(
-                f"{name}: the header says {unit}, but the values look like g. Give --unit."
-            )
-        export.notes.append("The signal shows no gravity, whatever its name suggests.")
-        return False
-    return has_gravity
 
 
 def _pauses(clock: Member | None) -> Floats:

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 GRAVITY = 9.80665
 
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+
 
 @dataclass
 class Source:

@@ -21,9 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastmix._progress import progress_bar
 from fastmix.hmm import StudentHMM
 from fastmix.mixture import GaussianMixture
-
-Floats = NDArray[np.float64]
-Integers = NDArray[np.intp]
+from fastmix.sensors._recording import Floats, Integers
 
 # Added to every variance of the scaled features. Many features are nearly copies of others,
 # and without it their tiny differences would decide the states.
@@ -65,6 +63,21 @@ def runs(path: Integers, lengths: Integers) -> tuple[Integers, Integers]:
     return firsts, np.diff(firsts, append=len(path))
 
 
+def absorb_short_runs(path: Integers, distances: Floats, shortest: float) -> None:
+    """Give each run under `shortest` windows to its nearer neighbour, the shortest first."""
+    while True:
+        firsts, sizes = runs(path, np.array([len(path)]))
+        if len(sizes) == 1 or sizes.min() >= shortest:
+            return
+        changed = -2
+        for run in np.flatnonzero(sizes == sizes.min()).tolist():
+            if run > changed + 1:  # A run beside a changed one may have grown.
+                window = slice(firsts[run], firsts[run] + sizes[run])
+                sides = path[[i for i in (window.start - 1, window.stop) if 0 <= i < len(path)]]
+                path[window] = sides[distances[window, sides].sum(axis=0).argmin()]
+                changed = run
+
+
 def sticky_transitions(n_states: int) -> Floats:
     """Return a transition matrix that favours staying, and no other move."""
     moves = (1 - np.eye(n_states)) * (1 - _STAY) / max(n_states - 1, 1)
@@ -100,18 +113,15 @@ def refine(means: Floats, X: Floats, lengths: Integers, **fit_options: Any) -> A
 @contextmanager
 def quiet_fits() -> Iterator[None]:
     """Hush warnings that do not apply: fits stop early on purpose, and RIDGE keeps them sound."""
-
-    def applies(record: logging.LogRecord) -> bool:
-        return "degenerate solution" not in record.getMessage()
-
-    logger = logging.getLogger("fastmix")
-    logger.addFilter(applies)
+    logger = logging.getLogger("fastmix.scarce_data")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             yield
     finally:
-        logger.removeFilter(applies)
+        logger.setLevel(level)
 
 
 def cluster_centres(X: Floats, n_clusters: int, random: np.random.RandomState) -> Floats:

@@ -14,7 +14,7 @@ from scipy.signal import resample_poly
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from fastmix._extras import require
-from fastmix.sensors._recording import Recording
+from fastmix.sensors._recording import Floats, Integers, Recording
 
 RATE = 50.0
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 600.0
@@ -45,14 +45,14 @@ class Windows:
 
     index: Any
     has_gravity: bool
-    signal: NDArray[np.float64]
-    offsets: NDArray[np.intp]
+    signal: Floats
+    offsets: Integers
     width: int
 
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def samples(self, which: slice = slice(None)) -> NDArray[np.float64]:
+    def samples(self, which: slice = slice(None)) -> Floats:
         """Return a copy of some windows, with shape (3, n_windows, width)."""
         return sliding_window_view(self.signal, self.width, axis=1)[:, self.offsets[which]]
 
@@ -143,11 +143,13 @@ class Windower(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"{recording.name}: it is too short for a window of {self.window:g} s: "
                 f"its longest unbroken stretch lasts {longest:.2f} s."
+                + " If its times are not seconds, give --time-unit."
+                * int(recording.rate > 5000)
             )
         return usable
 
 
-def stretch_lengths(index: Any) -> NDArray[np.intp]:
+def stretch_lengths(index: Any) -> Integers:
     """Return the number of windows in each run of one stretch."""
     stretch = index.get_level_values("stretch").to_numpy()
     return np.diff(np.r_[0, np.flatnonzero(np.diff(stretch)) + 1, len(stretch)])
@@ -170,12 +172,12 @@ def _check_alike(recordings: Sequence[Recording]) -> None:
         )
 
 
-def _n_samples(time: NDArray[np.float64]) -> int:
+def _n_samples(time: Floats) -> int:
     """Count the whole steps, so that a window ends no later than the last row."""
     return int((time[-1] - time[0]) * RATE + 1e-3)
 
 
-def _resample(time: NDArray[np.float64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _resample(time: Floats, values: Floats) -> Floats:
     """Return a (3, n) signal at RATE. A faster one is filtered first, against aliasing."""
     n_samples = _n_samples(time)
     resampled = np.empty((3, n_samples))
@@ -196,9 +198,7 @@ def _resample(time: NDArray[np.float64], values: NDArray[np.float64]) -> NDArray
     return resampled
 
 
-def _average_repeats(
-    time: NDArray[np.float64], values: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _average_repeats(time: Floats, values: Floats) -> tuple[Floats, Floats]:
     firsts = np.flatnonzero(np.diff(time, prepend=-np.inf))
     if len(firsts) == len(time):
         return time, values
@@ -207,7 +207,7 @@ def _average_repeats(
 
 
 def _majority(
-    recording: Recording, rows: slice, starts: NDArray[np.float64], length: float
+    recording: Recording, rows: slice, starts: Floats, length: float
 ) -> NDArray[np.object_]:
     """Return the label that covers most rows of each window."""
     if recording.labels is None:

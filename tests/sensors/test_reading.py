@@ -63,6 +63,8 @@ def test_phyphox_dialects(tmp_path, marks):
         ("Zeit (s)|" + "|".join(phyphox("Beschleunigung")[1:]), TOTAL, True),
         ("|".join(phyphox()), LINEAR, False),
         ("|".join(IOS), LINEAR, False),
+        ("|".join(phyphox(unit="cm/s²")), TOTAL * 100, True),
+        ("|".join(phyphox(unit="ft/s^2")), TOTAL / 0.3048, True),
         ("t|x|y|z", TOTAL, True),
         ("t|x|y|z", TOTAL / G, True),
         ("t|x|y|z", TOTAL / G * 1000, True),
@@ -182,6 +184,9 @@ def test_workbook(tmp_path):
         (["ann/run.csv", "ann/sit.csv", "bo/run.csv"], ["run", "sit", "run"]),
         (["Run_2020-06-03_15-13/Raw Data.csv", "Sit_2020-06-03/Raw Data.csv"], ["Run", "Sit"]),
         (["day1.csv", "day2.csv"], [None, None]),
+        (["Monday.csv", "Tuesday 2.csv"], [None, None]),
+        (["user1_exp1.csv", "user2_exp3.csv"], [None, None]),
+        (["data.csv", "run.csv", "sit.csv"], [None, "run", "sit"]),
     ],
 )
 def test_labels_from_names(tmp_path, names, labels):
@@ -210,6 +215,12 @@ def test_empty_cells_and_late_rows_are_mended_and_noted(tmp_path):
         ("a.csv", text_of(["t", "x", "y", "z"], TIME, LINEAR), "ambiguous.*--unit"),
         ("a.csv", text_of(IOS, TIME, TOTAL / 2), "ambiguous.*--gravity"),
         ("a.csv", text_of(None, TIME, TOTAL / G), "look like g"),
+        ("a.csv", text_of(phyphox(unit="g")), "says g, but the values look like m/s"),
+        ("a.csv", text_of(None, TIME, TOTAL * 26), "steady part is 26 g"),
+        ("walk_Gravity.csv", text_of(IOS), "named after another sensor"),
+        ("a.csv", text_of(None, TIME * 0 + 1.7e9, TOTAL), "400 rows share one time"),
+        ("a.csv", text_of(None, TIME // 4 * 60, TOTAL), "200 rows share one time"),
+        ("a.csv", text_of([*IOS, "Subject"], TIME, TOTAL, np.arange(400) % 2), "alternate"),
         ("a.csv", text_of(None, TIME, TOTAL * 1e9), "beyond 1000 g"),
         ("a.csv", text_of(["n", "x", "y", "z"]), "no time column"),
         ("a.csv", text_of(None, TIME % 4, TOTAL), "starts again at line 202"),
@@ -247,14 +258,56 @@ def test_zips_that_are_too_large_or_damaged(tmp_path, monkeypatch):
         read_recordings(path)
 
 
+def test_a_unit_is_for_the_files_that_state_none(tmp_path):
+    files = {"a.csv": text_of(phyphox("Linear Acceleration"), TIME, LINEAR)}
+    files["b.csv"] = text_of(["t", "x", "y", "z"], TIME * 1000, LINEAR / G)
+    for recording in read_recordings(put(tmp_path, files), unit="g", time_unit="ms"):
+        assert_allclose(recording.time, TIME)
+        assert_allclose(recording.acceleration, LINEAR, atol=1e-9)
+
+
+def test_a_unit_mends_a_wrong_header(tmp_path):
+    recording = read_one(tmp_path, text_of(phyphox(unit="g")), unit="m/s^2")
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-9)
+    assert recording.source.notes == ["The header says g; read as m/s^2."]
+
+
+@pytest.mark.parametrize("rounding", [0.1, 1])
+def test_rounded_times_are_spread_out_and_keep_their_gaps(tmp_path, rounding):
+    time = (np.r_[23:620, 1037:1510]) / 50
+    rounded = np.floor(time / rounding + 1e-9) * rounding
+    recording = read_one(tmp_path, text_of(None, rounded, np.resize(TOTAL, (len(time), 3))))
+    assert_allclose(recording.time, time, atol=1e-9)
+    assert "rounded" in recording.source.notes[0]
+
+
+def test_named_axes_do_not_make_other_sensors_recordings(tmp_path):
+    [recording] = read_recordings(put(tmp_path, IOS_EXPORT), axes=["x", "y", "z"])
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-12)
+
+
+def test_an_unpacked_export_is_its_own_folder(tmp_path):
+    for name in ("run", "sit"):
+        put(tmp_path / name, IOS_EXPORT)
+    assert [r.labels[0] for r in read_recordings(tmp_path, labels="folder")] == ["run", "sit"]
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    put(tmp_path, {"all/a.csv": text_of(), "elsewhere/b.csv": text_of()})
+    (tmp_path / "all/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "all/loop").symlink_to(tmp_path / "all")
+    assert [r.name for r in read_recordings(tmp_path / "all")] == ["a.csv", "b.csv"]
+
+
 def test_real_exports(real_data):
     for name, expected in json.loads((real_data / "phone/expected.json").read_text()).items():
         path = real_data / "phone/formats" / name
         if expected["accel_columns"] is None or name.endswith("Gravity.csv"):
             with pytest.raises(ValueError, match="not an accelerometer"):
                 read_recordings(path)
-            continue
-        [recording] = read_recordings(path)
+            if not expected["accel_columns"]:
+                continue
+        [recording] = read_recordings(path, axes="xyz" if name.endswith("Gravity.csv") else None)
         assert len(recording.time) == expected["rows"], name
         assert recording.has_gravity == expected["gravity_included"], name
         ends = [expected["t_first_s"], expected["t_last_s"]]

@@ -1,5 +1,7 @@
+import os
 import re
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -100,6 +102,36 @@ def test_an_input_is_never_overwritten(run, capsys):
     assert segment(source, "--out", run) == 1
     assert "is an input" in capsys.readouterr().err
     assert source.read_bytes() == before
+
+
+def test_results_are_known_by_their_content(run, no_report, capsys):
+    (run / "out/model.npz").unlink()
+    assert segment(run, "--states", 2, "--out", run / "out") == 0
+    source = shutil.copy(run / "walk.csv", run / "out/windows.csv")
+    assert segment(run, "--states", 2, "--out", run / "out") == 1
+    assert "is an input" in capsys.readouterr().err
+    assert source.read_bytes() == (run / "walk.csv").read_bytes()
+
+
+def test_a_closed_pipe_ends_the_command_quietly(tmp_path, no_report, monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w", encoding="utf-8") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert main(["demo", "--out", str(tmp_path)]) == 141
+    assert capsys.readouterr().err == ""
+    assert sorted(contents(tmp_path)) == RESULTS
+
+
+def test_an_error_is_one_plain_line(run, capsys):
+    assert segment(run / "a\n\x1b[2J.csv") == 1
+    assert capsys.readouterr().err[:-1].isprintable()
+    assert segment(run / "walk.csv", "--model", "", "--out", run / "out") == 1
+
+
+def test_smoothness_beyond_the_recording_leaves_one_state(run, no_report):
+    assert segment(run / "walk.csv", "--smoothness", 1e308, "--window", 1, "--out", run) == 0
+    assert pd.read_csv(run / "segments.csv").state.tolist() == [0]
 
 
 def test_names_and_labels_stay_text(tmp_path, walk):

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastmix import _tables
-from fastmix._tables import open_table, write_csv
+from fastmix._tables import open_table, reading, write_csv
 
 CLEAN = "time,x,label\n0.5,-1.25,007\n1.5,2.5,NA\n2.5,,\n"
 
@@ -38,6 +37,12 @@ def times(*cells, heading="time", **options):
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace(".", ","),
         CLEAN.replace(",", ", "),
+        CLEAN.replace(",", ",\t"),
+        CLEAN.replace(",", "\t,"),
+        CLEAN.replace(",", ";\t").replace(".", ","),
+        "time,x,label,my\tnote\n0.5,-1.25,007,a\tb\n1.5,2.5,NA,c\td\n2.5,,,e\tf\n",
+        "time,x,label,this;that\n0.5,-1.25,007,a;b\n1.5,2.5,NA,c;d\n2.5,,,e;f\n",
+        "time,x,label,note\n0.5,-1.25,007,a\t1\n1.5,2.5,NA,c\t2\n2.5,,,e\t3\n",
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", ",\n").replace("label,", "label"),
         CLEAN.replace("\n", "\n\n  \n,,\n"),
@@ -54,7 +59,7 @@ def times(*cells, heading="time", **options):
 )
 @pytest.mark.parametrize("block_rows", [2, 1000])
 def test_every_way_of_saving_reads_alike(text, block_rows, monkeypatch):
-    monkeypatch.setattr(_tables, "_BLOCK_ROWS", block_rows)
+    monkeypatch.setattr(reading, "_BLOCK_ROWS", block_rows)
     assert read(text) == ([0.5, 1.5, 2.5], [-1.25, 2.5, 99], ["007", "NA", ""])
 
 
@@ -71,6 +76,8 @@ def test_every_way_of_saving_reads_alike(text, block_rows, monkeypatch):
         (CLEAN + "3.5,1,5,a\n", "line 5: 'a' is beyond"),
         (CLEAN + "3.5,1", "cut short"),
         ("time,label,x\n" + "1.0E0,a,1.5E-1\n" * 20 + "2.0E0,a,1.5", "cut short"),
+        ("time,label,x\n" + "1,a,1.5\n" * 20 + "2,a,", "cut short"),
+        ("time,x,label\n13:20.5,1,a\n", "line 2: '13:20.5' has no hour"),
         ("time,x,X,label\n1,2,3,a\n", "2 columns are named 'x'"),
     ],
 )
@@ -105,12 +112,12 @@ def test_columns_without_a_header_are_numbered():
     ],
 )
 def test_spellings_of_one_moment(cell, monkeypatch):
-    monkeypatch.setattr(_tables, "_BLOCK_ROWS", 1)
+    monkeypatch.setattr(reading, "_BLOCK_ROWS", 1)
     assert times(cell, cell) == pytest.approx([1706709600] * 2, abs=1e-6, rel=0)
 
 
 def test_day_and_month_are_settled_by_the_whole_column(monkeypatch):
-    monkeypatch.setattr(_tables, "_BLOCK_ROWS", 1)
+    monkeypatch.setattr(reading, "_BLOCK_ROWS", 1)
     assert np.diff(times("12/02/2024 10:00", "13/02/2024 10:00")) == [86400]
     assert np.diff(times("02/12/2024 10:00", "02/13/2024 10:00")) == [86400]
     with pytest.raises(ValueError, match="day or the month first"):
@@ -129,6 +136,7 @@ def test_time_zone_applies_only_to_times_without_one():
 def test_units_and_clocks():
     assert times("1500", heading="Time (ms)") == [1.5]
     assert times("23:59:59:500", "00:00:00.25") == [86399.5, 86400.25]
+    assert times("12:30:00 AM", "12:00:00.5 PM", "1:00:00 p.m.") == [1800, 43200.5, 46800]
 
 
 def test_text_stays_text_in_a_spreadsheet():

@@ -1,13 +1,4 @@
-"""Reading tables as people save them, and writing tables that are safe in a spreadsheet.
-
-Opening a table reads only its top, to find the separator, decimal mark and header::
-
-    table = open_table("trips.csv")
-    lat, when = table.find("lat", "latitude"), table.find("time", "timestamp")
-    rows = table.read(numbers=[lat], times=[when], timezone="Europe/Paris")
-
-Every error is a ValueError of one line that starts with the table's name.
-"""
+"""Opening a table and reading its columns."""
 
 import csv
 import io
@@ -25,17 +16,11 @@ import numpy as np
 from fastmix._cells import MISSING, CellError, TimeColumn, to_numbers
 from fastmix._extras import require
 from fastmix._progress import progress_bar
+from fastmix._tables.layout import Layout, find_layout, is_cut_short
 
 _TOP_CHARACTERS = 1 << 16
 _TOP_ROWS = 200
 _BLOCK_ROWS = 1 << 18
-_SEPARATORS = "\t;|, "  # A comma may be a decimal mark, so the others come before it.
-_VALUE = re.compile(r"[-+−(]?[.,]?\d.*|nan", re.IGNORECASE)
-_COMMA_NUMBER = re.compile(r"[-+−]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
-_POINT_NUMBER = re.compile(r"[-+−]?\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-Rows = Sequence[Sequence[str]]
 
 
 class NoTableError(ValueError):
@@ -55,17 +40,16 @@ class Table:
     ----------
     name : str
         What messages call it.
-    columns : list of str
-        The headings. A row of units is joined to them, as in ``time (s)``. Without a
-        header they are "1", "2" and so on.
     """
 
     name: str
-    columns: list[str]
     _opener: Callable[[], IO[bytes]]
-    _separator: str
-    _decimal: str
-    _skipped_rows: int
+    _layout: Layout
+
+    @property
+    def columns(self) -> list[str]:
+        """The headings, with any row of units joined as in ``time (s)``, or else "1", "2"..."""
+        return self._layout.columns
 
     def find(self, *names: str) -> str | None:
         """Return the column with the first of `names`, whatever its case, spacing or unit."""
@@ -113,14 +97,16 @@ class Table:
         """
         pandas = require("pandas", "sensors")
         clocks = {
-            column: TimeColumn(time_unit or column, self._decimal, timezone) for column in times
+            column: TimeColumn(time_unit or column, self._layout.decimal, timezone)
+            for column in times
         }
         parts: dict[str, list[Any]] = {column: [] for column in (*numbers, *text)}
         lines, label = [], f"Reading {os.path.basename(self.name)}"
         with _naming(self.name):
             size, tail = self._tail()
-            _refuse_if_cut_short(tail, self._separator)
-            n_blocks = 1 + size * tail.count("\n") // (len(tail) * _BLOCK_ROWS)
+            if is_cut_short(tail, self._layout.separator, [self.columns.index(c) for c in numbers]):
+                raise ValueError("it is cut short: its last line is incomplete.")
+            n_blocks = 1 + size * len(tail) // (min(size, _TOP_CHARACTERS) * _BLOCK_ROWS)
             blocks = self._blocks([*times, *numbers], text)
             for block in progress_bar(blocks, label, show=progress, total=n_blocks):
                 lines.append(block.index.to_numpy())
@@ -131,7 +117,7 @@ class Table:
                         elif column in text:
                             parts[column].append(pandas.Categorical(block[column]))
                         else:
-                            parts[column].append(to_numbers(block[column], self._decimal))
+                            parts[column].append(to_numbers(block[column], self._layout.decimal))
             if not lines:
                 raise ValueError("it has a header but no rows.")
             columns = {column: np.concatenate(parts.pop(column)) for column in numbers}
@@ -148,13 +134,13 @@ class Table:
         with self._opener() as stream:
             # The parser takes the table's width from its first line, so give it a full one.
             lines = io.TextIOWrapper(stream, encoding="utf-8-sig")
-            for _ in range(self._skipped_rows):
+            for _ in range(self._layout.skipped_rows):
                 lines.readline()
             width = len(self.columns) + 1
             reader = pandas.read_csv(
-                _Prefixed(self._separator.join(map(str, range(width))) + "\n", lines),
-                sep=self._separator,
-                decimal=self._decimal,
+                _Prefixed(self._layout.separator.join(map(str, range(width))) + "\n", lines),
+                sep=self._layout.separator,
+                decimal=self._layout.decimal,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 keep_default_na=False,
@@ -167,7 +153,7 @@ class Table:
             for block in reader:
                 if not isinstance(block.index, pandas.RangeIndex):
                     raise ValueError("its rows have more cells than its header.")
-                block.index += self._skipped_rows + 1
+                block.index += self._layout.skipped_rows + 1
                 surplus = block.iloc[:, -1]
                 if surplus.notna().any():
                     raise CellError(surplus, surplus.notna(), "is beyond the header's last column.")
@@ -181,12 +167,12 @@ class Table:
                 if len(block):
                     yield block
 
-    def _tail(self) -> tuple[int, str]:
-        """Return the size in bytes, and the last of the text."""
+    def _tail(self) -> tuple[int, list[str]]:
+        """Return the size in bytes, and the last lines."""
         with self._opener() as stream:
             size = stream.seek(0, os.SEEK_END)
             stream.seek(max(0, size - _TOP_CHARACTERS))
-            return size, stream.read().decode("utf-8", "replace")
+            return size, [line.decode() for line in stream.read().splitlines(keepends=True)[1:]]
 
 
 def open_table(
@@ -206,32 +192,12 @@ def open_table(
     with _naming(name):
         with opener() as stream:
             top = io.TextIOWrapper(stream, encoding="utf-8-sig").read(_TOP_CHARACTERS)
-        if "\0" in top:
-            raise ValueError("it is not UTF-8 text. Save it as CSV UTF-8.")
         lines = top.split("\n")[: -1 if len(top) == _TOP_CHARACTERS else None][:_TOP_ROWS]
-        for separator in _SEPARATORS:
-            rows = _split(lines, separator)
-            if header := _find_header(rows):
-                columns, skipped = header
-                decimal = _decimal_mark(rows[skipped:], separator)
-                return Table(name, columns, opener, separator, decimal, skipped)
+        if layout := find_layout(lines):
+            return Table(name, opener, layout)
     if not top.strip():
         raise NoTableError(f"{name}: the file is empty.")
     raise NoTableError(f"{name}: it is not a table: no header matches the rows below it.")
-
-
-def write_csv(frame: Any, target: str | os.PathLike[str] | IO[str], **options: Any) -> None:
-    """Write a data frame as CSV, with an apostrophe before text that a spreadsheet would run."""
-    safe = frame.rename(columns=_as_text)
-    for column in safe:
-        if safe[column].dtype.kind not in "biufmM":
-            safe[column] = safe[column].astype(object).map(_as_text)
-    safe.to_csv(target, index=False, lineterminator="\n", **options)
-
-
-def _as_text(cell: Any) -> Any:
-    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if risky else cell
 
 
 class _Prefixed(io.TextIOBase):
@@ -264,61 +230,6 @@ def _in_column(column: str) -> Iterator[None]:
         yield
     except CellError as error:
         raise ValueError(f"column {column!r}, {error}.") from None
-
-
-def _refuse_if_cut_short(tail: str, separator: str) -> None:
-    rows = _split(tail.splitlines()[1:][-20:], separator)
-    if len(rows) < 2 or tail.endswith(("\n", "\r")) or not any(map(_VALUE.fullmatch, rows[-1])):
-        return
-    *before, last = rows
-    # phyphox ends every number with an exponent, so a cut inside the last one shows too.
-    whole = [bool(row and re.search(r"\dE[-+]?\d+$|NaN$", row[-1])) for row in rows]
-    lost_exponent = len(before) > 9 and all(whole[:-1]) and last[-1] and not whole[-1]
-    if len(last) < min(map(len, filter(any, before)), default=0) or lost_exponent:
-        raise ValueError("it is cut short: its last line is incomplete.")
-
-
-def _split(lines: Sequence[str], separator: str) -> Rows:
-    """Split each line alone, so that rows keep their line numbers."""
-    rows = (next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines)
-    return [[cell.strip() for cell in row] for row in rows]
-
-
-def _find_header(rows: Rows) -> tuple[list[str], int] | None:
-    """Return the headings and the number of rows above the data, if the rows form a table."""
-    values = [sum(bool(_VALUE.fullmatch(cell)) for cell in row) for row in rows]
-    words = [sum(map(bool, row)) - count for row, count in zip(rows, values, strict=True)]
-    widths = [len(row) for row, count in zip(rows, values, strict=True) if count]
-    width = int(np.median(widths)) if widths else max(map(len, rows), default=0)
-    candidates = [
-        i
-        for i, row in enumerate(rows)
-        if words[i] > max(1, 2 * values[i]) and len(row) >= width - 1 and words[i] <= width + 2
-    ]
-    if width < 2:
-        return None
-    if not candidates:
-        first = next((i for i, row in enumerate(rows) if any(row)), 0)
-        headless = values[first] > words[first] and len(rows[first]) == width
-        return ([str(i + 1) for i in range(width)], first) if headless else None
-    # A title or comment may have many words, but the header has as many cells as the rows.
-    at = max(candidates, key=lambda i: (len(rows[i]) == width, words[i], -i))
-    columns = [cell.lstrip("#").strip() for cell in rows[at]]
-    below = at + 1
-    if below < len(rows) and words[below] and not values[below] and any(values[below:]):
-        for i, unit in enumerate(rows[below][: len(columns)]):
-            if unit.strip("-") and f"({unit})" not in columns[i]:
-                columns[i] += f" ({unit.strip('()[]')})"
-        below += 1
-    return columns, below
-
-
-def _decimal_mark(rows: Rows, separator: str) -> str:
-    cells = [cell for row in rows for cell in row]
-    commas = [cell for cell in cells if _COMMA_NUMBER.fullmatch(cell)]
-    points = sum(bool(_POINT_NUMBER.fullmatch(cell)) for cell in cells)
-    thousands = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
-    return "," if len(commas) > points and (separator == ";" or not thousands) else "."
 
 
 def _without_decoration(block: Any) -> Any:
