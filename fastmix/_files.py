@@ -14,6 +14,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is a folder or a device, not a file.")
     with tempfile.TemporaryDirectory(prefix=".fastmix-", dir=target.parent) as folder:
         scratch = Path(folder, target.name)
         yield scratch

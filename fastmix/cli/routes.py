@@ -143,10 +143,13 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 def _protect(inputs: list[str | None], output: str | None) -> None:
     """Refuse to write over an input, or over tracks that a shell pattern put in its place."""
-    if not output or not Path(output).exists():
+    if not output:
         return
-    is_input = any(name and Path(name).exists() and Path(name).samefile(output) for name in inputs)
-    if is_input or Path(output).suffix.lower() in (".csv", ".tsv", ".gpx", ".plt"):
+    path = Path(output)
+    existing = [Path(name) for name in inputs if name and Path(name).exists()]
+    if path.exists() and any(map(path.samefile, existing)):
+        raise ValueError(f"{output}: writing there would destroy an input. Use a new name.")
+    if path.name.lower().endswith((".csv", ".tsv", ".gpx", ".plt", ".osm", ".pbf", "labels.txt")):
         raise ValueError(
-            f"{output}: writing there would destroy an input or a track. Use a new name."
+            f"{output}: writing to the name of a track or map could destroy one. Use a new name."
         )

@@ -78,8 +78,7 @@ def without_spikes(trip: Trip) -> Trip:
 
 def goes_somewhere(trip: Trip) -> bool:
     """Return whether `trip` is more than the drift of a receiver at rest."""
-    points = trip.points
-    return bool(distances(points, points[0]).max() > SHORTEST_TRIP)
+    return _reach(trip) > SHORTEST_TRIP
 
 
 def split_trips(recording: Trip) -> list[Trip]:
@@ -93,8 +92,8 @@ def split_trips(recording: Trip) -> list[Trip]:
     Returns
     -------
     list of Trip
-        The stretches that get 200 m from their start. One that follows the last gap is kept
-        however short it is, as it may be a trip that has just begun.
+        The stretches that get 200 m from their start. The last is kept however short it is if it
+        follows a gap or has left a stay, as it may be a trip that has just begun.
     """
     gaps = np.flatnonzero(np.diff(recording.time) >= PAUSE) + 1
     trips = []
@@ -103,7 +102,11 @@ def split_trips(recording: Trip) -> list[Trip]:
         bounds = [0, *_arrivals_and_departures(stretch.time, stretch.points), len(stretch) - 1]
         pieces = [stretch[a : b + 1] for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
         moving = [piece for piece in pieces if goes_somewhere(piece)]
-        trips += moving or (pieces[-1:] if stop == len(recording) else [])
+        trips += moving
+        last = pieces[-1]
+        has_begun = not moving or _reach(last) > STAY_RADIUS
+        if stop == len(recording) and has_begun and not goes_somewhere(last):
+            trips.append(last)
     return trips
 
 
@@ -126,6 +129,11 @@ def _arrivals_and_departures(time: Floats, points: Floats) -> Iterator[int]:
         there = first + np.flatnonzero(offsets <= max(STAY_RADIUS / 4, offsets.min()))
         yield from (int(there[0]), int(there[-1]))
         resume = stop
+
+
+def _reach(trip: Trip) -> float:
+    points = trip.points
+    return float(distances(points, points[0]).max())
 
 
 def _apart(fix: Fix, other: Fix) -> float:

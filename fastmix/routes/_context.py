@@ -1,7 +1,7 @@
 """What a trip's start place, local time and weekday say about where it goes."""
 
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 
@@ -15,10 +15,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def time_zone(name: str) -> ZoneInfo:
-    """Return the time zone called `name`."""
+    """Return the time zone called `name`, in any letter case."""
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
+        for known in available_timezones():
+            if known.casefold() == str(name).strip().replace(" ", "_").casefold():
+                return ZoneInfo(known)
         raise ValueError(f"Unknown time zone {name!r}. Use a name such as Europe/Paris.") from None
 
 

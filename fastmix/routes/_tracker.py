@@ -11,7 +11,7 @@ from fastmix.routes._cleaning import Fix, SpikeFilter
 from fastmix.routes._geo import Floats, Point
 from fastmix.routes._modes import ModeFollower
 from fastmix.routes._steps import Step, Stepper
-from fastmix.routes._trip import check_fix, mode_name
+from fastmix.routes._trip import check_fix, mode_name, unix_seconds
 
 if TYPE_CHECKING:
     from fastmix.routes._model import Learned
@@ -83,7 +83,7 @@ class Tracker:
         self._legs = np.empty(0)
         self._prediction: Any = None
 
-    def update(self, time: float, lat: float, lon: float, mode: str | None = None) -> Prediction:
+    def update(self, time: Any, lat: float, lon: float, mode: str | None = None) -> Prediction:
         """Take the next fix, and return the prediction as of it.
 
         A fix that is no later than the last changes nothing. One that implies a leap is held
@@ -91,13 +91,14 @@ class Tracker:
 
         Parameters
         ----------
-        time : float
-            Unix seconds.
+        time : float or datetime
+            Unix seconds, a datetime with a zone, or a ``datetime64`` in UTC.
         lat, lon : float
             Degrees north and east.
         mode : str, optional
             The transport mode, if it is known.
         """
+        time, lat, lon = unix_seconds(time), float(lat), float(lon)
         check_fix(time, lat, lon)
         if time <= self._time:
             return self._prediction

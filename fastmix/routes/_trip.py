@@ -1,6 +1,8 @@
 """One trip's fixes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
 from itertools import repeat
 from typing import Any
 
@@ -19,7 +21,7 @@ class Trip:
     Parameters
     ----------
     time : array-like of shape (n_fixes,)
-        Unix seconds, or ``datetime64`` in UTC.
+        Unix seconds, datetimes with a zone, or ``datetime64`` in UTC.
     lat, lon : array-like of shape (n_fixes,)
         Degrees north and east.
     modes : array-like of str of shape (n_fixes,), optional
@@ -42,7 +44,9 @@ class Trip:
     ) -> None:
         time = np.asarray(time)
         if time.dtype.kind == "M":
-            time = (time - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+            time = _since_1970(time)
+        elif time.dtype == object and time.ndim == 1:
+            time = [unix_seconds(moment) for moment in time]
         time, lat, lon = (np.asarray(part, np.float64) for part in (time, lat, lon))
         shapes = {
             time.shape,
@@ -85,6 +89,20 @@ class Trip:
         return to_points(self.lat, self.lon)
 
 
+def unix_seconds(moment: Any) -> float:
+    """Return the seconds of a number, a datetime with a zone, or a ``datetime64`` in UTC."""
+    if isinstance(moment, datetime):
+        if moment.tzinfo is None:
+            raise ValueError(f"The time {moment} has no time zone. Give it one.")
+        return moment.timestamp()
+    return float(_since_1970(moment) if isinstance(moment, np.datetime64) else moment)
+
+
+def has_position(lat: Any, lon: Any) -> Any:
+    """Tell fixes from what loggers write when they have none: empty cells, or exactly 0, 0."""
+    return ~((np.isnan(lat) & np.isnan(lon)) | ((lat == 0) & (lon == 0)))
+
+
 def check_fix(time: float, lat: float, lon: float) -> None:
     """Refuse one fix if a part of it is missing or out of range."""
     for (part, (low, high)), value in zip(_RANGES.items(), (time, lat, lon), strict=True):
@@ -120,6 +138,19 @@ def sources_of(trips: Sequence[Trip]) -> str:
     if len(files) > 3:
         return f"{', '.join(files[:2])} and {len(files) - 2} more files: "
     return f"{', '.join(files)}: " if files else ""
+
+
+@contextmanager
+def naming(file: object) -> Iterator[None]:
+    """Put the name of `file` before the message of a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{file}: {' '.join(str(error).split())}") from None
+
+
+def _since_1970(moments: Any) -> Any:
+    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def _mode_names(modes: np.ndarray) -> np.ndarray:

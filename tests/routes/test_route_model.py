@@ -1,4 +1,5 @@
 import pickle
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -212,3 +213,12 @@ def test_scores_see_no_later_fixes():
     curves = evaluate(RouteModel(), commutes(8) + swapped, train_share=0.8).accuracy
     assert curves["multiswitch HMM"][[0, 5, 10, 19]].tolist() == [0, 0, 0, 1]
     assert not curves["start with time"].any()
+
+
+@pytest.mark.parametrize(
+    "spell", [np.int64, lambda t: np.datetime64(t, "s"), lambda t: datetime.fromtimestamp(t, UTC)]
+)
+def test_a_tracker_takes_any_kind_of_time(model, spell):
+    time, place = int(MONDAY) + 8 * 3600, model.places_[0]
+    expected = model.track().update(float(time), *place).probabilities
+    assert (model.track().update(spell(time), *place).probabilities == expected).all()

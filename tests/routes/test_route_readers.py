@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from simulated_town import FORK, HOME, MONDAY, WORK, degrees, drive, metres_apart, write_trips
@@ -32,6 +33,18 @@ def gpx(points, kind=""):
         "a,2024-01-01,10:00:00,60.17,24.94\na,2024-01-01,10:00:10,60.171,24.941\n",
         "trip,time (UTC),lat (°),lon (°)\n"
         "a,2024-01-01 08:00:00,60.17,24.94\na,2024-01-01 08:00:10,60.171,24.941\n",
+        *(
+            f"trip,{titles},lat,lon\na,{first},60.17,24.94\na,{second},60.171,24.941\n"
+            for titles, first, second in [
+                ("date,time", "20240101,10:00", "20240101,10:00:10"),
+                ("date,time", "1.1.2024,10:00:00 AM", "1.1.2024,10:00:10 AM"),
+                ("date,time", "2024-01-01 00:00:00,10:00:00", "2024-01-01 00:00:00,10:00:10"),
+                ("date,time", "2024-01-01 10:00:00,500", "2024-01-01 10:00:10,510"),
+                ("date,time", "2024-01-01,1704096000", "2024-01-01,1704096010"),
+                ("UTC Date,UTC Time", "2024/01/01,08:00:00", "2024/01/01,08:00:10"),
+                ("time (GMT)", "2024-01-01 08:00:00", "2024-01-01 08:00:10"),
+            ]
+        ),
         CLEAN + "a,1704096010,60.171,24.941\na,1704096020,,\na,1704096030,0,0\n",
     ],
 )
@@ -56,6 +69,11 @@ def test_csv_spellings_give_the_same_trip(tmp_path, text):
         ("x.csv", "time,lat,lon\n1,0,0\n2,0,0\n", "no fix"),
         ("x.csv", "time,lat,lon\n45306.3333,1,2\n45306.3334,1,2\n", "spreadsheet's day numbers"),
         ("x.csv", "date,lat,lon\n" + "2024-01-01,1,2\n" * 9, "does not tell its fixes apart"),
+        ("x.csv", "time,lat,lon\n08:00:00,1,2\n08:00:09,1,2\n", "no date and time"),
+        ("x.csv", "date,time,lat,lon\n2024-01-01,130000,1,2\n", "no date and time"),
+        ("x.csv", "date,time,lat,lon\n2024-01-01,13:00,1,2\n2024-01-01,,1,2\n", "line 3"),
+        ("x.csv", "trip,t,lat,lon\na,0,1,2\na,5,1,2\nb,0,1,2\n", "start of each trip"),
+        ("x.csv", "user_id,t,lat,lon\n1,1704096000,1,2\n2,1704096005,3,4\n", "travellers"),
         ("x.csv", "", "empty"),
         ("x.gpx", "<gpx><trk>", "not valid GPX"),
         ("x.gpx", "<gpx></gpx>", "no fix"),
@@ -140,3 +158,45 @@ def test_trips_check_their_arrays():
         Trip([1, 2], [3], [4])
     with pytest.raises(ValueError, match="fix 2: the latitude is missing"):
         Trip([1, 2], [3, np.nan], [4, 4])
+
+
+def test_hemisphere_columns_give_the_signs(tmp_path):
+    text = "time,lat,N/S,lon,E/W\n1704096000,33.4,S,70.6,W\n1704096010,-33.4,s,-70.6,W\n"
+    (trip,) = read(tmp_path, text)
+    assert_array_equal([trip.lat, trip.lon], [[-33.4] * 2, [-70.6] * 2])
+
+
+@pytest.mark.parametrize(
+    ("cells", "sizes"), [("9.5,9.6,9.7,9.8", [4]), ("90,91,90,92", [4]), ("1,1,2,2", [2, 2])]
+)
+def test_a_track_column_may_be_the_heading(tmp_path, cells, sizes):
+    rows = [f"{1704096000 + i},1,2,{cell}\n" for i, cell in enumerate(cells.split(","))]
+    assert [len(trip) for trip in read(tmp_path, "time,lat,lon,track\n" + "".join(rows))] == sizes
+
+
+def test_gpx_and_plt_skip_fixes_at_zero_and_a_plt_needs_no_header(tmp_path):
+    fixes = [(f"08:00:0{i}", *place) for i, place in enumerate([(0.0, 0.0)] * 2 + [(1.5, 2.5)] * 3)]
+    points = [(f"2024-01-01T{clock}Z", lat, lon) for clock, lat, lon in fixes]
+    lines = "".join(f"{lat},{lon},0,1,1,2024-01-01,{clock}\n" for clock, lat, lon in fixes)
+    for name, text in [("x.gpx", gpx(points)), ("x.plt", lines)]:
+        (trip,) = read(tmp_path, text, name)
+        assert_array_equal(trip.lat, [1.5] * 3)
+
+
+def test_a_zone_may_be_in_any_case(tmp_path):
+    (trip,) = read(tmp_path, "time,lat,lon\n2024-01-01 03:00,1,2\n", timezone="america/new york")
+    assert trip.time[0] == 1704096000
+
+
+def test_a_trip_that_has_just_left_a_stay_is_kept():
+    north = np.r_[np.linspace(0, 2000, 80), np.full(100, 2000), np.linspace(2000, 2150, 8)]
+    recording = Trip(MONDAY + 5 * np.arange(len(north)), *degrees(np.c_[0 * north, north]))
+    _, begun = split_trips(recording)
+    assert begun.time[-1] == recording.time[-1]
+
+
+def test_datetimes_need_a_zone():
+    moments = pd.date_range("2024-01-01 17:00", periods=2, freq="10s", tz="Asia/Tokyo")
+    assert_array_equal(Trip(moments, [1, 1], [2, 2]).time, [1704096000, 1704096010])
+    with pytest.raises(ValueError, match="no time zone"):
+        Trip(moments.tz_localize(None).to_pydatetime(), [1, 1], [2, 2])

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import zipfile
 from collections import deque
 from importlib import import_module
@@ -220,3 +221,11 @@ def test_compressed_files_are_refused_unread(path):
 def test_pandas_parameters_come_back_as_arrays(path):
     model = fastmix.GaussianMixture(2, means_init=pd.DataFrame([[0.0], [5.0]]))
     assert reloaded(model, path).means_init.tolist() == [[0], [5]]
+
+
+@pytest.mark.parametrize("make", [os.mkdir, *([os.mkfifo] if hasattr(os, "mkfifo") else [])])
+def test_only_a_file_is_ever_replaced(make, tmp_path):
+    make(tmp_path / "other")
+    with pytest.raises(OSError, match="not a file"):
+        fastmix.save(PCA(), tmp_path / "other")
+    assert not (tmp_path / "other").is_file()
