@@ -302,7 +302,9 @@ class MultiswitchHMM(Estimator):
 
     def _sequences(self, X: Any, lengths: Any, startprob: Any, labels: Any = None) -> Sequences:
         self._layout()
-        X, n_states = np.asarray(np.ma.filled(X, -1)), self.n_components
+        if np.ma.isMaskedArray(X):
+            X = np.where(X.mask, np.intp(-1), X.data)
+        X, n_states = np.asarray(X), self.n_components
         X = check_symbols(X[:, None] if X.ndim == 1 else X, [s.n_symbols for s in self.streams])
         if not len(X):
             raise ValueError("X has no rows.")

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from fastmix._tables import open_table
 from fastmix.routes._cleaning import split_trips
 from fastmix.routes._context import time_zone
 from fastmix.routes._csv import MODES, column_of, read_csv
+from fastmix.routes._geo import distances
 from fastmix.routes._trip import Trip, check_fixes, has_position, naming
 
 FilePath = str | os.PathLike[str]
 
 _SUFFIXES = (".csv", ".tsv", ".gpx", ".plt")
+_SAME_FIX = 20.0  # Metres.
 # A GPX file is parsed whole, at about 20 bytes of memory for each of its own.
 _LARGEST_GPX = 200 * 2**20
 
@@ -49,7 +52,7 @@ def read_trips(paths: FilePath | Iterable[FilePath], timezone: str = "UTC") -> l
         If a file cannot be read. The message names the file and the cause.
     """
     timezone = time_zone(timezone).key
-    found: dict[tuple[bytes, ...], Trip] = {}
+    by_span: dict[tuple[int, int], list[Trip]] = defaultdict(list)
     # Thousands of .plt files may share one file of labels.
     readers: dict[str, Any] = {".gpx": _read_gpx, ".plt": partial(_read_plt, cache(_read_labels))}
     for file in _files([paths] if isinstance(paths, str | os.PathLike) else paths):
@@ -60,14 +63,24 @@ def read_trips(paths: FilePath | Iterable[FilePath], timezone: str = "UTC") -> l
         for number, trip in enumerate(trips, 1):
             trip.name, trip.source = trip.name or str(number), str(file)
         # Within one file, equal fixes under two ids are the user's word that they are two trips.
-        keys = [(trip.time.tobytes(), trip.lat.tobytes(), trip.lon.tobytes()) for trip in trips]
-        for key, trip in [pair for pair in zip(keys, trips, strict=True) if pair[0] not in found]:
-            found[(*key, trip.name.encode()) if key in found else key] = trip
-    uses = Counter(trip.name for trip in found.values())
-    for trip in found.values():
+        for trip in [t for t in trips if not any(_same_way(t, old) for old in by_span[_span(t)])]:
+            by_span[_span(trip)].append(trip)
+    found = list(chain.from_iterable(by_span.values()))
+    uses = Counter(trip.name for trip in found)
+    for trip in found:
         if uses[trip.name] > 1:
             trip.name = f"{trip.source}:{trip.name}"
-    return sorted(found.values(), key=lambda trip: (trip.time[0], trip.name))
+    return sorted(found, key=lambda trip: (trip.time[0], trip.name))
+
+
+def _span(trip: Trip) -> tuple[int, int]:
+    return int(trip.time[0]), int(trip.time[-1])
+
+
+def _same_way(trip: Trip, other: Trip) -> bool:
+    """Compare loosely, since a logger that writes two formats rounds differently in each."""
+    ours, theirs = (t.points[[0, len(t) // 2, -1]] for t in (trip, other))
+    return bool(distances(ours, theirs).max() < _SAME_FIX)
 
 
 def _files(paths: Iterable[FilePath]) -> Iterator[Path]:

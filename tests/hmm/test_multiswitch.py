@@ -389,3 +389,11 @@ def test_bad_parameters_are_named():
     model.emissionprob_[0] = model.emissionprob_[0][:2]
     with pytest.raises(ValueError, match=r"emissionprob_\[0\].*shape"):
         model.score(X)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, float])
+def test_masked_observations_are_missing(dtype):
+    X = np.arange(60) % 3
+    model = MultiswitchHMM(2, [SwitchedStream(3)], random_state=0, n_iter=0).fit(X)
+    masked = np.ma.array(X.astype(dtype), mask=X == 1)
+    assert model.score(masked) == model.score(np.where(X == 1, -1, X))

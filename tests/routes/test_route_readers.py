@@ -200,3 +200,11 @@ def test_datetimes_need_a_zone():
     assert_array_equal(Trip(moments, [1, 1], [2, 2]).time, [1704096000, 1704096010])
     with pytest.raises(ValueError, match="no time zone"):
         Trip(moments.tz_localize(None).to_pydatetime(), [1, 1], [2, 2])
+
+
+def test_a_trip_logged_in_two_formats_is_read_once(tmp_path):
+    trip = drive([HOME, FORK], MONDAY + 0.25)
+    write_trips(tmp_path / "log.csv", [trip])
+    points = [(f"{np.datetime64(int(t), 's')}Z", round(a, 5), round(b, 5)) for t, a, b, _ in trip]
+    (tmp_path / "log.gpx").write_text(gpx(points))
+    assert len(read_trips(tmp_path)) == 1
