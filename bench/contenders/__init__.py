@@ -32,7 +32,9 @@ def prepare(name, problem):
     """Return the job with which the contender `name` does `problem`."""
     job = adapter(name)(problem)
     if name.endswith(_ONE_THREAD):
-        return ThreadpoolController().wrap(limits=1, user_api="blas")(job)
+        # On small data, the OpenMP threads of scikit-learn's k-means slow it down too.
+        user_api = "blas" if problem.X.size > 100_000 else None
+        return ThreadpoolController().wrap(limits=1, user_api=user_api)(job)
     return job
 
 
