@@ -45,6 +45,18 @@ class Estimator(BaseEstimator):
     _sequential = False  # whether the order of rows matters
     _expects_outliers = False
 
+    # Private methods of the peers that a subclass might override, but that nothing here calls.
+    _absent_hooks: tuple[str, ...] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in cls._absent_hooks:
+            if name in vars(cls):
+                raise TypeError(
+                    f"{cls.__name__} overrides {name}, which fastmix never calls: its kernels do "
+                    "that step. See 'Subclasses' in docs/switching.md."
+                )
+
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments, given as its ``locals()``, as attributes."""
         for name, value in arguments.items():

@@ -125,7 +125,9 @@ def ranges(n_items: int, work: int, most: int = _MOST_TASKS) -> list[tuple[int, 
     """Cut items into a range for each task. A power of two of them shares out evenly."""
     if work < 2 * _TASK_WORK:
         return [(0, n_items)]
-    n_tasks = 1 << max(min(work // _TASK_WORK, n_items, most, _MOST_TASKS).bit_length() - 1, 0)
+    # Each task starts with empty sums and takes the GIL twice, so past eight they grow first.
+    wanted = max(min(work // _TASK_WORK, 8), work // (8 * _TASK_WORK))
+    n_tasks = 1 << max(min(wanted, n_items, most, _MOST_TASKS).bit_length() - 1, 0)
     return list(itertools.pairwise(n_items * task // n_tasks for task in range(n_tasks + 1)))
 
 

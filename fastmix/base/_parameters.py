@@ -55,6 +55,7 @@ class HMMParameters(Estimator):
     monitor_: Any
 
     _sequential = True
+    _absent_hooks = ("_decode_map", "_decode_viterbi", "_do_estep", "_fit_log", "_fit_scaling")
     _variational = False
     # Emissions that start at random learn sooner from a chain that is uneven too.
     _random_chain = True

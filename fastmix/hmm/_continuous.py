@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._core import kmeans
+from fastmix._core import kmeans, starts
 from fastmix._core.covariance import Shape, Structure, default_units, structure_of
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import GaussianEmission
@@ -98,7 +98,7 @@ class ContinuousHMM(AbstractHMM):
 
     def _clusters(self, fitting: Fitting) -> kmeans.Clustering:
         """Cluster the rows: as well as possible at first, and differently for each restart."""
-        rows = kmeans.starting_rows(fitting.data, self.n_components, fitting.random_state)
+        rows = starts.starting_rows(fitting.data, self.n_components, fitting.random_state)
         if rows.n_rows < self.n_components:
             raise ValueError(
                 f"X has {rows.n_rows} rows, too few to start {self.n_components} states from."
@@ -108,7 +108,7 @@ class ContinuousHMM(AbstractHMM):
     def _cluster(self, rows: Dataset, fitting: Fitting) -> kmeans.Clustering:
         if fitting.restart:
             return kmeans.kmeans(rows, self.n_components, fitting.random_state, max_iter=2)
-        return kmeans.thorough_kmeans(rows, self.n_components, fitting.random_state)
+        return starts.thorough_kmeans(rows, self.n_components, fitting.random_state)
 
     def _starting_covariance(self, data: Data, clusters: kmeans.Clustering | None) -> Array:
         """Return compact covariances that all equal the spread within clusters, or overall."""

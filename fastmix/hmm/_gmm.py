@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core import kmeans
+from fastmix._core import kmeans, starts
 from fastmix._core.conjugate import MeanPrior, dirichlet_mode
 from fastmix._core.covariance import Shape
+from fastmix._core.dataset import Dataset
 from fastmix._core.emissions import GaussianEmission
 from fastmix._core.estimator import public
 from fastmix._core.statistics import Statistics
@@ -104,6 +105,10 @@ class GMMHMM(ContinuousHMM, BaseHMM):
         if self._needs_init("c", "covars_"):
             self._covars_ = self._starting_covariance(fitting.data, clusters)
 
+    def _cluster(self, rows: Dataset, fitting: Fitting) -> kmeans.Clustering:
+        # These fits have many close optima. Sorted rows reach the same in any order of sequences.
+        return super()._cluster(rows.take(np.argsort(rows.X[:, 0])), fitting)
+
     def _split(self, clusters: kmeans.Clustering, state: int, fitting: Fitting) -> Array:
         """Return the means of one state's components."""
         members = clusters.clusters == state
@@ -111,7 +116,7 @@ class GMMHMM(ContinuousHMM, BaseHMM):
             members &= clusters.data.weights > 0
         if members.sum() >= self.n_mix:
             rows = clusters.data.take(members).but(labels=None)
-            return kmeans.thorough_kmeans(rows, self.n_mix, fitting.random_state).centres
+            return starts.thorough_kmeans(rows, self.n_mix, fitting.random_state).centres
         noise = fitting.random_state.standard_normal((self.n_mix, fitting.data.n_features))
         return clusters.centres[state] + noise * np.sqrt(self.data_variances_) / 10
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core import kmeans
+from fastmix._core import kmeans, starts
 from fastmix._core.dataset import Dataset
 from fastmix._core.emissions import GaussianEmission, starting_dof, updated_dof
 from fastmix._core.estimator import public
@@ -81,7 +81,7 @@ class StudentHMM(GaussianHMM):
 
     def _cluster(self, rows: Dataset, fitting: Fitting) -> kmeans.Clustering:
         n_init = 1 if fitting.restart else 3
-        return kmeans.trimmed_kmeans(rows, self.n_components, fitting.random_state, n_init)
+        return starts.trimmed_kmeans(rows, self.n_components, fitting.random_state, n_init)
 
     def _emission(self, missing: bool) -> GaussianEmission:
         return self._components(missing, dof=self._dof())

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmix._core import em, independent, kmeans
+from fastmix._core import em, independent, kmeans, starts
 from fastmix._core.covariance import Structure, default_units, structure_of
 from fastmix._core.dataset import Data, Dataset, as_labels
 from fastmix._core.emissions import GaussianEmission
@@ -57,6 +57,16 @@ class BaseMixture(DensityMixin, Estimator):
     lower_bound_: float
 
     _bound_needs_entropy = False
+    _absent_hooks = (
+        "_compute_lower_bound",
+        "_e_step",
+        "_estimate_log_prob",
+        "_estimate_log_prob_resp",
+        "_estimate_log_weights",
+        "_estimate_weighted_log_prob",
+        "_initialize_parameters",
+        "_m_step",
+    )
 
     def _resolve_defaults(self, data: Data) -> None:
         """Check the parameters that depend on the data, and fill in those left as None."""
@@ -238,7 +248,7 @@ class BaseMixture(DensityMixin, Estimator):
 
     def _initialize(self, data: Data, random_state: np.random.RandomState, thorough: bool) -> None:
         structure, n_components = self._structure, self.n_components
-        rows = kmeans.starting_rows(data, n_components, random_state)
+        rows = starts.starting_rows(data, n_components, random_state)
         scale = data.total_weight / rows.total_weight
         if self.init_params == "kmeans" or rows.labels is not None:
             statistics = self._cluster(rows, random_state, thorough).statistics(structure.cross)
@@ -252,7 +262,7 @@ class BaseMixture(DensityMixin, Estimator):
     def _cluster(
         self, rows: Dataset, random_state: np.random.RandomState, thorough: bool
     ) -> kmeans.Clustering:
-        cluster = kmeans.thorough_kmeans if thorough else kmeans.kmeans
+        cluster = starts.thorough_kmeans if thorough else kmeans.kmeans
         return cluster(rows, self.n_components, random_state)
 
     def _start_from(self, statistics: Statistics) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core import kmeans
+from fastmix._core import kmeans, starts
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import GaussianEmission, starting_dof, updated_dof
 from fastmix._core.estimator import public
@@ -70,7 +70,7 @@ class StudentMixture(GaussianMixture):
     def _cluster(
         self, rows: Dataset, random_state: np.random.RandomState, thorough: bool
     ) -> kmeans.Clustering:
-        return kmeans.trimmed_kmeans(rows, self.n_components, random_state)
+        return starts.trimmed_kmeans(rows, self.n_components, random_state)
 
     def _update(self, statistics: Statistics) -> float:
         if self.fit_dof:

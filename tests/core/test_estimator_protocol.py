@@ -288,3 +288,11 @@ def test_strict_floating_point_settings_do_not_matter(cls):
         assert np.isfinite(
             [model.score(X), model.predict_proba(X).sum(), model.sample(9)[0].sum()]
         ).all()
+
+
+@pytest.mark.parametrize(
+    ("cls", "name"), [(GaussianMixture, "_m_step"), (GaussianHMM, "_do_estep")]
+)
+def test_an_override_that_would_be_ignored_is_refused(cls, name):
+    with pytest.raises(TypeError, match=name):
+        type("Custom", (cls,), {name: lambda self: None})

@@ -88,3 +88,15 @@ def test_many_degrees_of_freedom_are_gaussian(cls):
     student = unfitted(cls, dof=1e12).fit(X, labels=states)
     gaussian = unfitted(STUDENTS[cls]).fit(X, labels=states)
     assert student.score(X) == pytest.approx(gaussian.score(X), 1e-8)
+
+
+@each(STUDENTS)
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("n_rare", "labelled"), [(60, False), (180, False), (4, True)])
+def test_a_rare_distant_state_is_not_taken_for_outliers(cls, seed, n_rare, labelled):
+    X, rng = spoilt("scattered", seed), np.random.default_rng(seed)
+    X[:n_rare] = rng.normal(40, 1, (n_rare, 3))
+    labels = np.where(np.arange(N) < n_rare * labelled, 3, -1)
+    model = unfitted(cls, 4, "tied").fit(X, labels=labels)
+    expected = [[0] * 3, [5] * 3, [10] * 3, X[:n_rare].mean(axis=0)]
+    assert np.abs(np.sort(model.means_, axis=0) - expected).max() < 1

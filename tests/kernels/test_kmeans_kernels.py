@@ -5,7 +5,7 @@ import pytest
 from model_cases import STRICT
 from numpy.testing import assert_allclose
 
-from fastmix import GaussianMixture
+from fastmix import GaussianHMM, GaussianMixture
 
 pytestmark = STRICT
 SIZES = pytest.mark.parametrize(
@@ -56,3 +56,12 @@ def test_fewer_distinct_rows_than_clusters():
     model = start(np.repeat([[1.0], [5.0]], 20, axis=0), 4, "kmeans")
     assert_allclose(np.sort(model.weights_), [0, 0, 0.5, 0.5], 0, 1e-12)
     assert_allclose(np.sort(model.means_[model.weights_ > 0.1, 0]), [1, 5])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_default_hmm_start_finds_a_state_of_two_rows(seed):
+    rng = np.random.default_rng(seed)
+    states = np.repeat(np.arange(6), [86, 43, 43, 43, 43, 2])
+    X = 4 * rng.normal(size=(6, 25))[states] + rng.normal(size=(260, 25))
+    found = GaussianHMM(6, random_state=seed).fit(X).predict(X)
+    assert len(set(zip(states, found, strict=True))) == len(set(found)) == 6

@@ -1,0 +1,167 @@
+"""Starts beyond plain k-means: rows with gaps, a thorough search, and one that ignores outliers."""
+
+import math
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.kmeans import TOLERANCE, Clustering, complete, distances_to, kmeans, lloyd
+from fastmix._core.statistics import NO_DATA
+from fastmix._core.validation import Array
+
+_SWAP_TRIALS = 32  # rows tried as the new place of a centre
+_ROWS_TO_FILL = 10_000
+_TRIMMED_SHARES = (0.05, 0.25)
+
+
+def starting_rows(data: Data, n_clusters: int, random_state: np.random.RandomState) -> Dataset:
+    """Return complete rows in memory, from which to start a fit."""
+    sample = data.sample(random_state)
+    if sample.accept != "missing":
+        return sample
+    if not np.isnan(sample.X).any():
+        return sample.but(accept="finite")
+    if sample.n_rows > _ROWS_TO_FILL:
+        sample = sample.take(sample._draw(_ROWS_TO_FILL, random_state))
+    X = _filled(sample, max(200, 20 * n_clusters), random_state)
+    return sample.but(X=np.where(np.isnan(X), data.means, X), accept="finite")
+
+
+def _filled(rows: Dataset, n_donors: int, random_state: np.random.RandomState) -> Array:
+    """Fill each gap from the nearest of some random rows, by the columns that both have.
+
+    Column means would make clusters of their own, and the complete rows may lack a whole state.
+    """
+    X = np.asarray(rows.X, float)
+    seen, filled = ~np.isnan(X), X.copy()
+    incomplete = np.flatnonzero(~seen.all(axis=1))
+    donors = random_state.permutation(len(X))[:n_donors]
+    for part in np.array_split(incomplete, len(incomplete) * len(donors) // 2**16 + 1):
+        squares, shared = np.zeros((2, len(part), len(donors)))
+        for column in X.T:
+            differences = np.square(column[part, None] - column[donors])
+            squares += np.fmax(differences, 0)
+            shared += differences >= 0
+        distances = np.divide(squares, shared, out=np.full_like(squares, 1e300), where=shared > 0)
+        for j, has in enumerate(seen.T):
+            lacking = ~has[part]
+            nearest = np.where(has[donors], distances[lacking], np.inf).argmin(axis=1)
+            filled[part[lacking], j] = X[donors[nearest], j]
+    return filled
+
+
+def thorough_kmeans(
+    data: Dataset, n_clusters: int, random_state: np.random.RandomState
+) -> Clustering:
+    """Return clusters that moving one centre elsewhere does not improve.
+
+    Lloyd's algorithm can leave two centres in one cluster and none in another. Such swaps mend
+    that more surely than ten restarts do, for less work.
+    """
+    best = kmeans(data, n_clusters, random_state)
+    if n_clusters == 1 or data.labels is not None:  # labels tie each centre to its place
+        return best
+    for _ in range(2 * n_clusters):
+        centres, _, freed = _merge_a_pair(best)
+        known = np.arange(n_clusters) != freed
+        trial = lloyd(data, complete(data, centres, known, _SWAP_TRIALS, random_state))
+        if not trial.inertia < (1 - TOLERANCE) * best.inertia:
+            break
+        best = trial
+    return best
+
+
+def _merge_a_pair(found: Clustering) -> tuple[Array, int, int]:
+    """Merge the two clusters that cost least (Ward). Return centres, the one kept and the other."""
+    centres, n = found.centres.copy(), len(found.centres)
+    sizes = np.maximum(np.bincount(found.clusters, found.data.weights, n), NO_DATA)
+    shares = sizes / (sizes[:, None] + sizes)
+    costs = sizes[:, None] * shares * cdist(centres, centres, "sqeuclidean")
+    costs.flat[:: n + 1] = np.inf
+    kept, freed = divmod(int(costs.argmin()), n)
+    centres[kept] += shares[kept, freed] * (centres[freed] - centres[kept])
+    return centres, kept, freed
+
+
+def trimmed_kmeans(
+    data: Dataset, n_clusters: int, random_state: np.random.RandomState, n_init: int = 3
+) -> Clustering:
+    """Return clusters that outliers have neither seeded nor pulled. Outliers get no weight.
+
+    Plain k-means++ prefers far rows, and would spend centres on them. Runs here leave out a
+    share of the farthest rows, and the one with the best heavy-tailed likelihood wins.
+    """
+    weights = np.ones(data.n_rows) if data.weights is None else data.weights
+    labelled, typical = _typical_of_label(data)
+    from_median = _from_median(data.X)
+
+    def within(distances: Array, share: float, slack: float = 1) -> Dataset:
+        limit = slack * np.quantile(distances[weights > 0], 1 - share, method="higher")
+        return data.but(weights=weights * np.where(labelled, typical, distances <= limit))
+
+    def run(share: float) -> tuple[float, Clustering]:
+        found = kmeans(within(from_median, share), n_clusters, random_state, max_iter=10)
+        for _ in range(3):
+            found = lloyd(within(distances_to(data, found.centres), share), found.centres, 10)
+        distances = distances_to(data, found.centres)
+        scale = max(float(np.median(distances[weights > 0])), 1e-300)
+        d = data.n_features
+        tails = np.log(scale + distances * d / 4) - math.log(scale)
+        cost = d * math.log(scale) + (d + 4) * np.average(tails, weights=weights)
+        return cost, found._replace(data=within(distances, share, slack=9))
+
+    runs = (run(share) for share in _TRIMMED_SHARES for _ in range(n_init))
+    best = min(runs, key=lambda pair: pair[0])[1]
+    best = lloyd(best.data, best.centres)
+    for _ in range(n_clusters - 1 if data.labels is None else 0):
+        better = _readmit_a_clump(best, weights, random_state)
+        if better is None:
+            break
+        best = better
+    return best
+
+
+def _typical_of_label(data: Dataset) -> tuple[Array, Array]:
+    """Return which rows are labelled, and which lie near the others with the same label."""
+    typical = np.zeros(data.n_rows, bool)
+    if data.labels is None:
+        return typical, typical
+    for label in np.unique(data.labels[data.labels >= 0]):
+        members = data.labels == label
+        distances = _from_median(data.X[members])
+        typical[members] = distances <= 9 * np.quantile(distances, 0.75)
+    return data.labels >= 0, typical
+
+
+def _from_median(X: Array) -> Array:
+    return distances_to(Dataset(X), np.median(X, axis=0).astype(float)[None])
+
+
+def _readmit_a_clump(
+    found: Clustering, weights: Array, random_state: np.random.RandomState
+) -> Clustering | None:
+    """Give a spare centre to left-out rows that lie together: they are a rare state.
+
+    A centre is spare if it shares a cluster with another. Otherwise the rows stay outliers.
+    """
+    data, kept = found.data, np.asarray(found.data.weights) > 0
+    left_out = np.flatnonzero(~kept & (weights > 0))
+    fewest = max(10, data.n_rows // 500)
+    if len(left_out) < fewest:
+        return None
+    centres, staying, freed = _merge_a_pair(found)
+    pair = kept & np.isin(found.clusters, (staying, freed))
+    axis = found.centres[freed] - found.centres[staying]
+    offsets = (data.X[pair] - found.centres[found.clusters[pair]]) @ axis
+    # The halves of one Gaussian lie 2.7 of their own deviations apart.
+    if axis @ axis > 3 * np.sqrt(np.mean(offsets * offsets)):
+        return None
+    radius = 4 * np.quantile(distances_to(data, found.centres)[kept], 0.95)
+    tried = data.X[random_state.choice(left_out, _SWAP_TRIALS)].astype(float)
+    near = cdist(tried, data.X[left_out], "sqeuclidean") <= radius
+    clump = left_out[near[near.sum(axis=1).argmax()]]
+    if len(clump) < fewest or not np.ptp(data.X[clump], axis=0).any():  # one value is a filler
+        return None
+    kept[clump], centres[freed] = True, data.X[clump].mean(axis=0, dtype=float)
+    return lloyd(data.but(weights=weights * kept), centres)
