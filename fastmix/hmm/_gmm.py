@@ -107,7 +107,7 @@ class GMMHMM(ContinuousHMM, BaseHMM):
 
     def _cluster(self, rows: Dataset, fitting: Fitting) -> kmeans.Clustering:
         # These fits have many close optima. Sorted rows reach the same in any order of sequences.
-        return super()._cluster(rows.take(np.argsort(rows.X[:, 0])), fitting)
+        return super()._cluster(rows.take(np.argsort(rows.X[:, 0], kind="stable")), fitting)
 
     def _split(self, clusters: kmeans.Clustering, state: int, fitting: Fitting) -> Array:
         """Return the means of one state's components."""
