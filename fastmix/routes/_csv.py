@@ -31,6 +31,7 @@ MODES = ("mode", "transport mode", "transportation mode", "travel mode", "transp
 _DATES = ("date", "utc date", "date utc", "local date", "gps date")
 _PEOPLE = tuple(word + end for word in ("user", "person", "vehicle", "veh") for end in ("id", ""))
 _YEAR = 365 * 86400
+_ID_REUSED_AFTER = 6 * 3600
 _CLOCK = r"\d\d?:\d\d"
 _REMEDY = "Write times as 2024-01-31 08:15:30, or as Unix seconds."
 
@@ -63,8 +64,9 @@ def read_csv(file: Path, timezone: str) -> list[Trip]:
     if not trip:
         return split_trips(Trip(*columns))
     return [
-        without_spikes(Trip(*(column[members] for column in columns), name=str(name)))
+        without_spikes(use)
         for name, members in rows.groupby(trip, observed=True).indices.items()
+        for use in _uses_of_id(Trip(*(column[members] for column in columns), name=str(name)))
     ]
 
 
@@ -105,6 +107,9 @@ def _on_dates(dates: Any, clock: Any, zone: str) -> Any:
     days = days.str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
     if (half := (days == "") != (clock == "")).any():
         raise ValueError(f"line {half.idxmax()}: the date or the time is missing.")
+    if (serial := days.str.fullmatch(r"[\d,]+|\d+\.\d+")).any():
+        line = serial.idxmax()
+        raise ValueError(f"line {line}: {days[line]!r} is not a date. Write dates as 2024-01-31.")
     moments = TimeColumn("", ".", zone)
     moments.add(days + " " + clock.astype(str))
     return moments.seconds()
@@ -131,6 +136,17 @@ def _is_heading(ids: Any, seconds: Any) -> bool:
         return False
     # An id is a whole number, and does not come back once another has followed it.
     return bool((degrees % 1).any() or np.count_nonzero(np.diff(degrees)) >= len(set(degrees)))
+
+
+def _uses_of_id(fixes: Trip) -> list[Trip]:
+    """Part the trips that share an id, as when a logger counts from 1 each day."""
+    gaps = np.flatnonzero(np.diff(fixes.time) >= _ID_REUSED_AFTER) + 1
+    if not len(gaps):
+        return [fixes]
+    trips = [fixes[rows] for rows in np.split(np.arange(len(fixes)), gaps)]
+    for number, trip in enumerate(trips, 1):
+        trip.name = f"{fixes.name}:{number}"
+    return trips
 
 
 def _check_trips(rows: Any, trip: str | None, time: str, person: str | None) -> None:

@@ -74,6 +74,7 @@ def test_csv_spellings_give_the_same_trip(tmp_path, text):
         ("x.csv", "date,time,lat,lon\n2024-01-01,13:00,1,2\n2024-01-01,,1,2\n", "line 3"),
         ("x.csv", "trip,t,lat,lon\na,0,1,2\na,5,1,2\nb,0,1,2\n", "start of each trip"),
         ("x.csv", "user_id,t,lat,lon\n1,1704096000,1,2\n2,1704096005,3,4\n", "travellers"),
+        ("x.csv", "date,time,lat,lon\n45322,13:00:00,1,2\n", "line 2: '45322' is not a date"),
         ("x.csv", "", "empty"),
         ("x.gpx", "<gpx><trk>", "not valid GPX"),
         ("x.gpx", "<gpx></gpx>", "no fix"),
@@ -208,3 +209,8 @@ def test_a_trip_logged_in_two_formats_is_read_once(tmp_path):
     points = [(f"{np.datetime64(int(t), 's')}Z", round(a, 5), round(b, 5)) for t, a, b, _ in trip]
     (tmp_path / "log.gpx").write_text(gpx(points))
     assert len(read_trips(tmp_path)) == 1
+
+
+def test_ids_that_restart_each_day_do_not_join_trips(tmp_path):
+    trips = read(tmp_path, CLEAN + "a,1704182400,60.17,24.94\na,1704182410,60.171,24.941\n")
+    assert [(trip.name, len(trip)) for trip in trips] == [("a:1", 2), ("a:2", 2)]
