@@ -185,6 +185,6 @@ class Analysis:
             windows, segments, report = (stack.enter_context(replacing(t)) for t in targets[:3])
             write_csv(self.windows.round(rounding), windows)
             write_csv(self.segments.round(rounding), segments)
-            report.write_text(page, encoding="utf-8")
+            report.write_text(page, encoding="utf-8", errors="replace")
             if not (loaded_from and is_among(targets[3], [loaded_from])):
                 save(self.segmenter, stack.enter_context(replacing(targets[3])))

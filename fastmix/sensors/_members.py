@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
@@ -16,6 +18,7 @@ from fastmix.sensors._results import is_result
 
 MAX_ZIP_BYTES = 4 * 10**9
 MAX_WORKBOOK_BYTES = 5 * 10**8  # A workbook is unpacked in memory.
+MAX_SHEET_CELLS = 5 * 10**7  # Empty cells take memory too.
 
 _TEXT_SUFFIXES = (".csv", ".tsv")
 _WORKBOOK_SUFFIXES = (".xls", ".xlsx")
@@ -154,10 +157,27 @@ class _ZipStream(io.BufferedIOBase):
         super().close()
 
 
+def _check_workbook_size(path: PurePath, opener: Opener) -> None:
+    """Refuse an .xlsx that is too large, if only by a stray cell in a far corner."""
+    names = _zip_names(path, opener, MAX_WORKBOOK_BYTES)
+    with suppress(*_ZIP_DAMAGE), opener() as stream, zipfile.ZipFile(stream) as archive:
+        for name in (name for name in names if name.startswith("xl/worksheets/")):
+            with archive.open(name) as sheet:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(4096))
+            if not corner:
+                continue
+            width = sum((c - ord("@")) * 26**i for i, c in enumerate(reversed(corner[1])))
+            if width * int(corner[2]) > MAX_SHEET_CELLS:
+                raise ValueError(
+                    f"{path}: a sheet reaches cell {(corner[1] + corner[2]).decode()}, past the "
+                    f"limit of {MAX_SHEET_CELLS:,} cells. Give the accelerometer's table as CSV."
+                )
+
+
 def _sheets(path: PurePath, file: Path, opener: Opener) -> Iterator[Member]:
     calamine = require("python_calamine", "sensors")
     if path.suffix.lower() == ".xlsx":
-        _zip_names(path, opener, MAX_WORKBOOK_BYTES)
+        _check_workbook_size(path, opener)
     try:
         with opener() as stream:
             workbook = calamine.CalamineWorkbook.from_filelike(stream)

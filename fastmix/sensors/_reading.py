@@ -98,7 +98,8 @@ def read_recordings(
     if not exports:
         raise ValueError(f"{paths[0]}: it is an export's metadata, not an accelerometer's table.")
     options = _Options(time_column, time_unit, label_column, labels, unit, has_gravity, progress)
-    places = [PurePath(os.path.abspath(export.path)) for export in exports]
+    # Python may give a file's name characters that no table or picture can hold.
+    places = [PurePath(os.path.abspath(e.path).encode(errors="replace").decode()) for e in exports]
     names = _short_names(places)
     recordings = list(map(_read, exports, names, _options_for_each(exports, options)))
     if labels != "none" and all(recording.labels is None for recording in recordings):
@@ -131,7 +132,7 @@ def _short_names(paths: Sequence[PurePath]) -> list[str]:
             name if counts[name] == 1 else "/".join(path.parts[-depth:])
             for name, path in zip(names, paths, strict=True)
         ]
-    return [name.encode(errors="replace").decode() for name in names]
+    return names
 
 
 def _options_for_each(exports: Sequence[Export], options: _Options) -> list[_Options]:

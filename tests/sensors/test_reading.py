@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 import zipfile
 
 import numpy as np
@@ -174,6 +175,19 @@ def test_workbook(tmp_path):
     assert recording.name == "a.xlsx"
     assert_allclose(recording.acceleration, TOTAL, atol=1e-12)
     assert recording.pauses.tolist() == [3.51, 8]
+
+
+def test_a_vast_sheet_is_refused_before_it_is_loaded(tmp_path):
+    sheet = {"xl/worksheets/sheet1.xml": '<worksheet><dimension ref="A1:AW1048576"/>'}
+    with pytest.raises(ValueError, match="cell AW1048576, past the limit"):
+        read_recordings(zipped(tmp_path / "a.xlsx", sheet))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_any_file_name_gives_a_name_and_label_that_can_be_written(tmp_path):
+    files = dict.fromkeys(["caf\udce9.csv", "sit.csv"], text_of())
+    recording = read_recordings(put(tmp_path, files))[0]
+    assert (recording.name, recording.labels[0]) == ("caf?.csv", "caf?")
 
 
 @pytest.mark.parametrize(
