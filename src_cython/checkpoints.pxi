@@ -2,8 +2,8 @@
 #
 # A block needs only the messages that enter it from its neighbours, so no lattice longer than a
 # block exists. Where a sequence is split, those messages are first guessed from a short warm-up,
-# since most chains soon forget where they began. `Trellis.mend` compares each guess with the message
-# that really left the neighbour, and replaces the wrong ones; their blocks are done again.
+# since most chains soon forget where they began. `Trellis.mend` compares each guess with the
+# message that really left the neighbour, and replaces the wrong ones; their blocks are done again.
 
 @cython.final
 cdef class Checkpoints:

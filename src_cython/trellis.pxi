@@ -96,7 +96,8 @@ cdef class Trellis:
                 self.points._continued[block] = score - self.chain.log_total(message)
             if self.points.finals is not None and stop == self.points.bounds[sequence + 1]:
                 self.lattice.write_posterior(
-                    self.lattice.row(out, stop - 1), self.chain.ones, &self.points.finals[sequence, 0]
+                    self.lattice.row(out, stop - 1), self.chain.ones,
+                    &self.points.finals[sequence, 0]
                 )
             message, start, sequence = NULL, stop, sequence + 1
         self.leave(FORWARD, block, self.lattice.row(out, start - 1))

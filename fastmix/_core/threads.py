@@ -10,7 +10,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import joblib
@@ -85,10 +85,11 @@ class _Pool:
         self.size = 0
 
     def invite(self, job: _Job, n_helpers: int) -> None:
-        while self.size < n_helpers:
-            threading.Thread(target=self.serve, name="fastmix", daemon=True).start()
-            self.size += 1
-        for _ in range(n_helpers):
+        with suppress(RuntimeError):  # no memory or quota for another thread: fewer will do
+            while self.size < n_helpers:
+                threading.Thread(target=self.serve, name="fastmix", daemon=True).start()
+                self.size += 1
+        for _ in range(min(n_helpers, self.size)):
             self.requests.put(functools.partial(contextvars.copy_context().run, job.work))
 
     def serve(self) -> None:
