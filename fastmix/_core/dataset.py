@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmix._core.statistics import NO_DATA, Moments
 from fastmix._core.threads import parallel_map, spans
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, least
 from fastmix._kernels import kernels
 
 Result = TypeVar("Result")
@@ -65,18 +65,12 @@ class Data:
     @property
     def columns(self) -> Moments:
         """Each column's own moments, shaped (d,), (d, 1) and (d, 1)."""
-        if self._columns is not None:
-            return self._columns
-        columns = functools.reduce(Moments.merge, self.map(_column_moments))
-        if not columns.weights.all():
-            raise ValueError(f"Column {columns.weights.argmin()} of X has no observed value.")
-        if not np.isfinite(columns.scatter).all():
-            raise ValueError("X holds values so large that their squares overflow. Rescale it.")
-        tiny = np.abs(columns.means) < 1e-130
-        if columns.scatter.max() < NO_DATA * columns.weights.max() and columns.means[tiny].any():
-            raise ValueError("X holds values so small that their squares underflow. Rescale it.")
-        self._columns = columns
-        return columns
+        if self._columns is None:
+            columns = functools.reduce(Moments.merge, self.map(_column_moments))
+            if not least(columns.scatter) > 1e-200:
+                _check_range(columns)
+            self._columns = columns
+        return self._columns
 
     def check_cells(self) -> None:
         """Raise if a cell is infinite, or missing without leave."""
@@ -165,6 +159,16 @@ def _column_moments(data: Dataset) -> Moments:
 
     parts = parallel_map(measure, spans(data.n_rows, 8 * data.n_features, most=8))
     return functools.reduce(Moments.merge, parts)
+
+
+def _check_range(columns: Moments) -> None:
+    if not columns.weights.all():
+        raise ValueError(f"Column {columns.weights.argmin()} of X has no observed value.")
+    if not np.isfinite(columns.scatter).all():
+        raise ValueError("X holds values so large that their squares overflow. Rescale it.")
+    tiny = np.abs(columns.means) < 1e-130
+    if columns.scatter.max() < NO_DATA * columns.weights.max() and columns.means[tiny].any():
+        raise ValueError("X holds values so small that their squares underflow. Rescale it.")
 
 
 def as_bounds(lengths: Any, n_rows: int) -> Array | None:

@@ -181,3 +181,10 @@ def test_a_memory_map_is_never_copied(cls, tmp_path):
     tracemalloc.stop()
     assert peak < 3 * mapped.size + 1e6  # a float32 copy would take four bytes a cell
     assert_array_equal(model.predict(mapped[:100]), model.predict(rows[:100]))
+
+
+@pytest.mark.parametrize(("unit", "cause"), [(1e-170, "underflow"), (1e170, "overflow")])
+def test_squares_out_of_range_are_refused(unit, cause):
+    X = np.random.default_rng(0).normal(size=(300, 3)) * unit
+    with pytest.raises(ValueError, match=cause):
+        GaussianMixture(2).fit(X)
