@@ -163,7 +163,7 @@ class TimeColumn:
         iso = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)\b", r"\g<1>20\2", regex=True)
         iso = iso.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}),?", order, regex=True)
         moments = pandas.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
-        moments = moments.dt.as_unit("us")
+        moments = moments.dt.as_unit("us").copy()  # or pandas 2 warns when it is assigned to
         spelled = moments.isna() & iso.str.contains(r"[A-Za-z]{2}") & iso.str.contains(r"\d{4}")
         spelled &= ~iso.str.match(r"\d{4}-(?:1[3-9]|[23]\d)")
         if spelled.any():

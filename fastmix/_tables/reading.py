@@ -235,7 +235,7 @@ def _in_column(column: str) -> Iterator[None]:
 def _without_decoration(block: Any) -> Any:
     """Drop rows that are empty, or hold only a comment or a Markdown fence."""
     filled = block.notna().sum(axis=1)
-    lone = block[filled == 1].astype(object).fillna("").astype(str)
+    lone = block[filled == 1].astype("string").fillna("")
     if len(lone):
         marks = lone.apply(lambda cells: cells.str.match(r"\s+$|# |```")).any(axis=1)
         filled[marks.index[marks]] = 0
