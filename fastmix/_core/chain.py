@@ -10,7 +10,7 @@ from fastmix._core.emissions import Emission
 from fastmix._core.expectation import Sums, check_possible, total
 from fastmix._core.independent import gaps_as_zeros
 from fastmix._core.threads import parallel_map
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, aligned
 from fastmix._kernels import kernels
 
 
@@ -18,7 +18,8 @@ class Chain:
     """Log-probabilities of the first state, (K,), and of transitions, (K, K)."""
 
     def __init__(self, log_start: Array, log_transitions: Array) -> None:
-        self.log_start, self.log_transitions = np.ascontiguousarray(log_start), log_transitions
+        self.log_start = aligned(np.ascontiguousarray(log_start))
+        self.log_transitions = aligned(log_transitions)
         self._kernels: dict[bool, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

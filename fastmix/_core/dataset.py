@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmix._core.statistics import NO_DATA, Moments
 from fastmix._core.threads import parallel_map, spans
-from fastmix._core.validation import Array, least
+from fastmix._core.validation import Array, aligned, least
 from fastmix._kernels import kernels
 
 Result = TypeVar("Result")
@@ -115,6 +115,7 @@ class Dataset(Data):
         bounds: Array | None = None,
         accept: str = "finite",
     ) -> None:
+        weights, labels, bounds = aligned(weights), aligned(labels), aligned(bounds)
         self.X, self.weights, self.labels, self.accept = X, weights, labels, accept
         self.bounds = np.array((0, len(X)), np.int64) if bounds is None else bounds
         self.rows = kernels.Rows(X, weights, labels, accept)

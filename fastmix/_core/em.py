@@ -93,7 +93,8 @@ def keep_best(model: Estimator, n_init: int, run: Callable[[int], float]) -> Non
     for restart in range(n_init):
         model._restore(start)
         objective = run(restart)
-        if best_state is None or objective > best:
+        # Starts often reach one optimum in different orders. Rounding must not choose among them.
+        if best_state is None or objective - best > 1e-12 * abs(objective):
             best, best_state = objective, model._snapshot()
     model._restore(best_state or start)
 

@@ -13,7 +13,7 @@ from scipy.special import betaln, digamma, gammaln, polygamma
 
 from fastmix._core.covariance import STRUCTURES, Structure
 from fastmix._core.statistics import NO_DATA, Moments, Statistics, add_spread
-from fastmix._core.validation import Array, as_positive, broadcast, log
+from fastmix._core.validation import Array, aligned, as_positive, broadcast, log
 from fastmix._kernels import kernels
 
 LOG_2PI = math.log(2 * math.pi)
@@ -30,6 +30,9 @@ class Emission:
         self.n_states, self.n_columns = n_states, n_columns
         self.work_per_row = n_states * (n_columns + 20)  # roughly, in multiplications
         self.sums_size = n_states * n_columns
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = {name: aligned(value) for name, value in state.items()}
 
     def kernel(self) -> Any:
         """Return a kernel object for one thread."""

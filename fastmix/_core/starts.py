@@ -78,7 +78,7 @@ def _merge_a_pair(found: Clustering) -> tuple[Array, int, int]:
     sizes = np.maximum(np.bincount(found.clusters, found.data.weights, n), NO_DATA)
     shares = sizes / (sizes[:, None] + sizes)
     costs = sizes[:, None] * shares * cdist(centres, centres, "sqeuclidean")
-    costs.flat[:: n + 1] = np.inf
+    costs[np.tri(n, dtype=bool)] = np.inf  # each pair once, or rounding would choose its order
     kept, freed = divmod(int(costs.argmin()), n)
     centres[kept] += shares[kept, freed] * (centres[freed] - centres[kept])
     return centres, kept, freed

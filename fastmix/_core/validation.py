@@ -39,9 +39,14 @@ def check_option(name: str, value: Any, options: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
 
 
+def aligned(value: Any) -> Any:
+    """Return `value`, copied if it is a misaligned array, as unpickling can leave one."""
+    return value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
+
+
 def _floats(name: str, value: Any, shape: tuple[int, ...] | None) -> tuple[Array, float]:
     try:
-        array = np.asarray(value, np.float64, "C")
+        array = aligned(np.asarray(value, np.float64, "C"))
     except (TypeError, ValueError) as error:
         raise ValueError(f"The parameter '{name}' must be an array of numbers: {error}") from None
     if shape is not None and array.shape != shape:

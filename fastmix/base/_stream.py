@@ -13,6 +13,8 @@ from fastmix._core.expectation import check_possible
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
 
+MOST_LAG = 1_000_000  # each row costs this many steps
+
 
 @public("fastmix.base")
 class Stream:
@@ -37,6 +39,8 @@ class Stream:
         read: Callable[[Any], Array],
     ) -> None:
         check_integer("lag", lag, 0)
+        if lag > MOST_LAG:
+            raise ValueError(f"lag must be at most {MOST_LAG:,}, got {lag}.")
         self.lag, self._accept, self._n_columns, self._read = int(lag), accept, n_columns, read
         self._n_states = emission.n_states
         self._waiting = np.empty((0, emission.n_columns))

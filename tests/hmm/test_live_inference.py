@@ -127,3 +127,8 @@ def test_a_row_of_weight_zero_may_be_impossible():
     model, X = random_case(CategoricalHMM, d=2)
     model.emissionprob_ = oracles.normalised(model.emissionprob_ * [1, 1, 0])
     assert_array_equal(model.fit(X, sample_weight=X[:, 0] < 2).emissionprob_[:, 2], 0)
+
+
+def test_an_absurd_lag_is_refused():
+    with pytest.raises(ValueError, match="lag must be at most"):
+        GaussianHMM(1).fit(np.arange(9.0)[:, None]).stream(lag=2**62)

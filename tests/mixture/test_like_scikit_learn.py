@@ -75,7 +75,9 @@ def test_rows_enough_for_many_tasks():
 @both
 @each_covariance_type
 def test_warm_start(cls, covariance_type):
-    models = pair(cls, covariance_type=covariance_type, warm_start=True, max_iter=3, n_init=2)
+    # Two k-means starts would tie, and scikit-learn would choose between them by rounding.
+    settings = {"warm_start": True, "max_iter": 3, "n_init": 2, "init_params": "random"}
+    models = pair(cls, covariance_type=covariance_type, **settings)
     for rows in (X, X, X[::2] + 0.3):
         assert_same(*(model.fit(rows) for model in models))
 
