@@ -128,8 +128,13 @@ def ranges(n_items: int, work: int, most: int = _MOST_TASKS) -> list[tuple[int, 
         return [(0, n_items)]
     # Each task starts with empty sums and takes the GIL twice, so past eight they grow first.
     wanted = max(min(work // _TASK_WORK, 8), work // (8 * _TASK_WORK))
-    n_tasks = 1 << max(min(wanted, n_items, most, _MOST_TASKS).bit_length() - 1, 0)
-    return list(itertools.pairwise(n_items * task // n_tasks for task in range(n_tasks + 1)))
+    most = min(most, n_items, _MOST_TASKS)
+    n_tasks = 1 << max(min(wanted, most).bit_length() - 1, 0)
+    whole = 8 * n_tasks
+    cuts = [*range(0, whole + 1, 8)]
+    if 8 <= n_tasks <= most // 2:  # the last ones are shorter, so that threads finish together
+        cuts[-3:] = [whole - left for left in (16, 12, 8, 6, 4, 3, 2, 1, 0)]
+    return list(itertools.pairwise(dict.fromkeys(n_items * cut // whole for cut in cuts)))
 
 
 def spans(n_rows: int, work_per_row: int, most: int = _MOST_TASKS) -> list[tuple[int, int]]:

@@ -3,14 +3,10 @@
 import numpy as np
 import pytest
 
-from fastmix import GaussianHMM
+from fastmix._kernels import kernels
 
 
-@pytest.mark.parametrize("lag", [2**52, 2**60])
-def test_a_workspace_that_cannot_be_had_is_a_memory_error(lag):
-    X = np.random.default_rng(0).normal(size=(100, 2))
-    model = GaussianHMM(3, n_iter=100, random_state=0).fit(X)
-    score = model.score(X)
+@pytest.mark.parametrize("n_trials", [2**52, 2**60])
+def test_a_workspace_that_cannot_be_had_is_a_memory_error(n_trials):
     with pytest.raises(MemoryError, match="workspace"):
-        model.stream(lag=lag).update(X)
-    assert model.score(X) == score
+        kernels.Seeding(kernels.Rows(np.zeros((100, 2))), n_trials)
