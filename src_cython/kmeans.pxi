@@ -58,6 +58,7 @@ cdef class Seeding:
         cdef vec* closest = self.closest + tile.start // LANES
         cdef Py_ssize_t v, s
         for v from 0 <= v < tile.n_vectors by STRIP:
+            tile.look_ahead(v)
             if self.started:
                 strip_distances(tile.x + v, self.d, self.newest, NULL, 1, squares)
             for s in range(STRIP):
@@ -150,6 +151,7 @@ cdef void nearest_centres(
     cdef vec low[STRIP]
     cdef Py_ssize_t v, k, s, d = tile.n_columns
     for v from 0 <= v < tile.n_vectors by STRIP:
+        tile.look_ahead(v)
         for s in range(STRIP):
             best[s], low[s] = splat(0), splat(DBL_MAX)
         for k in range(n_centres):

@@ -118,6 +118,7 @@ cdef class Lattice:
         cdef vec* shifts = <vec*> (self.shifts + self.tile.start - self.start)
         cdef Py_ssize_t v, k, s, at
         for v from 0 <= v < self.tile.n_vectors by STRIP:
+            self.tile.look_ahead(v)
             largest_scores(scores + v, self.chain.n_states, top)
             for s in range(STRIP):
                 shifts[v + s] = top[s]

@@ -23,6 +23,7 @@ cdef void weigh_tile(Emission emission, Tile tile, bint with_entropy, vec* sums)
     for s in range(STRIP):
         entropy[s] = splat(0)
     for v from 0 <= v < tile.n_vectors by STRIP:
+        tile.look_ahead(v)
         if with_entropy:
             exponentiate(emission.scores + v, n, top, total, entropy)
         else:

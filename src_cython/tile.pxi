@@ -6,7 +6,6 @@ cdef enum:
     # Vectors between a tile's columns. The spare one keeps them in different cache sets.
     PITCH = TILE // LANES + 1
     SPAN = PITCH * LANES  # the same in doubles
-    PREFETCH_BYTES = 4096
     WORK_BETWEEN_POLLS = 200000000  # multiplications: some tens of milliseconds
 
 ctypedef fused number:
@@ -48,6 +47,10 @@ cdef class Rows:
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
+    def trust(self):
+        """Stop checking cells: a whole pass has found them all finite."""
+        self.checked = False
+
 
 cdef inline void copy_columns(
     const number* first, const Py_ssize_t* strides, Py_ssize_t n, Py_ssize_t d, double* x
@@ -87,10 +90,6 @@ cdef void copy_transposed(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) 
     cdef const char* first = <const char*> rows.view.buf + start * strides[0]
     cdef Py_ssize_t i, j, done = 0, d = rows.n_columns, size = rows.view.itemsize
     cdef bint contiguous = strides[1] == size and strides[0] == d * size
-    if contiguous and start + 2 * TILE <= rows.n_rows:
-        # The next tile comes from memory while this one is worked on.
-        for i in range(0, min(TILE * strides[0], PREFETCH_BYTES), 64):
-            prefetch(first + TILE * strides[0] + i)
     if rows.kind == "f" and contiguous and n == TILE and d <= 4:
         if size == 8:
             deal_narrow_rows(<const double*> first, d, x)
@@ -166,6 +165,16 @@ cdef class Tile:
         if self.rows.checked and not self.is_finite():
             self.check_cells()
         return self.spend(self.work_per_tile)
+
+    cdef inline void look_ahead(self, Py_ssize_t v) noexcept nogil:
+        """Start fetching the strip at vector `v` of the next tile, while this one is worked on.
+
+        Only narrow rows need it, and a whole tile at once would stall.
+        """
+        cdef Py_ssize_t i, step = self.rows.view.strides[0], row = self.start + TILE + v * LANES
+        if step <= 64 and row + STRIP * LANES <= self.rows.n_rows:
+            for i in range(0, STRIP * LANES * step, 64):
+                prefetch(<const char*> self.rows.view.buf + row * step + i)
 
     cdef int spend(self, Py_ssize_t work) except -1 nogil:
         """Count work done, and now and then let Ctrl-C in."""

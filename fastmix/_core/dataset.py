@@ -159,6 +159,8 @@ def _column_moments(data: Dataset) -> Moments:
         return Moments(weights, means[:, None], scatter[:, None])
 
     parts = parallel_map(measure, spans(data.n_rows, 8 * data.n_features, most=8))
+    if data.accept == "finite":
+        data.rows.trust()
     return functools.reduce(Moments.merge, parts)
 
 
