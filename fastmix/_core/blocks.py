@@ -120,6 +120,7 @@ class Blocks:
         if self.split:
             owners = np.searchsorted(self.data.bounds, self.edges[:-1], side="right") - 1
             firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+            scores = scores.copy()
             scores[owners[firsts]] += np.add.reduceat(self.points.continued, firsts)
         return scores
 

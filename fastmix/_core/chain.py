@@ -38,19 +38,17 @@ class Chain:
 
     def scores(self, emission: Emission, data: Dataset) -> Array:
         """Return each sequence's log-likelihood."""
-        return self._filter(emission, data, None, None)
+        return self._filter(emission, data, None, None).scores()
 
     def filtered(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
         """Return the log-likelihood, and each row's state probabilities given the rows so far."""
         out = np.empty((data.n_rows, emission.n_states))
-        score = float(self._filter(emission, data, out, None).sum())
-        check_possible(score)
-        return score, out
+        return _possible_score(self._filter(emission, data, out, None)), out
 
     def final(self, emission: Emission, data: Dataset) -> Array:
         """Return the state probabilities at each sequence's last row."""
         finals = np.empty((len(data.bounds) - 1, emission.n_states))
-        check_possible(self._filter(emission, data, None, finals).sum())
+        _possible_score(self._filter(emission, data, None, finals))
         return finals
 
     def posteriors(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
@@ -86,10 +84,10 @@ class Chain:
             parallel_map(lambda span: blocks.trellis().mend_path(*span, path), blocks.stretches())
         return blocks.score(), path
 
-    def _filter(self, emission: Emission, data: Dataset, out: Any, finals: Any) -> Array:
+    def _filter(self, emission: Emission, data: Dataset, out: Any, finals: Any) -> Blocks:
         blocks = Blocks(self.kernel(), emission, data, finals)
         blocks.run(lambda trellis, *task: trellis.filter(*task, out), FORWARD)
-        return blocks.scores()
+        return blocks
 
     def _smooth(self, emission: Emission, data: Dataset, **uses: Any) -> tuple[float, list[Any]]:
         blocks = Blocks(self.kernel(), emission, data)

@@ -68,10 +68,11 @@ def overall_moments(data: Data, cross: bool) -> Moments:
     if not cross:
         weights = np.array([data.total_weight])
         return Moments(weights, data.means[None], data.total_weight * variances[None])
-    emission = moments_about(data.means[None], cross)
     if data.accept == "missing":
         factors = np.diag(np.maximum(variances, 1e-300) ** -0.5)[None]
         emission = GaussianEmission(STRUCTURES["full"], data.means[None], factors, missing=True)
+    else:
+        emission = moments_about(data.means[None], cross)
     return assigned_statistics(emission, data).moments
 
 
