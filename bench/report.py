@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_info
 import fastmix
 from bench import CPU_INFO
 from fastmix._core.threads import thread_count
-from fastmix._files import replacing
+from fastmix._io.atomic import replacing
 from fastmix._kernels import INSTRUCTION_SET
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -2,7 +2,7 @@
 
 from fastmix._config import __version__, show_config
 from fastmix._core.threads import threads
-from fastmix._storage import load, save
+from fastmix._io.model_files import load, save
 from fastmix.hmm import GaussianHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
 

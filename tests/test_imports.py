@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 # The table of docs/architecture.md. A part may import from its own layer and from earlier ones.
 LAYERS = {
-    "plumbing": {"_extras", "_files", "_progress", "_storage", "_tables", "_cells"},
+    "plumbing": {"_extras", "_io", "_progress"},
     "kernels": {"_kernels"},
     "core": {"_core", "_config"},
     "estimators": {"mixture", "base", "hmm", "vhmm", "decomposition"},

@@ -104,7 +104,7 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _load(path: str, settings: dict[str, Any]) -> Any:
-    from fastmix._storage import load
+    from fastmix._io.model_files import load
     from fastmix.sensors import ActivitySegmenter
 
     if settings.keys() - {"smoothness"}:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import fastmix
-from fastmix._files import replacing
+from fastmix._io.atomic import replacing
 
 
 def register(commands: Any) -> None:
@@ -98,7 +98,7 @@ def _fit(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
-    from fastmix._tables import write_csv
+    from fastmix._io.tables import write_csv
     from fastmix.routes import RouteModel, destination_table, read_trips, routes_geojson
 
     _protect([*options.tracks, options.model], options.geojson)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._cells import TimeColumn
 from fastmix._extras import require
-from fastmix._tables import Table, open_table
+from fastmix._io.cells import TimeColumn
+from fastmix._io.tables import Table, open_table
 from fastmix.routes._cleaning import split_trips, without_spikes
 from fastmix.routes._trip import Trip, check_fixes, has_position, naming
 

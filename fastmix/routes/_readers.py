@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastmix._extras import require
-from fastmix._tables import open_table
+from fastmix._io.tables import open_table
 from fastmix.routes._cleaning import split_trips
 from fastmix.routes._context import time_zone
 from fastmix.routes._csv import MODES, column_of, read_csv

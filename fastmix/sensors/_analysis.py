@@ -12,9 +12,9 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
 from fastmix._extras import require
-from fastmix._files import replacing
-from fastmix._storage import save
-from fastmix._tables import write_csv
+from fastmix._io.atomic import replacing
+from fastmix._io.model_files import save
+from fastmix._io.tables import write_csv
 from fastmix.decomposition import PCA
 from fastmix.sensors._naming import describe
 from fastmix.sensors._recording import Recording

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fastmix._cells import time_unit
-from fastmix._tables import Table, heading_key
+from fastmix._io.cells import time_unit
+from fastmix._io.tables import Table, heading_key
 from fastmix.sensors._recording import GRAVITY
 
 UNITS = {"m/s^2": 1.0, "g": GRAVITY, "mg": GRAVITY / 1000, "cm/s^2": 0.01, "ft/s^2": 0.3048}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from fastmix._tables import NoTableError, Table
+from fastmix._io.tables import NoTableError, Table
 from fastmix.sensors._columns import (
     Axes,
     NotAccelerometerError,

@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from fastmix._extras import require
-from fastmix._tables import Table, heading_key, open_table
+from fastmix._io.tables import Table, heading_key, open_table
 from fastmix.sensors._results import is_result
 
 MAX_ZIP_BYTES = 4 * 10**9

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastmix._cells import time_unit as stated_time_unit
+from fastmix._io.cells import time_unit as stated_time_unit
 from fastmix.sensors import _columns, _rows
 from fastmix.sensors._exports import Export, find_exports
 from fastmix.sensors._labels import labels_from_paths, one_spelling

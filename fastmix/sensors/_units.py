@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmix._tables import Table, heading_key
+from fastmix._io.tables import Table, heading_key
 from fastmix.sensors._columns import UNITS, Axes, is_sensor_logger
 from fastmix.sensors._exports import Export
 from fastmix.sensors._recording import GRAVITY, Floats

@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 import fastmix
 from fastmix import hmm, mixture, routes, sensors, vhmm
-from fastmix._storage import FORMAT_VERSION
+from fastmix._io.model_files import FORMAT_VERSION
 from fastmix.decomposition import PCA
 from fastmix.selection import ModelSelector
 

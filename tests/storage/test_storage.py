@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.preprocessing import StandardScaler
 
 import fastmix
-from fastmix._storage import FORMAT_VERSION, PUBLIC_MODULES
+from fastmix._io.model_files import FORMAT_VERSION, PUBLIC_MODULES
 from fastmix.decomposition import PCA
 from fastmix.hmm import GaussianHMM
 from fastmix.mixture import GaussianMixture

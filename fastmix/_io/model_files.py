@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from fastmix._files import replacing
+from fastmix._io.atomic import replacing
 
 FORMAT_VERSION = 1
 
