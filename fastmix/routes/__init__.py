@@ -4,14 +4,14 @@ It needs the ``routes`` extra. Nothing here uses the network.
 """
 
 from fastmix.routes._cleaning import split_trips
+from fastmix.routes._destinations.tracker import Prediction, Tracker
 from fastmix.routes._evaluation import Evaluation, evaluate
 from fastmix.routes._figures import plot_accuracy, plot_evaluation, plot_places
 from fastmix.routes._model import RouteModel
 from fastmix.routes._modes import ModeClassifier
-from fastmix.routes._readers import read_trips
 from fastmix.routes._results import destination_table, routes_geojson
 from fastmix.routes._road_map import RoadMap, read_map
-from fastmix.routes._tracker import Prediction, Tracker
+from fastmix.routes._tracks import read_trips
 from fastmix.routes._trip import Trip
 
 __all__ = [

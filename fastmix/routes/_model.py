@@ -10,18 +10,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fastmix._progress import progress_bar
-from fastmix.routes._atlas import Atlas
-from fastmix.routes._chain import LegChain
 from fastmix.routes._cleaning import goes_somewhere, without_spikes
-from fastmix.routes._context import time_zone
+from fastmix.routes._destinations.history import History, Trace, history_of, trace
+from fastmix.routes._destinations.learned import Learned
+from fastmix.routes._destinations.legs import Legs
+from fastmix.routes._destinations.tracker import Prediction, Tracker
 from fastmix.routes._geo import to_degrees, to_points
-from fastmix.routes._history import History, Trace, history_of, trace
-from fastmix.routes._legs import Legs
 from fastmix.routes._modes import ModeClassifier
 from fastmix.routes._places import find_places
 from fastmix.routes._road_map import RoadMap
-from fastmix.routes._tracker import Prediction, Tracker
 from fastmix.routes._trip import Trip, sources_of
+from fastmix.routes._zones import time_zone
 
 _MOST_TRIPS = 100_000
 
@@ -114,34 +113,21 @@ class RouteModel(BaseEstimator):
         return super().set_params(**params)
 
     @cached_property
-    def _learned(self) -> "Learned":
+    def _learned(self) -> Learned:
         check_is_fitted(self, "history_")
-        return Learned(self)
+        legs = Legs(
+            History(**self.history_),
+            places=to_points(*self.places_.T),
+            place_of=self.destinations_,
+            radius=self.place_radius,
+            round_trips=self.round_trips,
+            timezone=self.timezone,
+            road_map=self.road_map,
+        )
+        return Learned(legs, self.mode_classifier_, self.road_map)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_learned"}
-
-
-class Learned:
-    """The tables that follow from a fitted model. They are rebuilt on loading, not saved."""
-
-    def __init__(self, model: RouteModel) -> None:
-        self.road_map, self.classifier = model.road_map, model.mode_classifier_
-        self.legs = Legs(
-            History(**model.history_),
-            to_points(*model.places_.T),
-            model.destinations_,
-            model.place_radius,
-            model.round_trips,
-            model.timezone,
-            model.road_map,
-        )
-        self.chain = LegChain(self.legs, len(self.classifier.modes_))
-
-    @cached_property
-    def atlas(self) -> Atlas:
-        """The roads as a graph, which many uses never need."""
-        return Atlas(self.legs, smooth=self.road_map is None)
 
 
 def trace_all(model: RouteModel, trips: Sequence[Trip], progress: bool) -> list[Trace]:

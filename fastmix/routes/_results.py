@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastmix._extras import require
+from fastmix.routes._destinations.tracker import Prediction
 from fastmix.routes._geo import Floats
 from fastmix.routes._model import RouteModel
-from fastmix.routes._tracker import Prediction
 
 Named = Sequence[tuple[str, Prediction]]
 

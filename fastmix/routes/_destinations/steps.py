@@ -13,8 +13,8 @@ import numpy as np
 from fastmix._extras import require
 from fastmix.routes._cleaning import Fix
 from fastmix.routes._geo import Floats, to_points
-from fastmix.routes._matching import Road
 from fastmix.routes._road_map import RoadMap
+from fastmix.routes._road_map.matching import Road
 
 NO_ROAD: Road = (-1, -1)
 

@@ -3,18 +3,16 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastmix.routes._cleaning import Fix, SpikeFilter
+from fastmix.routes._destinations.learned import Learned
+from fastmix.routes._destinations.steps import Step, Stepper
 from fastmix.routes._geo import Floats, Point
 from fastmix.routes._modes import ModeFollower
-from fastmix.routes._steps import Step, Stepper
 from fastmix.routes._trip import check_fix, mode_name, unix_seconds
-
-if TYPE_CHECKING:
-    from fastmix.routes._model import Learned
 
 _RECENT_STEPS = 8  # About a kilometre.
 
@@ -31,7 +29,7 @@ class Prediction:
     """
 
     def __init__(
-        self, learned: "Learned", legs: Floats, point: Point, recent: tuple[Point, ...]
+        self, learned: Learned, legs: Floats, point: Point, recent: tuple[Point, ...]
     ) -> None:
         self._learned, self._legs, self._point, self._recent = learned, legs, point, recent
         chances = learned.legs.by_destination(legs)
@@ -74,7 +72,7 @@ class Prediction:
 class Tracker:
     """Follows one trip, a fix at a time. `RouteModel.track` makes one."""
 
-    def __init__(self, learned: "Learned") -> None:
+    def __init__(self, learned: Learned) -> None:
         self._learned = learned
         self._follower = Follower(learned)
         self._time = -math.inf
@@ -120,7 +118,7 @@ class Tracker:
 class Follower:
     """Turns raw fixes into steps, for the tracker and for the methods that it is compared with."""
 
-    def __init__(self, learned: "Learned") -> None:
+    def __init__(self, learned: Learned) -> None:
         self._learned = learned
         self._spikes = SpikeFilter()
         self._is_first = True

@@ -1,20 +1,17 @@
-"""A road network, read from an OpenStreetMap extract."""
+"""Reading the roads of an OpenStreetMap extract."""
 
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from fastmix._extras import require
-from fastmix.routes._cleaning import without_spikes
-from fastmix.routes._geo import Floats, Integers, distances, to_degrees, to_point, to_points
-from fastmix.routes._matching import Matcher, Network
+from fastmix.routes._geo import Floats, distances, to_degrees, to_point
+from fastmix.routes._road_map.roads import RoadMap
 from fastmix.routes._trip import Trip
 
 _MAIN_ROADS = ("motorway", "trunk", "primary", "secondary", "tertiary")
@@ -26,63 +23,6 @@ _BEND = 4.0  # Metres that a road may stray from the straight line that stands f
 _LONGEST_ROAD = 150.0
 _BOX = 2000.0  # Ways are kept if they touch a box of this size beside one that holds a fix.
 _LARGEST_FILE = 2 * 2**30
-
-
-class RoadMap(BaseEstimator):
-    """Straight roads between junctions and bends. `read_map` makes one.
-
-    Parameters
-    ----------
-    nodes : ndarray of shape (n_nodes, 2)
-        Latitude and longitude.
-    roads : ndarray of shape (n_roads, 2)
-        The node at each end of each road.
-    one_way : ndarray of bool of shape (n_roads,)
-        Whether traffic goes only from the first node to the second.
-    osm_ids : ndarray of shape (n_nodes,)
-        OpenStreetMap's number for each node, or 0 for one that was added to cut a long road.
-    """
-
-    def __init__(
-        self, nodes: Floats, roads: Integers, one_way: np.ndarray, osm_ids: np.ndarray
-    ) -> None:
-        self.nodes = nodes
-        self.roads = roads
-        self.one_way = one_way
-        self.osm_ids = osm_ids
-
-    def match(self, trip: Trip) -> Integers:
-        """Return the roads that `trip` most likely took.
-
-        Parameters
-        ----------
-        trip : Trip
-            The fixes. Those with no road within 50 m are left out.
-
-        Returns
-        -------
-        ndarray of shape (n_roads, 2)
-            The nodes at which it entered and left each road, in order.
-        """
-        matcher = self.matcher(lag=None)
-        trip = without_spikes(trip)
-        fixes = zip(trip.time.tolist(), trip.points.tolist(), strict=True)
-        roads = [road for time, point in fixes for road in matcher.push(time, point)]
-        return np.array(roads + matcher.finish(), np.intp).reshape(-1, 2)
-
-    def matcher(self, lag: int | None) -> Matcher:
-        """Return an online matcher, which settles each road `lag` fixes late or at the end."""
-        return Matcher(self._network, lag)
-
-    @cached_property
-    def _network(self) -> Network:
-        return Network(to_points(*self.nodes.T), self.roads, self.one_way)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.get_params()
-
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return f"<RoadMap: {len(self.roads)} roads>"
 
 
 class _Way(NamedTuple):

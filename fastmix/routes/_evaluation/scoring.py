@@ -10,13 +10,14 @@ import numpy as np
 
 from fastmix._extras import require
 from fastmix._progress import progress_bar
-from fastmix.routes._baselines import METHODS, Method
 from fastmix.routes._cleaning import Fix
+from fastmix.routes._destinations.learned import Learned
+from fastmix.routes._destinations.steps import Step
+from fastmix.routes._destinations.tracker import Follower
+from fastmix.routes._evaluation.baselines import METHODS, Method
 from fastmix.routes._geo import Floats, Integers
-from fastmix.routes._model import Learned, RouteModel, learn, trace_all
+from fastmix.routes._model import RouteModel, learn, trace_all
 from fastmix.routes._places import nearest_within
-from fastmix.routes._steps import Step
-from fastmix.routes._tracker import Follower
 from fastmix.routes._trip import Trip, sources_of
 
 SPLITS = ("time", "k-fold", "leave-one-out")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix.routes._cleaning import Fix
+from fastmix.routes._destinations.steps import NO_ROAD, Stepper
 from fastmix.routes._geo import Floats, Integers
 from fastmix.routes._road_map import RoadMap
-from fastmix.routes._steps import NO_ROAD, Stepper
 from fastmix.routes._trip import Trip
 
 

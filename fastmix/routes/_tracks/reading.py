@@ -15,10 +15,10 @@ import numpy as np
 from fastmix._extras import require
 from fastmix._io.tables import open_table
 from fastmix.routes._cleaning import split_trips
-from fastmix.routes._context import time_zone
-from fastmix.routes._csv import MODES, column_of, read_csv
 from fastmix.routes._geo import distances
+from fastmix.routes._tracks.table import MODES, column_of, read_csv
 from fastmix.routes._trip import Trip, check_fixes, has_position, naming
+from fastmix.routes._zones import time_zone
 
 FilePath = str | os.PathLike[str]
 

@@ -1,28 +1,17 @@
 """What a trip's start place, local time and weekday say about where it goes."""
 
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 
 from fastmix.routes._geo import Floats, Point, distances
+from fastmix.routes._zones import time_zone
 
 _NEAR_START = 800.0  # Metres at which a past start counts a quarter.
 _NEAR_HOUR = 0.5  # Hours at which a past departure counts a half.
 _HALF_LIFE = 120 * 86400.0  # Habits drift, so older trips count less.
 _LEAST_RECENCY = 0.01
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def time_zone(name: str) -> ZoneInfo:
-    """Return the time zone called `name`, in any letter case."""
-    try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
-        for known in available_timezones():
-            if known.casefold() == str(name).strip().replace(" ", "_").casefold():
-                return ZoneInfo(known)
-        raise ValueError(f"Unknown time zone {name!r}. Use a name such as Europe/Paris.") from None
 
 
 class Context:

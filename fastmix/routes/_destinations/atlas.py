@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
+from fastmix.routes._destinations.legs import Legs
 from fastmix.routes._geo import Floats, Integers, Point, distances, to_degrees
-from fastmix.routes._legs import Legs
 
 _NEAR_A_ROAD = 200.0
 _ANY_ROAD_COST = 0.1  # For 100 m, on top of minus the log of the share of trips that use it.

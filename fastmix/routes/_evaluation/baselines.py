@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmix.hmm import MultiswitchHMM, SwitchedStream
-from fastmix.routes._chain import REPLAN
+from fastmix.routes._destinations.chain import REPLAN
+from fastmix.routes._destinations.learned import Learned
+from fastmix.routes._destinations.steps import NO_ROAD, Step, locate
 from fastmix.routes._geo import Floats, Integers, Point, distances
-from fastmix.routes._model import Learned
-from fastmix.routes._steps import NO_ROAD, Step, locate
 
 Predictor = Callable[[Step], Floats]
 Method = Callable[[Point, float], Predictor]

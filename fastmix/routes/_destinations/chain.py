@@ -18,9 +18,9 @@ import numpy as np
 
 from fastmix._extras import require
 from fastmix.hmm import MultiswitchHMM, SwitchedStream
+from fastmix.routes._destinations.legs import Legs
+from fastmix.routes._destinations.steps import NO_ROAD, Step
 from fastmix.routes._geo import Floats, Integers, Point, distances, to_point
-from fastmix.routes._legs import Legs
-from fastmix.routes._steps import NO_ROAD, Step
 
 REPLAN = 0.15  # The chance, at each new cell, that the leg is drawn afresh.
 

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from fastmix.routes._context import Context
+from fastmix.routes._destinations.context import Context
+from fastmix.routes._destinations.history import History
+from fastmix.routes._destinations.steps import locate
 from fastmix.routes._geo import Floats, Integers, Point, distances, to_points
-from fastmix.routes._history import History
-from fastmix.routes._matching import Road
 from fastmix.routes._places import nearest_within
 from fastmix.routes._road_map import RoadMap
-from fastmix.routes._steps import locate
+from fastmix.routes._road_map.matching import Road
 
 _MOST_ORIGINS = 200  # Pairs of origin and destination with legs of their own.
 _LARGEST_TABLE = 10_000_000  # Roads times legs. Past it, the least used roads count as unseen.

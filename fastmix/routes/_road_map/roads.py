@@ -1,0 +1,69 @@
+"""A road network."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from fastmix.routes._cleaning import without_spikes
+from fastmix.routes._geo import Floats, Integers, to_points
+from fastmix.routes._road_map.matching import Matcher, Network
+from fastmix.routes._trip import Trip
+
+
+class RoadMap(BaseEstimator):
+    """Straight roads between junctions and bends. `read_map` makes one.
+
+    Parameters
+    ----------
+    nodes : ndarray of shape (n_nodes, 2)
+        Latitude and longitude.
+    roads : ndarray of shape (n_roads, 2)
+        The node at each end of each road.
+    one_way : ndarray of bool of shape (n_roads,)
+        Whether traffic goes only from the first node to the second.
+    osm_ids : ndarray of shape (n_nodes,)
+        OpenStreetMap's number for each node, or 0 for one that was added to cut a long road.
+    """
+
+    def __init__(
+        self, nodes: Floats, roads: Integers, one_way: np.ndarray, osm_ids: np.ndarray
+    ) -> None:
+        self.nodes = nodes
+        self.roads = roads
+        self.one_way = one_way
+        self.osm_ids = osm_ids
+
+    def match(self, trip: Trip) -> Integers:
+        """Return the roads that `trip` most likely took.
+
+        Parameters
+        ----------
+        trip : Trip
+            The fixes. Those with no road within 50 m are left out.
+
+        Returns
+        -------
+        ndarray of shape (n_roads, 2)
+            The nodes at which it entered and left each road, in order.
+        """
+        matcher = self.matcher(lag=None)
+        trip = without_spikes(trip)
+        fixes = zip(trip.time.tolist(), trip.points.tolist(), strict=True)
+        roads = [road for time, point in fixes for road in matcher.push(time, point)]
+        return np.array(roads + matcher.finish(), np.intp).reshape(-1, 2)
+
+    def matcher(self, lag: int | None) -> Matcher:
+        """Return an online matcher, which settles each road `lag` fixes late or at the end."""
+        return Matcher(self._network, lag)
+
+    @cached_property
+    def _network(self) -> Network:
+        return Network(to_points(*self.nodes.T), self.roads, self.one_way)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.get_params()
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"<RoadMap: {len(self.roads)} roads>"
