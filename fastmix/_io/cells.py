@@ -6,12 +6,13 @@ Each function takes a pandas Series whose index holds line numbers.
 import re
 import warnings
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastmix._extras import require
+from fastmix._io.long_arrays import ArrayBuilder, pieces
+from fastmix._io.zones import STATED_ZONE, find_zone, local_offsets, stated_offset
 
 Floats = NDArray[np.float64]
 
@@ -27,8 +28,10 @@ _SECONDS_IN = {
 }
 _CLOCK = r"(\d{1,2}):(\d\d):(\d\d)(?:([.,:])(\d+))?(?: ?([AaPp])\.?[Mm]\.?)?"
 _DATE = r"^\d{1,4}([-/.])\d\d?\1\d|[A-Za-z]{3}.*\b\d{4}\b(?![.,]\d)|^\d{8}T"
-_OFFSET = r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+_STRAY_ZONE = r"UTC|GMT|\dZ|:\d\d\S* ?(?:[AP]M ?)?[+-]\d"
 _DAY = 86400.0
+# Longer times are parsed one by one. The margin keeps ":mm:ss." after any colon inside the width.
+_LONGEST_TIME, _SECONDS_REACH = 48, 8
 
 
 class CellError(ValueError):
@@ -66,130 +69,215 @@ def time_unit(heading: str) -> float | None:
 
 
 class TimeColumn:
-    """Collects a column of times block by block, since only the whole settles how to read it."""
+    """Collects a column of times block by block, since only the whole settles how to read it.
 
-    def __init__(self, heading: str, decimal: str, timezone: str | None) -> None:
+    Attributes
+    ----------
+    kind : {"", "number", "clock", "date"}
+        What the cells hold: nothing so far, numbers, times of day, or dates with times.
+    utc_offset : float or None
+        The seconds by which the first zone that a date states is ahead of UTC.
+    """
+
+    def __init__(
+        self, heading: str, decimal: str, timezone: str | None, *, day_first: bool | None = None
+    ) -> None:
+        self.kind = ""
+        self.utc_offset: float | None = None
         self._unit = time_unit(heading)
         self._decimal = decimal
-        try:
-            self._zone = ZoneInfo(timezone or "UTC")
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(
-                f"Unknown time zone {timezone!r}. Use a name such as Europe/Paris."
-            ) from None
-        self._kind = ""
-        self._blocks: dict[bool, list[Floats]] = {False: [], True: []}  # By "is the day first?"
+        self._zone = find_zone(timezone)
+        self._values = ArrayBuilder()
+        # Text is parsed once for each run of rows in one minute. `_values` then holds the seconds.
+        self._run_starts: list[NDArray[np.intp]] = []
+        self._offsets: list[Floats] = []
+        orders = (False, True) if day_first is None else (day_first,)
+        self._minutes: dict[bool, list[Floats]] = {order: [] for order in orders}
+        self._net_steps_forward = 0
         self._ambiguity: CellError | None = None
 
     def add(self, cells: Any) -> None:
         """Take the next block of cells."""
-        numeric = cells.dtype.kind in "iuf"
-        if self._kind == "date" and not numeric and (plain := self._plain_dates(cells)) is not None:
-            self._append(plain)
+        self.kind = self.kind or _kind_of(cells)
+        if self.kind in ("", "number"):
+            self._values.append(to_numbers(cells, self._decimal))
             return
-        text = cells if numeric else _tidy(cells)
-        filled = text.dropna() if numeric else text[text != ""]
-        if not self._kind and len(filled):
-            first = str(filled.iloc[0])
-            if re.fullmatch(r"\d\d:\d\d[.,]\d+", first):
-                advice = "has no hour, as a spreadsheet shows times: format them as hh:mm:ss.000"
-                raise CellError(filled, [True], advice)
-            dated = re.search(_DATE, first)
-            self._kind = "clock" if re.fullmatch(_CLOCK, first) else "date" if dated else "number"
-        if self._kind == "date" and len(filled):
-            self._add_dates(_tidy(cells) if numeric else text)
-            return
-        clock = self._kind == "clock"
-        self._append(_clock_seconds(_tidy(cells)) if clock else to_numbers(cells, self._decimal))
+        starts, minutes, seconds = _split_minutes(cells)
+        try:
+            self._add_minutes(_tidy(minutes))
+        except CellError:
+            self._add_minutes(_tidy(cells.iloc[starts]))  # Fails too, and quotes the real cell.
+            raise
+        self._run_starts.append(len(self._values) + starts)
+        self._net_steps_forward += int(np.sign(np.diff(seconds)).sum())
+        self._values.append(seconds)
 
     def seconds(self) -> Floats:
         """Return every time in seconds (Unix seconds for dates), with NaN for empty cells."""
-        if self._ambiguity and len(self._blocks) == 2:
+        if self._ambiguity and len(self._minutes) == 2:
             raise self._ambiguity
-        values = np.concatenate(next(iter(self._blocks.values())))
-        known = ~np.isnan(values)
-        if self._kind == "clock":
-            steps = np.diff(values[known], prepend=values[known][0])
-            values[known] += _DAY * np.cumsum(steps < -_DAY / 2)
-        elif self._kind == "number":
-            # Unix times since 1973 have a different number of digits in each unit.
-            size = abs(np.median(values[known][:1000]))
-            by_size = 1e-9 if size > 1e17 else 1e-6 if size > 1e14 else 1e-3 if size > 1e11 else 1
-            values *= self._unit or by_size
+        values = self._values.finish()
+        if self.kind == "number":
+            unit = self._unit or _unit_by_size(values)
+            for rows in pieces(values):
+                values[rows] *= unit
+        elif self.kind:
+            # Rows above the first time are empty.
+            starts = np.concatenate([[0], *self._run_starts])
+            minutes = np.r_[np.nan, self._placed_minutes()]
+            for rows in pieces(values):
+                counts = np.diff(starts.clip(rows.start, rows.stop), append=rows.stop)
+                values[rows] += np.repeat(minutes, counts)
         return values
 
-    def _append(self, values: Floats) -> None:
-        for blocks in self._blocks.values():
-            blocks.append(values)
+    def _placed_minutes(self) -> Floats:
+        """Return when each run's minute starts, counting days passed or allowing for the zone."""
+        minutes = np.concatenate(next(iter(self._minutes.values())))
+        known = ~np.isnan(minutes)
+        if self.kind == "clock":
+            steps = np.diff(minutes[known], prepend=minutes[known][0])
+            minutes[known] += _DAY * np.cumsum(steps < -_DAY / 2)
+            return minutes
+        offsets = np.concatenate(self._offsets)
+        local = np.flatnonzero(known & np.isnan(offsets))
+        if self._net_steps_forward + np.sign(np.diff(minutes[known])).sum() < 0:
+            local = local[::-1]  # The newest row comes first.
+        offsets[local] = local_offsets(minutes[local], self._zone)
+        return minutes - offsets
 
-    def _plain_dates(self, cells: Any) -> Floats | None:
-        """Return ISO dates that need no tidying and no zone, ten times faster than the others."""
-        if self._zone.key != "UTC" or not re.match(r"\d{4}-", str(cells.iloc[0])):
-            return None
-        try:
-            moments = require("pandas", "sensors").to_datetime(cells, format="ISO8601", utc=True)
-        except ValueError:
-            return None
-        return _since_1970(moments.dt.as_unit("us"))
-
-    def _add_dates(self, text: Any) -> None:
-        text = text.str.replace(r"(?:UTC|GMT)(?=[+-])", "", regex=True)
-        text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
-        # Only a date that starts with two small numbers can be read in two ways.
-        two_ways = text.str.match(r"\d{1,2}[-/]\d{1,2}[-/]").any()
-        readings, failures = {}, []
-        if two_ways:
-            for day_first in self._blocks:
-                try:
-                    readings[day_first] = self._unix_seconds(text, day_first)
-                except CellError as failure:
-                    failures.append(failure)
-            if not readings:
-                raise failures[0]
+    def _add_minutes(self, text: Any) -> None:
+        if self.kind == "clock":
+            readings = dict.fromkeys(self._minutes, _clock_seconds(text))
         else:
-            dotted = text.str.match(r"\d{1,2}\.").any()
-            readings = dict.fromkeys(self._blocks, self._unix_seconds(text, dotted))
+            readings = self._read_dates(text)
+        self._minutes = {way: [*self._minutes[way], values] for way, values in readings.items()}
+
+    def _read_dates(self, text: Any) -> dict[bool, Floats]:
+        """Return the dates' clock readings, in each order of day and month that is possible."""
+        clock = self._without_zone(text)
+        # Only a date that starts with two small numbers can be read in two ways.
+        if not clock.str.match(r"\d{1,2}[-/]\d{1,2}[-/]").any():
+            dotted = clock.str.match(r"\d{1,2}\.").any()
+            return dict.fromkeys(self._minutes, _date_seconds(clock, day_first=dotted))
+        readings, failures = {}, []
+        for day_first in self._minutes:
+            try:
+                readings[day_first] = _date_seconds(clock, day_first=day_first)
+            except CellError as failure:
+                failures.append(failure)
+        if not readings:
+            raise failures[0]
         if len(readings) == 2 and not self._ambiguity:
             differ = np.abs(readings[True] - readings[False]) > 0
             if differ.any():
                 advice = "could have the day or the month first: write dates as 2024-01-31"
-                self._ambiguity = CellError(text, differ, advice)
-        self._blocks = {way: [*self._blocks[way], values] for way, values in readings.items()}
+                self._ambiguity = CellError(clock.str.split().str[0], differ, advice)
+        return readings
 
-    def _unix_seconds(self, text: Any, day_first: bool) -> Floats:
-        pandas = require("pandas", "sensors")
-        # Rewriting to year-month-day stops pandas from swapping day and month where it suits.
-        order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
-        iso = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)\b", r"\g<1>20\2", regex=True)
-        iso = iso.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}),?", order, regex=True)
-        moments = pandas.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
-        moments = moments.dt.as_unit("us").copy()  # or pandas 2 warns when it is assigned to
-        spelled = moments.isna() & iso.str.contains(r"[A-Za-z]{2}") & iso.str.contains(r"\d{4}")
-        spelled &= ~iso.str.match(r"\d{4}-(?:1[3-9]|[23]\d)")
-        if spelled.any():
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                named = pandas.to_datetime(iso[spelled], format="mixed", utc=True, errors="coerce")
-            moments[spelled] = named.dt.as_unit("us")
-        unread = moments.isna() & (text != "")
-        if unread.any():
-            raise CellError(text, unread, "is not a date and time")
-        naive = ~text.str.contains(_OFFSET) & moments.notna()
-        if naive.any() and self._zone.key != "UTC":
-            moments[naive] = self._from_local(moments[naive].dt.tz_localize(None))
-        return _since_1970(moments)
-
-    def _from_local(self, local: Any) -> Any:
-        try:
-            zoned = local.dt.tz_localize(self._zone, ambiguous="infer", nonexistent="shift_forward")
-        except Exception:  # The class depends on the version of pandas.
-            # The hour that repeats in autumn was seen only once: take it as the first.
-            summer = np.ones(len(local), bool)
-            zoned = local.dt.tz_localize(self._zone, ambiguous=summer, nonexistent="shift_forward")
-        return zoned.dt.tz_convert("UTC")
+    def _without_zone(self, text: Any) -> Any:
+        """Return the dates less the zones that they state, whose offsets are kept."""
+        text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+        parts = text.str.extract(STATED_ZONE).fillna("")
+        stated = (parts["zone"] != "").to_numpy()
+        known = {name: stated_offset(name, self._zone) for name in parts["zone"].unique()}
+        offsets = parts["zone"].map(known).to_numpy(np.float64)
+        if (unknown := stated & np.isnan(offsets)).any():
+            advice = "has an unknown or ambiguous zone: name it with --timezone, or write +01:00"
+            raise CellError(text, unknown, advice)
+        if self.utc_offset is None and stated.any():
+            self.utc_offset = float(offsets[stated][0])
+        self._offsets.append(offsets)
+        return text.mask(stated, parts["clock"] + parts["year"])
 
 
-def _since_1970(moments: Any) -> Floats:
+def _kind_of(cells: Any) -> str:
+    if cells.dtype.kind in "iuf":
+        return "number" if cells.notna().any() else ""
+    text = _tidy(cells)
+    filled = text[text != ""]
+    if not len(filled):
+        return ""
+    first = str(filled.iloc[0])
+    if re.fullmatch(r"\d\d:\d\d[.,]\d+", first):
+        advice = "has no hour, as a spreadsheet shows times: format them as hh:mm:ss.000"
+        raise CellError(filled, [True], advice)
+    if re.fullmatch(_CLOCK, first):
+        return "clock"
+    return "date" if re.search(_DATE, first) else "number"
+
+
+def _unit_by_size(values: Floats) -> float:
+    """Return the seconds in the unit: Unix times since 1973 have more digits in each finer one."""
+    known = (values[rows][~np.isnan(values[rows])] for rows in pieces(values))
+    size = abs(np.median(next(part for part in known if len(part))[:1000]))
+    return 1e-9 if size > 1e17 else 1e-6 if size > 1e14 else 1e-3 if size > 1e11 else 1.0
+
+
+def _split_minutes(cells: Any) -> tuple[NDArray[np.intp], Any, Floats]:
+    """Split times that hold ``hh:mm:ss`` into runs of one minute, and each row's seconds.
+
+    A week at 100 Hz has 60 million times but only 10,080 minutes, which are all that need
+    parsing. Returns each run's first row, its cell with the seconds zeroed, and the seconds.
+    """
+    seconds = np.zeros(len(cells))
+    try:
+        text = np.asarray(cells.array, object).astype(f"S{_LONGEST_TIME}")
+    except UnicodeEncodeError:
+        return np.arange(len(cells)), cells, seconds
+    chars = text.view(np.uint8).reshape(len(text), -1)
+    if chars[:, -_SECONDS_REACH].any():
+        return np.arange(len(cells)), cells, seconds
+    first_colon = (chars == ord(":")).argmax(axis=1)
+    for place in np.flatnonzero(np.bincount(first_colon)).tolist():
+        _take_seconds(chars, place + len(":mm:"), first_colon == place, seconds)
+    starts = np.flatnonzero(np.r_[True, text[1:] != text[:-1]])
+    minutes = type(cells)(text[starts].astype(str), index=cells.index[starts], dtype=object)
+    return starts, minutes.mask(cells.iloc[starts].isna().to_numpy()), seconds
+
+
+def _take_seconds(
+    chars: NDArray[np.uint8], place: int, rows: NDArray[np.bool_], seconds: Floats
+) -> None:
+    """In `rows`, move the ``ss.fff`` at `place` into `seconds`, and write zeros over it."""
+    zero = np.uint8(ord("0"))
+    rows = rows & (chars[:, place - 1] == ord(":")) & (chars[:, place] - zero < 6)
+    rows &= chars[:, place + 1] - zero < 10
+
+    def take(column: NDArray[np.uint8], worth: float) -> None:
+        digits = (column - zero) * rows
+        np.add(seconds, digits * worth, out=seconds)
+        column -= digits
+
+    take(chars[:, place], 10.0)
+    take(chars[:, place + 1], 1.0)
+    rows &= (chars[:, place + 2] == ord(".")) | (chars[:, place + 2] == ord(","))
+    for decimal, column in enumerate(chars.T[place + 3 :], 1):
+        rows &= column - zero < 10
+        if not rows.any():
+            break
+        take(column, 10.0**-decimal)
+
+
+def _date_seconds(text: Any, *, day_first: bool) -> Floats:
+    """Return the seconds from 1970 on the clock of dates that state no zone."""
+    pandas = require("pandas", "sensors")
+    # Rewriting to year-month-day stops pandas from swapping day and month where it suits.
+    order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
+    iso = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)\b", r"\g<1>20\2", regex=True)
+    iso = iso.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}),?", order, regex=True)
+    moments = pandas.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
+    moments = moments.dt.as_unit("us").copy()  # or pandas 2 warns when it is assigned to
+    spelled = moments.isna() & iso.str.contains(r"[A-Za-z]{2}") & iso.str.contains(r"\d{4}")
+    spelled &= ~iso.str.match(r"\d{4}-(?:1[3-9]|[23]\d)")
+    if spelled.any():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            named = pandas.to_datetime(iso[spelled], format="mixed", utc=True, errors="coerce")
+        moments[spelled] = named.dt.as_unit("us")
+    # A zone in a place that STATED_ZONE does not know would be applied here, and then again.
+    unread = (moments.isna() & (text != "")) | text.str.contains(_STRAY_ZONE)
+    if unread.any():
+        raise CellError(text, unread, "is not a date and time")
     elapsed = moments.dt.tz_localize(None).to_numpy() - np.datetime64(0, "us")
     return elapsed / np.timedelta64(1, "s")
 

@@ -23,7 +23,7 @@ def read(text):
 
 def times(*cells, heading="time", **options):
     table = table_of(f"{heading};x\n" + "".join(f"{cell};1\n" for cell in cells))
-    return table.read(times=[heading], **options)[heading].tolist()
+    return table.read(times=[heading], numbers=["x"], **options)[heading].tolist()
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,61 @@ def test_time_zone_applies_only_to_times_without_one():
     assert found == [1706709600, 1706709600]
     with pytest.raises(ValueError, match="Unknown time zone"):
         times("1", timezone="Paris")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "20240131T140007Z",
+        "20240131T150007+0100",
+        "2024-01-31 15:00:07 GMT+1",
+        "2024-01-31 19:30:07 UTC+5:30",
+        "2024-01-31T09:00:07.000-05",
+        "2024-01-31 15:00:07 +0100 CET",
+        "2024-01-31T15:00:07+01:00[Europe/Paris]",
+        "01/31/2024 02:00:07 PM +00:00",
+        "Wed Jan 31 14:00:07 UTC 2024",
+        "Wed Jan 31 09:00:07 EST 2024",
+        "Wed Jan 31 16:00:07 GMT+02:00 2024",
+        "Wed, 31 Jan 2024 06:00:07 -0800",
+        "Wed Jan 31 2024 15:00:07 GMT+0100 (Central European Standard Time)",
+    ],
+)
+def test_a_stated_zone_is_applied_once(cell):
+    assert times(cell, timezone="America/Detroit") == [1706709607]
+
+
+def test_an_abbreviation_needs_its_zone():
+    with pytest.raises(ValueError, match=r"line 2: '2024-01-31 08:00:07 CST'.*--timezone"):
+        times("2024-01-31 08:00:07 CST", timezone="Europe/Paris")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [("00:50", "01:10"), ("00:05", "00:55"), ("01:30", "02:20"), ("23:40", "02:20")],
+)
+def test_the_hour_that_repeats_is_told_by_the_order_of_rows(first, last, order, monkeypatch):
+    monkeypatch.setattr(reading, "_BLOCK_ROWS", 70)
+    day = 26 if first > last else 27
+    true = pd.date_range(f"2024-10-{day} {first}", f"2024-10-27 {last}", freq="40s", tz="UTC")
+    true = true.insert(3, true[3])[::order]
+    cells = true.tz_convert("Europe/Paris").strftime("%Y-%m-%d %H:%M:%S")
+    assert times(*cells, timezone="Europe/Paris") == [moment.timestamp() for moment in true]
+
+
+@pytest.mark.parametrize("day", ["2024-03-31", "2024-10-27"])
+def test_a_clock_that_ignores_summer_time_stays_even(day):
+    cells = pd.date_range(f"{day} 01:00", f"{day} 04:00", freq="30s").astype(str)
+    assert set(np.diff(times(*cells, timezone="Europe/Paris"))) == {30}
+
+
+def test_times_within_a_minute_keep_their_seconds(monkeypatch):
+    monkeypatch.setattr(reading, "_BLOCK_ROWS", 3)
+    clocks = ["9:59:59.5", "9:59:59.875", "10:00:00", "10:00:00,25", "10:00:41.000001"]
+    found = times("", "", "", *(f"1/31/2024 {clock}" for clock in clocks), "")
+    expected = [np.nan] * 3 + [-0.5, -0.125, 0, 0.25, 41.000001, np.nan]
+    assert np.subtract(found, 1706695200) == pytest.approx(expected, abs=3e-7, nan_ok=True)
 
 
 def test_units_and_clocks():
