@@ -13,7 +13,7 @@ def rows(options):
 def run(targets, options):
     table = report.Table("Work", "fastmix", "Peer", "Peer's time", "Ratio", "Floor", "Goal")
     headline = report.Table("Work", "fastmix", "Peer", "Ratio", echo=False)
-    winners = {}
+    winners, missed = {}, []
     for target in targets:
         workload = target.workload.scaled(options.scale)
         # Peers take up to a minute on some fits, so a shape's better BLAS setting is found once.
@@ -27,6 +27,8 @@ def run(targets, options):
         winners.setdefault(shape, peer)
         ours, theirs = timings["fastmix"], timings[peer]
         ratio = theirs.median / ours.median
+        if target.floor is not None and ratio < target.floor:
+            missed.append(f"{workload.name} ({report.times(ratio)}, not {target.floor}×)")
         table.add(
             workload.title,
             report.with_spread(ours),
@@ -43,6 +45,8 @@ def run(targets, options):
     print(conditions)
     report.publish(options, "targets", f"{table}\n\n{conditions}")
     report.publish(options, "headline", f"{headline}\n\n{conditions}")
+    if missed and options.scale == 1:  # the floors are set for the full sizes
+        raise ValueError(f"below the floor: {', '.join(missed)}")
 
 
 def _verdict(ratio, wanted):

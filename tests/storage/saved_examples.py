@@ -5,8 +5,10 @@ files that are missing. Those that exist stand for users' files, so they never c
 """
 
 import json
+import pickle
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +23,7 @@ from fastmix.decomposition import PCA
 from fastmix.selection import ModelSelector
 
 FOLDER = Path(__file__).parent
+_LARGEST_PICKLE = 60_000  # bytes; the larger models consist of those that are kept
 
 # RandomState's streams are the same in every version of NumPy.
 _random = np.random.RandomState(0)
@@ -40,10 +43,13 @@ class Example(NamedTuple):
 
 
 def _probabilistic(model, X):
-    return Example(
-        lambda: clone(model).fit(X),
-        lambda fitted: {"score": fitted.score(X), "posteriors": fitted.predict_proba(X[7:13])},
-    )
+    def outputs(fitted):
+        found = {"score": fitted.score(X), "posteriors": fitted.predict_proba(X[7:13])}
+        if hasattr(fitted, "partial_fit"):
+            found["score after a batch"] = deepcopy(fitted).partial_fit(X[5:35]).score(X)
+        return found
+
+    return Example(lambda: clone(model).fit(X), outputs)
 
 
 _STREAM = hmm.SwitchedStream(4, 1 - np.eye(4, dtype=int), n_switches=2)
@@ -172,6 +178,8 @@ def write_missing():
             with warnings.catch_warnings(action="ignore"):
                 model = example.fit()
             fastmix.save(model, path)
+            if len(payload := pickle.dumps(model)) < _LARGEST_PICKLE:
+                path.with_suffix(".pickle").write_bytes(payload)
             path.with_suffix(".json").write_text(json.dumps(example.numbers(model)) + "\n")
             print(f"Wrote {path}")
 

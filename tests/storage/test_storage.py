@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import pickle
 import zipfile
 from collections import deque
 from importlib import import_module
@@ -58,9 +59,14 @@ def test_every_model_has_an_example_on_file():
     assert models == {file.stem for file in FOLDER.glob(f"v{FORMAT_VERSION}/*.npz")}
 
 
-@pytest.mark.parametrize("file", sorted(FOLDER.glob("v*/*.npz")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file",
+    sorted([*FOLDER.glob("v*/*.npz"), *FOLDER.glob("v*/*.pickle")]),
+    ids=lambda file: f"{file.parent.name}-{file.name}",
+)
 def test_old_files_give_the_outputs_they_gave(file):
-    outputs = EXAMPLES[file.stem].numbers(fastmix.load(file))
+    model = fastmix.load(file) if file.suffix == ".npz" else pickle.loads(file.read_bytes())
+    outputs = EXAMPLES[file.stem].numbers(model)
     for name, expected in json.loads(file.with_suffix(".json").read_text()).items():
         assert_allclose(outputs[name], expected, rtol=1e-7, atol=1e-9, err_msg=name)
 
