@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,12 @@ from fastmix.routes._trip import Trip
 PAUSE = 300.0  # Seconds of gap or stay that end a trip.
 STAY_RADIUS = 100.0
 SHORTEST_TRIP = 200.0  # Metres from its start that a trip must reach.
+
+# Mean speeds in m/s, along the straight line, at which a gap was spent travelling.
+_TUNNEL_SPEED = 3.0  # A metro ride with its stations and stairs is seldom slower.
+_LONGEST_TUNNEL = 3600.0  # Seconds. A longer gap at that speed could hide a visit.
+_LONG_HAUL_SPEED = 15.0  # A train or a flight, however long.
+_PACE_SPAN = 60.0  # Seconds beside a gap over which the traveller's own speed is taken.
 
 
 class Fix(NamedTuple):
@@ -84,6 +91,8 @@ def goes_somewhere(trip: Trip) -> bool:
 def split_trips(recording: Trip) -> list[Trip]:
     """Split a recording at each five-minute gap, or stay within 100 m, and drop its spikes.
 
+    A gap that was crossed at travel speed, as in a tunnel, stays in its trip.
+
     Parameters
     ----------
     recording : Trip
@@ -95,19 +104,50 @@ def split_trips(recording: Trip) -> list[Trip]:
         The stretches that get 200 m from their start. The last is kept however short it is if it
         follows a gap or has left a stay, as it may be a trip that has just begun.
     """
-    gaps = np.flatnonzero(np.diff(recording.time) >= PAUSE) + 1
+    stretches = _between_pauses(recording)
     trips = []
-    for start, stop in zip([0, *gaps], [*gaps, len(recording)], strict=True):
-        stretch = without_spikes(recording[start:stop])
+    for stretch in stretches:
         bounds = [0, *_arrivals_and_departures(stretch.time, stretch.points), len(stretch) - 1]
         pieces = [stretch[a : b + 1] for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
         moving = [piece for piece in pieces if goes_somewhere(piece)]
         trips += moving
         last = pieces[-1]
         has_begun = not moving or _reach(last) > STAY_RADIUS
-        if stop == len(recording) and has_begun and not goes_somewhere(last):
+        if stretch is stretches[-1] and has_begun and not goes_somewhere(last):
             trips.append(last)
     return trips
+
+
+def _between_pauses(recording: Trip) -> list[Trip]:
+    """Return the stretches between the gaps that were not spent travelling, without spikes."""
+    gaps = np.flatnonzero(np.diff(recording.time) >= PAUSE) + 1
+    # Spikes go first, since a receiver's first fix after a gap is often far off.
+    pieces = [without_spikes(recording[a:b]) for a, b in pairwise([0, *gaps, len(recording)])]
+    stretches = [[pieces[0].time]]
+    for before, after in pairwise(pieces):
+        if not _travelled_between(before, after):
+            stretches.append([])
+        stretches[-1].append(after.time)
+    return [recording[recording.time.searchsorted(np.concatenate(times))] for times in stretches]
+
+
+def _travelled_between(before: Trip, after: Trip) -> bool:
+    """Tell whether the gap between two stretches was spent on the way from one to the other."""
+    seconds = after.time[0] - before.time[-1]
+    metres = math.dist(before[-1:].points[0], after[:1].points[0])
+    if metres <= SHORTEST_TRIP:
+        return False
+    if metres / seconds >= (_TUNNEL_SPEED if seconds <= _LONGEST_TUNNEL else _LONG_HAUL_SPEED):
+        return True
+    # Someone on foot is slower than that, so ask if their own pace left them time to stay.
+    entering = before[before.time >= before.time[-1] - _PACE_SPAN]
+    leaving = after[after.time <= after.time[0] + _PACE_SPAN]
+    pace = max(_pace(entering), _pace(leaving))
+    return pace > 0 and seconds - metres / pace < min(PAUSE, seconds / 2)
+
+
+def _pace(trip: Trip) -> float:
+    return _reach(trip) / (trip.time[-1] - trip.time[0]) if len(trip) > 1 else 0.0
 
 
 def _arrivals_and_departures(time: Floats, points: Floats) -> Iterator[int]:

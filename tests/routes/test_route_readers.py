@@ -148,6 +148,33 @@ def test_trips_end_at_long_gaps_and_stays(wait, recorded, n_trips):
     assert metres_apart(ends, np.transpose(degrees([FORK, WORK][-n_trips:]))).max() < 35
 
 
+@pytest.mark.parametrize(
+    ("speed", "seconds", "metres", "n_trips"),
+    [
+        (1.4, 1200, 9000, 1),  # a metro between two walks
+        (1.4, 400, 500, 1),  # a long underpass on foot
+        (12, 3 * 3600, 2e6, 1),  # a flight
+        (12, 400, 500, 2),  # a short stop, after which the receiver is slow to find itself
+        (1.4, 3000, 2500, 2),
+        (12, 8 * 3600, 1e5, 2),
+    ],
+)
+def test_a_gap_ends_a_trip_unless_it_was_spent_travelling(speed, seconds, metres, n_trips):
+    clock = 5.0 * np.arange(60)
+    time = MONDAY + np.r_[clock, clock[-1] + seconds + clock]
+    north = np.r_[speed * clock, speed * (clock[-1] + clock) + metres]
+    trips = split_trips(Trip(time, *degrees(np.c_[0 * north, north])))
+    assert [len(trip) for trip in trips] == [120 // n_trips] * n_trips
+
+
+def test_a_wild_first_fix_after_a_stop_is_no_tunnel():
+    out = drive([HOME, FORK])
+    onward = drive([FORK, WORK], out.time[-1] + 600, seed=1)
+    onward.lat[0] += 0.05
+    columns = (np.r_[getattr(out, name), getattr(onward, name)] for name in ("time", "lat", "lon"))
+    assert [len(trip) for trip in split_trips(Trip(*columns))] == [len(out), len(onward) - 1]
+
+
 def test_one_fix_without_an_id_is_a_trip(tmp_path):
     (trip,) = read(tmp_path, "time,lat,lon\n1704096000,60.17,24.94\n")
     assert (trip.name, len(trip)) == ("1", 1)
