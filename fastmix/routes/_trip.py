@@ -1,5 +1,6 @@
 """One trip's fixes."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -128,7 +129,7 @@ def check_fixes(time: Floats, lat: Floats, lon: Floats, unit: str, numbers: Any)
 
 def mode_name(mode: object) -> str:
     """Return the one spelling of a transport mode, or "" if it is not known."""
-    name = "" if mode is None else str(mode).strip().casefold()
+    name = "" if mode is None else unicodedata.normalize("NFC", str(mode).strip().casefold())
     return "" if name in ("unknown", "nan", "<na>", "none", "null", "na", "n/a", "?", "-") else name
 
 

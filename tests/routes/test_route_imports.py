@@ -1,6 +1,10 @@
 import graphlib
+import pickle
 
+import pytest
 from test_imports import IMPORTS
+
+from fastmix import routes
 
 
 def test_modules_do_not_import_each_other_in_a_circle():
@@ -12,3 +16,17 @@ def test_modules_do_not_import_each_other_in_a_circle():
     assert order.index("fastmix.routes._destinations.tracker") < order.index(
         "fastmix.routes._model"
     )
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("_evaluation", "Evaluation"),
+        ("_model", "RouteModel"),
+        ("_modes", "ModeClassifier"),
+        ("_road_map", "RoadMap"),
+        ("_trip", "Trip"),
+    ],
+)
+def test_classes_are_found_where_old_pickles_name_them(module, name):
+    assert pickle.loads(f"cfastmix.routes.{module}\n{name}\n.".encode()) is getattr(routes, name)

@@ -1,11 +1,11 @@
-"""The mode stream, on simulated journeys: no real trips with modes were at hand."""
+"""The mode classifier and the mode stream, on simulated journeys."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from simulated_town import FORK, GYM, HOME, MONDAY, WORK, journey, place_at
+from simulated_town import FORK, GYM, HOME, MONDAY, SHOP, WORK, journey, place_at
 
 import fastmix
 from fastmix.routes import ModeClassifier, RouteModel, Trip
@@ -78,3 +78,38 @@ def test_a_column_that_is_not_modes_is_refused():
     trip = journey(TO_WORK)
     with pytest.raises(ValueError, match=r"transport modes.*the limit is 16"):
         ModeClassifier().fit([Trip(trip.time, trip.lat, trip.lon, range(len(trip)))])
+
+
+def ride(label, corners, seed):
+    """A trip that moves as a car does, whatever its label."""
+    trip = journey([("car", corners)], MONDAY + 86400 * seed, seed)
+    return Trip(trip.time, trip.lat, trip.lon, label and [label] * len(trip))
+
+
+def test_modes_that_move_alike_are_told_apart_by_where_they_were_used():
+    ways = {"bus": [FORK, WORK], "taxi": [HOME, SHOP]}
+    past = [ride(label, way, seed) for seed in range(12) for label, way in ways.items()]
+    classifier = ModeClassifier().fit(past)
+    for label, way in ways.items():
+        found = [classifier.predict(ride(None, way, seed)) for seed in range(20, 25)]
+        assert (np.concatenate(found) == classifier.modes_.index(label)).mean() > 0.95
+
+
+def test_in_a_new_place_the_commoner_of_two_like_modes_is_named():
+    past = [ride("taxi" if seed < 2 else "bus", [HOME, FORK], seed) for seed in range(30)]
+    classifier = ModeClassifier().fit(past)
+    found = [classifier.predict(ride(None, [WORK, SHOP], seed)) for seed in range(40, 45)]
+    assert (np.concatenate(found) == classifier.modes_.index("bus")).mean() > 0.95
+
+
+def test_the_chain_counts_starts_and_changes_from_the_labels():
+    classifier = ModeClassifier().fit(journeys(20))
+    bike, car, walk = (classifier.modes_.index(mode) for mode in ("bike", "car", "walk"))
+    chain = classifier.chain_
+    assert chain.startprob_[walk] > 0.9
+    assert chain.transmat_[walk, car] > 10 * chain.transmat_[bike, car]
+
+
+def test_a_mode_is_the_same_however_its_accents_are_encoded():
+    trip = Trip([1, 2], [3, 3], [4, 4], ["V\u00e9lo", "ve\u0301lo"])
+    assert set(trip.modes) == {"v\u00e9lo"}

@@ -134,5 +134,5 @@ class Follower:
             if is_first:
                 self._stepper = Stepper(self._learned.road_map)
                 self._modes = ModeFollower(self._learned.classifier)
-            number = self._modes.push(fix.time, fix.point, fix.mode)
+            number = self._modes.push(fix)
             yield fix, is_first, self._stepper.push(fix, number)
