@@ -48,7 +48,7 @@ def extension(name: str, source: str, flags: list[str]) -> Extension:
         f"fastmix._kernels.{name}",
         [f"src_cython/{source}"],
         include_dirs=["src_cython"],
-        depends=[str(path) for path in Path("src_cython").iterdir()],
+        depends=[str(path) for path in Path("src_cython").rglob("*.*")],
         extra_compile_args=[] if MSVC else FLAGS + flags,
         extra_link_args=LINK_FLAGS,
     )

@@ -26,35 +26,36 @@ from libc.math cimport INFINITY, NAN, exp2, fabs, isfinite, isinf, isnan, log, s
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-# Foundations
-include "vector.pxi"
-include "memory.pxi"
-include "tile.pxi"
-include "checks.pxi"
-include "cholesky.pxi"
+# Each file's header says what it uses, and it uses only files that are listed before it.
+include "foundation/vector.pxi"
+include "foundation/memory.pxi"
+include "foundation/tile.pxi"
+include "foundation/checks.pxi"
+include "foundation/cholesky.pxi"
 
-# Emission families
-include "emission.pxi"
-include "distance.pxi"
-include "moments.pxi"
-include "gaps.pxi"
-include "gaussian.pxi"
-include "summaries.pxi"
-include "discrete.pxi"
+include "emissions/emission.pxi"
+include "emissions/distance.pxi"
+include "emissions/moments.pxi"
+include "emissions/gaps.pxi"
+include "emissions/gaussian.pxi"
+include "emissions/summaries.pxi"
+include "emissions/categorical.pxi"
+include "emissions/counts.pxi"
+include "emissions/callback.pxi"
+include "emissions/grouped.pxi"
+include "emissions/weighted.pxi"
 
-# Independent rows
-include "mixture.pxi"
-include "kmeans.pxi"
+include "independent/mixture.pxi"
+include "independent/kmeans.pxi"
 
-# Markov chains
-include "chain.pxi"
-include "recursion.pxi"
-include "posterior.pxi"
-include "lattice.pxi"
-include "checkpoints.pxi"
-include "trellis.pxi"
-include "stream.pxi"
-include "multiswitch.pxi"
+include "chains/chain.pxi"
+include "chains/recursion.pxi"
+include "chains/posterior.pxi"
+include "chains/lattice.pxi"
+include "chains/checkpoints.pxi"
+include "chains/trellis.pxi"
+include "chains/stream.pxi"
+include "chains/multiswitch.pxi"
 
 N_LANES = LANES
 TILE_ROWS = TILE

@@ -1,6 +1,6 @@
 """Cutting sequences into blocks, and getting the messages between blocks exactly right.
 
-See src_cython/checkpoints.pxi for the method: guess, check, mend and redo.
+See src_cython/chains/checkpoints.pxi for the method: guess, check, mend and redo.
 """
 
 import itertools

@@ -28,7 +28,7 @@ class Chain:
     def kernel(self, *, best: bool = False) -> Any:
         """Return the chain packed for the kernels, for Viterbi if `best`."""
         if best not in self._kernels:
-            self._kernels[best] = kernels.Chain(self.log_start, self.log_transitions, best)
+            self._kernels[best] = kernels.PackedChain(self.log_start, self.log_transitions, best)
         return self._kernels[best]
 
     def collect(self, emission: Emission, data: Dataset, out: Array | None = None) -> Sums:

@@ -121,15 +121,12 @@ class GaussianEmission(Emission):
         self.work_per_row = self.sums_size + n * (d + 20)
         peaks = np.add(structure.log_volumes(factors, d), log_weights, out=np.empty(self.lead))
         self.offsets = peaks.reshape(n, 1) + _normalisers(d, dof, missing)
-        self.form, self.centre, self.precisions = structure.name, None, None
+        self.form, self.centre, self.missing = structure.name, None, missing
         self.pooling = False  # whether to sum products for all components together
         if self.form == "tied" and (missing or means.ndim > 2 or not self._whiten(factors)):
             self.form, factors = "full", structure.matrices(factors, self.lead, d)
-        if missing:
-            if not self.cross:
-                self.form, factors = "diag", structure.variances(factors, self.lead, d)
-            precisions = STRUCTURES[self.form].precisions(factors)
-            self.precisions = np.ascontiguousarray(precisions).reshape(n, -1)
+        if missing and not self.cross:
+            self.form, factors = "diag", structure.variances(factors, self.lead, d)
         packed = np.ascontiguousarray(factors.swapaxes(-1, -2) if self.cross else factors)
         self.factors = packed.reshape(1 if self.form == "tied" else n, -1)
 
@@ -155,25 +152,25 @@ class GaussianEmission(Emission):
 
     def kernel(self) -> Any:
         components = kernels.Gaussian(
-            self.form,
-            self.means,
-            self.factors,
-            self.offsets,
-            self.centre,
-            self.dof,
-            self.precisions,
-            self.pivots,
-            self.cross and not self.pooling,
+            form=self.form,
+            means=self.means,
+            factors=self.factors,
+            offsets=self.offsets,
+            pivots=self.pivots,
+            cross=self.cross and not self.pooling,
+            centre=self.centre,
+            dof=self.dof,
+            missing=self.missing,
         )
         return components if len(self.lead) == 1 else kernels.Grouped(components, self.lead[1])
 
     def statistics(self, sums: Array) -> Unpacked:
-        cushion = np.asarray(self.cushion, float, "C")
-        n, cross = len(self.pivots), self.cross and not self.pooling
-        means, scatter, spoilt = kernels.centre_sums(sums[:n], self.pivots, cross, cushion)
-        counts, tails, entropies, weights = sums[:n, :4].T.copy().reshape(4, *self.lead)
-        if self.pooling:
-            scatter, lossy = self._pooled_scatter(sums[n:].ravel(), weights, means)
+        cross = self.cross and not self.pooling
+        centred = kernels.centre_sums(sums, self.pivots, cross, added_scatter=self.cushion)
+        means, scatter, spoilt = centred.means, centred.scatter, centred.lost_precision
+        counts, weights = centred.counts.reshape(self.lead), centred.weights.reshape(self.lead)
+        if centred.pooled is not None:
+            scatter, lossy = self._pooled_scatter(centred.pooled, weights, means)
             spoilt |= lossy
         if len(self.lead) > 1:
             means = means.reshape(*self.lead, -1)
@@ -181,22 +178,21 @@ class GaussianEmission(Emission):
         statistics = Statistics(counts=counts, moments=Moments(weights, means, scatter))
         if self.dof is not None:
             half = (self.dof + self.n_columns) / 2
-            statistics.tails = tails + counts * (digamma(half) - np.log(half))
-        if self.precisions is not None:
-            statistics.entropy = float(entropies.sum())
+            statistics.tails = centred.tails + counts * (digamma(half) - np.log(half))
+        if self.missing:
+            statistics.entropy = float(centred.gap_entropy.sum())
         if not spoilt:
             return statistics, None
         recentred = self.unpooled()
         recentred.pivots = means.reshape(self.pivots.shape).copy()
         return statistics, recentred
 
-    def _pooled_scatter(self, sums: Array, weights: Array, means: Array) -> tuple[Array, bool]:
+    def _pooled_scatter(self, overall: Array, weights: Array, means: Array) -> tuple[Array, bool]:
         """Take the scatter between components from that of all rows, and say if digits went.
 
         Only its total matters to a tied covariance, so each component gets a share by weight.
         """
         d = self.n_columns
-        overall = sums[1 + d : 1 + d + d * d].reshape(d, d)
         between = np.zeros((1, d, d))
         within = overall - add_spread(between, weights, means - self.centre)[0]
         lossy = bool((overall.diagonal() > 1e3 * within.diagonal()).any())

@@ -1,5 +1,6 @@
 # The interface of src_cython/kernels.pyx, the same for every instruction set.
 
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -22,9 +23,20 @@ class Rows:
 def least_finite(array: Any) -> float: ...
 def range_of_sums(array: _Array) -> tuple[float, float]: ...
 def fingerprint(attributes: dict[str, Any], ignored: frozenset[str]) -> list[Any] | None: ...
+
+class CentredSums:
+    counts: _Array
+    weights: _Array
+    means: _Array
+    scatter: _Array
+    tails: _Array
+    gap_entropy: _Array
+    pooled: _Array | None
+    lost_precision: bool
+
 def centre_sums(
-    sums: _Array, pivots: _Array, cross: bool, cushion: _Array
-) -> tuple[_Array, _Array, bool]: ...
+    sums: _Array, pivots: _Array, cross: bool, added_scatter: _Array | float
+) -> CentredSums: ...
 def add_spread(scatter: _Array, weights: _Array, vectors: _Array) -> None: ...
 def column_moments(rows: Rows, start: int, stop: int) -> _Array: ...
 def precision_factors(covariances: _Array, out: _Array) -> float: ...
@@ -32,7 +44,7 @@ def is_upper_factor(matrices: _Array) -> bool: ...
 def is_symmetric(matrices: _Array) -> bool: ...
 
 class Emission:
-    def sums(self) -> _Array: ...
+    def sums(self) -> Any: ...  # each emission has its own kind
 
 class Given(Emission):
     def __init__(self, n_states: int) -> None: ...
@@ -40,19 +52,31 @@ class Given(Emission):
 class Gaussian(Emission):
     def __init__(
         self,
+        *,
         form: str,
         means: _Array,
         factors: _Array,
         offsets: _Array,
-        centre: _Array | None,
-        dof: _Array | None,
-        precisions: _Array | None,
         pivots: _Array,
         cross: bool,
+        centre: _Array | None = None,
+        dof: _Array | None = None,
+        missing: bool = False,
     ) -> None: ...
 
 class Grouped(Emission):
     def __init__(self, components: Emission, size: int) -> None: ...
+
+class Weighted(Emission):
+    def __init__(self, inner: Emission, log_weights: _Array) -> None: ...
+
+class Callback(Emission):
+    def __init__(
+        self,
+        n_states: int,
+        log_density: Callable[[_Array], _Array],
+        accumulate: Callable[[_Array, _Array], dict[str, _Array]],
+    ) -> None: ...
 
 class Categorical(Emission):
     def __init__(self, log_probabilities: _Array) -> None: ...
@@ -92,11 +116,11 @@ def reassign(
 ) -> tuple[float, _Array]: ...
 def move_centres(sums: _Array, origin: _Array, centres: _Array) -> float: ...
 
-class Chain:
+class PackedChain:
     n_states: int
     def __init__(self, log_start: _Array, log_transitions: _Array, best: bool = False) -> None: ...
 
-def log_lattices(emission: Emission, rows: Rows, chain: Chain) -> _Array: ...
+def log_lattices(emission: Emission, rows: Rows, chain: PackedChain) -> _Array: ...
 
 class Checkpoints:
     done: _Array
@@ -104,7 +128,7 @@ class Checkpoints:
     continued: _Array
     def __init__(
         self,
-        chain: Chain,
+        chain: PackedChain,
         bounds: _Array,
         edges: _Array,
         joined: _Array,
@@ -132,7 +156,7 @@ class Trellis:
     def mend_path(self, first: int, stop: int, path: _Array) -> None: ...
 
 class Streamer:
-    def __init__(self, emission: Emission, rows: Rows, chain: Chain, lag: int) -> None: ...
+    def __init__(self, emission: Emission, rows: Rows, chain: PackedChain, lag: int) -> None: ...
     def update(self, rows: Rows, out: _Array) -> bool: ...
 
 def multiswitch_evidence(

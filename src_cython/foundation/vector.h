@@ -184,6 +184,16 @@ PRIMITIVE unsigned flush_denormals(void) {
 #endif
 }
 
+PRIMITIVE unsigned keep_denormals(void) {
+#ifdef FASTMIX_X86
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode & ~_MM_FLUSH_ZERO_ON);
+    return mode;
+#else
+    return 0;
+#endif
+}
+
 PRIMITIVE void restore_denormals(unsigned mode) {
 #ifdef FASTMIX_X86
     _mm_setcsr(mode);

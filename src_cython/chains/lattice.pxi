@@ -1,4 +1,6 @@
 # A block of rows as evidence for the chain: emissions, transposed to states across lanes.
+#
+# Uses: vector, memory, tile, emission, chain, recursion.
 
 @cython.final
 cdef class Lattice:
@@ -8,7 +10,7 @@ cdef class Lattice:
     """
 
     cdef Emission emission
-    cdef Chain chain
+    cdef PackedChain chain
     cdef Tile tile
     cdef Memory memory
     cdef const int64_t[::1] bounds
@@ -18,7 +20,9 @@ cdef class Lattice:
     cdef vec* exponents  # of a tile's wide evidence
     cdef vec* scratch
 
-    def __cinit__(self, Emission emission, Rows rows, bounds, Chain chain, Py_ssize_t capacity):
+    def __cinit__(
+        self, Emission emission, Rows rows, bounds, PackedChain chain, Py_ssize_t capacity
+    ):
         self.emission, self.chain, self.bounds, self.memory = emission, chain, bounds, Memory()
         self.tile = Tile(rows, emission.work_per_row + 4 * chain.n_states * chain.pitch * LANES)
         self.capacity = capacity + STRIP * LANES  # tiles are written in whole strips
@@ -110,7 +114,7 @@ cdef class Lattice:
         """Turn the tile's log-densities into evidence.
 
         The columns that pad a row stay as they are: zero, or as a logarithm finite. The matrices
-        and `Chain.ones` make those states impossible.
+        and `PackedChain.ones` make those states impossible.
         """
         cdef vec top[STRIP]
         cdef vec gap
@@ -156,7 +160,7 @@ cdef class Lattice:
             out[v] = (<double*> self.scratch)[v] * scale
 
 
-def log_lattices(Emission emission, Rows rows, Chain chain):
+def log_lattices(Emission emission, Rows rows, PackedChain chain):
     """Return the logarithms of one sequence's forward and backward predictions, (2, n, K).
 
     Neither includes its own row's evidence, nor the first forward row the start probabilities.

@@ -9,6 +9,8 @@
 # Identity steps never mix states, so one can sink past 1e-308 and later win. The filter
 # therefore stays in logs. Each target's sum is first tried on plain probabilities, and redone
 # in logs only if it is so small that the terms lost to underflow could matter.
+#
+# Uses: vector, memory.
 
 from libc.math cimport exp
 

@@ -1,4 +1,6 @@
 # Reading the caller's array, in its own type and layout, a transposed tile at a time.
+#
+# Uses: vector, memory.
 
 cdef enum:
     TILE = 128  # rows in a tile

@@ -3,6 +3,8 @@
 # With precision P, the missing part m of a row is Gaussian given the rest o: its covariance is
 # inv(P_mm), and its mean is mean_m - inv(P_mm) P_mo (x_o - mean_o). The row completed by that
 # mean has the marginal Mahalanobis distance, so the usual kernels do the rest.
+#
+# Uses: vector, memory, tile, cholesky.
 
 @cython.final
 cdef class Gaps:

@@ -1,4 +1,6 @@
 # What the mixture and chain kernels need from an emission family.
+#
+# Uses: vector, memory, tile.
 
 cdef class Emission:
     """One thread's view of an emission family: shared parameters, its own sums.

@@ -1,4 +1,6 @@
 # Passes over small parameter arrays. NumPy's overhead on each would outweigh a small fit's work.
+#
+# Uses: no other file.
 
 cdef object ndarray = np.ndarray, asarray = np.asarray, float64 = np.dtype(np.float64)
 

@@ -1,4 +1,6 @@
 # Weighted first and second moments of tiles, about a pivot for each component.
+#
+# Uses: vector, memory, tile, emission (column_sum).
 
 cdef enum:
     NARROW = 8  # up to this many columns, samples stay across lanes

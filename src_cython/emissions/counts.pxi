@@ -1,4 +1,6 @@
-# Emissions of symbols and of counts.
+# Emissions of Poisson and multinomial counts.
+#
+# Uses: vector, tile, emission.
 
 cdef enum:
     N_FACTORIALS = 1024
@@ -14,73 +16,6 @@ cdef inline double log_factorial(double n) noexcept nogil:
 
 
 @cython.final
-cdef class Categorical(Emission):
-    """One symbol a row. `log_probabilities` has shape (n_states, n_symbols)."""
-
-    cdef Py_ssize_t n_symbols, width
-    cdef vec* table  # a row of states for each symbol, then one of zeros for a missing symbol
-    cdef vec* counts
-    cdef vec* rows
-    cdef Py_ssize_t symbols[TILE]
-
-    def __init__(self, const double[:, :] log_probabilities):
-        self.prepare(log_probabilities.shape[0], 0)
-        self.n_symbols, self.width = log_probabilities.shape[1], vectors_for(self.n_states)
-        self.table = self.memory.vectors((self.n_symbols + 1) * self.width)
-        self.rows = self.memory.vectors(TILE * self.width)
-        cdef Py_ssize_t symbol, k
-        for symbol in range(self.n_symbols):
-            for k in range(self.n_states):
-                (<double*> (self.table + symbol * self.width))[k] = log_probabilities[k, symbol]
-
-    cdef int begin_sums(self) except -1:
-        self.counts = self.memory.vectors((self.n_symbols + 1) * self.width)
-        return 0
-
-    cdef int read_symbols(self, Tile tile) except -1 nogil:
-        cdef Py_ssize_t i
-        cdef double value
-        for i in range(tile.n_rows):
-            value = (<double*> tile.x)[i]
-            if 0 <= value < self.n_symbols and <Py_ssize_t> value == value:
-                self.symbols[i] = <Py_ssize_t> value
-            elif isnan(value):
-                self.symbols[i] = self.n_symbols
-            else:
-                with gil:
-                    raise ValueError(
-                        f"Input X contains the symbol {value:g} at row {tile.start + i}, but the "
-                        f"model emits only the integers from 0 to {self.n_symbols - 1}."
-                    )
-        return 0
-
-    cdef int log_density(self, Tile tile) except -1 nogil:
-        cdef Py_ssize_t i, v, width = self.width
-        self.read_symbols(tile)
-        for v in range(width):
-            for i in range(tile.n_rows):
-                self.rows[i * width + v] = self.table[self.symbols[i] * width + v]
-        transpose_to_columns(self.rows, width, width, self.scores, tile.n_vectors)
-        return 0
-
-    cdef int accumulate(self, Tile tile) except -1 nogil:
-        cdef Py_ssize_t i, v, width = self.width
-        self.read_symbols(tile)
-        transpose_to_rows(self.scores, tile.n_rows, width, self.rows, width)
-        for v in range(width):
-            for i in range(tile.n_rows):
-                self.counts[self.symbols[i] * width + v] += self.rows[i * width + v]
-        return 0
-
-    def sums(self):
-        """Return each state's expected count of each symbol."""
-        cdef double[:, ::1] counts = <double[:self.n_symbols, :self.width * LANES]> (
-            <double*> self.counts
-        )
-        return np.asarray(counts)[:, :self.n_states].T.copy()
-
-
-@cython.final
 cdef class Counts(Emission):
     """Poisson counts with the given rates or, if `multinomial`, counts with those shares."""
 
@@ -88,6 +23,8 @@ cdef class Counts(Emission):
     cdef bint multinomial
     cdef Py_ssize_t d
     cdef double* log_rates
+    cdef const vec* x  # the tile's counts, with zero for a missing one
+    cdef vec* filled  # where those are kept if the tile has gaps
     cdef vec* observed  # one where a cell is present
     cdef vec* base  # the part of the log-density that no state changes
     cdef vec* totals
@@ -98,6 +35,7 @@ cdef class Counts(Emission):
         self.prepare(self.rates.shape[0], 4 * self.d)
         self.log_rates = self.memory.doubles(self.n_states * self.d)
         self.observed, self.base = self.memory.vectors(self.d * PITCH), self.memory.vectors(PITCH)
+        self.filled = self.memory.vectors(self.d * PITCH)
         cdef Py_ssize_t k, j
         for k in range(self.n_states):
             for j in range(self.d):
@@ -108,12 +46,17 @@ cdef class Counts(Emission):
         self.totals = self.memory.vectors(2 * self.n_states * self.d)
         return 0
 
-    cdef void zero_missing(self, Tile tile) noexcept nogil:
+    cdef void read(self, Tile tile) noexcept nogil:
+        """Set `x` and `observed`. The tile keeps its NaN, which the next reader must see too."""
         cdef Py_ssize_t j, v
+        self.x = tile.x
+        if not tile.has_missing:
+            return
+        self.x = self.filled
         for j in range(self.d):
             for v in range(j * PITCH, j * PITCH + tile.n_vectors):
                 self.observed[v] = if_greater(tile.x[v], splat(-INFINITY), splat(1), splat(0))
-                tile.x[v] = if_greater(self.observed[v], splat(0), tile.x[v], splat(0))
+                self.filled[v] = if_greater(self.observed[v], splat(0), tile.x[v], splat(0))
 
     cdef int compute_base(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t i, j
@@ -121,7 +64,7 @@ cdef class Counts(Emission):
         for i in range(tile.n_rows):
             trials = base = 0
             for j in range(self.d):
-                count = (<double*> tile.x)[j * SPAN + i]
+                count = (<const double*> self.x)[j * SPAN + i]
                 if not (0 <= count < 9e18 and <int64_t> count == count):
                     tile.refuse(i, j, "a negative or fractional count", "")
                 trials += count
@@ -133,8 +76,7 @@ cdef class Counts(Emission):
         cdef vec score[STRIP]
         cdef Py_ssize_t k, j, v, s
         cdef double expected
-        if tile.has_missing:
-            self.zero_missing(tile)
+        self.read(tile)
         self.compute_base(tile)
         for k in range(self.n_states):
             expected = 0
@@ -145,7 +87,7 @@ cdef class Counts(Emission):
                     score[s] = self.base[v + s] - expected
                 for j in range(self.d):
                     for s in range(STRIP):
-                        score[s] += self.log_rates[k * self.d + j] * tile.x[j * PITCH + v + s]
+                        score[s] += self.log_rates[k * self.d + j] * self.x[j * PITCH + v + s]
                 for j in range(self.d if tile.has_missing else 0):
                     for s in range(STRIP):
                         score[s] -= self.rates[k, j] * self.observed[j * PITCH + v + s]
@@ -159,21 +101,20 @@ cdef class Counts(Emission):
         cdef Py_ssize_t k, j, n = tile.n_vectors
         cdef const vec* weights
         cdef vec exposure
-        if tile.has_missing:
-            self.zero_missing(tile)
+        self.read(tile)
         for k in range(self.n_states):
             weights = self.scores + k * PITCH
             exposure = column_sum(weights, n)
             for j in range(self.d):
                 if tile.has_missing:
                     exposure = column_product(weights, self.observed + j * PITCH, n)
-                self.totals[2 * k * self.d + j] += column_product(weights, tile.x + j * PITCH, n)
+                self.totals[2 * k * self.d + j] += column_product(weights, self.x + j * PITCH, n)
                 self.totals[(2 * k + 1) * self.d + j] += exposure
         return 0
 
     cdef int impute(self, Tile tile, double* out) except -1 nogil:
         cdef Py_ssize_t i, j, k
-        self.zero_missing(tile)
+        self.read(tile)
         for j in range(self.d):
             for i in range(tile.n_rows):
                 for k in range(0 if (<double*> self.observed)[j * SPAN + i] else self.n_states):

@@ -2,6 +2,8 @@
 #
 # The mean is subtracted before anything is multiplied, so large offsets lose nothing. Each
 # routine writes `offset + slope * distance`, which saves log-densities a pass.
+#
+# Uses: vector, tile.
 
 cdef enum:
     PANEL = 4  # whitened coordinates computed together

@@ -1,4 +1,6 @@
-# Gaussian and Student-t emissions, and mixtures of Gaussians within each state.
+# Gaussian and Student-t emissions.
+#
+# Uses: vector, tile, emission, distance, moments, gaps.
 
 cdef enum Form:
     FULL
@@ -23,8 +25,9 @@ cdef class Gaussian(Emission):
     component: a matrix, a diagonal or one number. The tied form has one matrix, and whitens
     each row once about `centre`; its `means` are whitened too. `offsets[k, m]` is the
     log-density at the mean of a row with m missing cells, apart from their own volume.
-    `precisions` are needed only for missing cells, and `pivots` only for sums. A tied family that
-    is not asked for `cross` products sums those of all rows together, about `centre`.
+    Rows may have `missing` cells in the full and diagonal forms. Sums are taken about `pivots`. A
+    tied family that is not asked for `cross` products sums those of all rows together, about
+    `centre`.
     """
 
     cdef Form form
@@ -44,7 +47,16 @@ cdef class Gaussian(Emission):
     cdef Moments moments, overall
     cdef vec* row_weights
 
-    def __init__(self, str form, means, factors, offsets, centre, dof, precisions, pivots, cross):
+    def __init__(
+        self, *, str form, means, factors, offsets, pivots, bint cross, centre=None, dof=None,
+        bint missing=False,
+    ):
+        precisions = None
+        if missing and form == "full":
+            lower = factors.reshape(len(means), means.shape[1], -1)
+            precisions = (lower.swapaxes(1, 2) @ lower).reshape(len(means), -1)
+        elif missing:
+            precisions = factors * factors
         self.form, self.means, self.factors, self.offsets = FORMS[form], means, factors, offsets
         self.centre, self.dof, self.precisions, self.pivots = centre, dof, precisions, pivots
         self.d, self.student, self.cross = self.means.shape[1], dof is not None, cross
@@ -229,55 +241,3 @@ cdef double digamma_less_log(double x) noexcept nogil:
     cdef double z = 1 / (y * y)
     total -= z * (1 / 12. - z * (1 / 120. - z * (1 / 252. - z * (1 / 240. - z / 132.))))
     return total - 0.5 / y + log(y / x)
-
-
-@cython.final
-cdef class Grouped(Emission):
-    """States that each mix `size` consecutive components, whose scores include their weights."""
-
-    cdef Emission components
-    cdef Py_ssize_t size
-
-    def __init__(self, Emission components, Py_ssize_t size):
-        self.components, self.size, self.keeps_terms = components, size, True
-        self.prepare(components.n_states // size, components.work_per_row)
-
-    cdef int begin_sums(self) except -1:
-        return self.components.begin_sums()
-
-    cdef int log_density(self, Tile tile) except -1 nogil:
-        cdef vec top[STRIP]
-        cdef vec total[STRIP]
-        cdef vec* group
-        cdef Py_ssize_t k, v, s
-        self.components.log_density(tile)
-        for k in range(self.n_states):
-            for v from 0 <= v < tile.n_vectors by STRIP:
-                group = self.components.scores + k * self.size * PITCH + v
-                exponentiate(group, self.size, top, total, NULL)
-                for s in range(STRIP):
-                    self.scores[k * PITCH + v + s] = top[s] + vlog(total[s])
-                    total[s] = splat(1) / total[s]
-                scale_columns(group, self.size, total)
-        return 0
-
-    cdef void share_out(self, Tile tile) noexcept nogil:
-        """Divide each state's weight among its components."""
-        cdef Py_ssize_t k, v
-        for k in range(self.n_states):
-            for v from 0 <= v < tile.n_vectors by STRIP:
-                scale_columns(
-                    self.components.scores + k * self.size * PITCH + v, self.size,
-                    self.scores + k * PITCH + v,
-                )
-
-    cdef int accumulate(self, Tile tile) except -1 nogil:
-        self.share_out(tile)
-        return self.components.accumulate(tile)
-
-    cdef int impute(self, Tile tile, double* out) except -1 nogil:
-        self.share_out(tile)
-        return self.components.impute(tile, out)
-
-    def sums(self):
-        return self.components.sums()

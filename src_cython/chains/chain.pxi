@@ -9,6 +9,8 @@
 # WIDE    A mantissa and an exponent for each state, so that none is ever lost. A row holds
 #         `width` vectors of mantissas, then as many of exponents.
 # BEST    Logarithms with max for sum: Viterbi.
+#
+# Uses: vector, memory.
 
 cdef enum Arithmetic:
     SCALED
@@ -41,7 +43,7 @@ cdef struct Matrix:
 
 
 @cython.final
-cdef class Chain:
+cdef class PackedChain:
     """Start and transition log-probabilities, packed for both directions.
 
     Rows need not sum to one, but must not sum to more. `best` selects Viterbi's arithmetic.

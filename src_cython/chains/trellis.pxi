@@ -1,4 +1,6 @@
 # Scoring, smoothing and decoding a block at a time, between checkpoints.
+#
+# Uses: vector, memory, tile, emission, chain, recursion, posterior, lattice, checkpoints.
 
 @cython.final
 cdef class Trellis:
@@ -10,7 +12,7 @@ cdef class Trellis:
 
     cdef Lattice lattice
     cdef Checkpoints points
-    cdef Chain chain
+    cdef PackedChain chain
     cdef Py_ssize_t message_size
     cdef vec* forward
     cdef vec* backward  # NULL unless smoothing

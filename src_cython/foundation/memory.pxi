@@ -1,4 +1,6 @@
 # Workspaces, and the floating-point mode that kernels run in.
+#
+# Uses: vector.
 
 cdef extern from *:
     """
@@ -60,6 +62,19 @@ cdef class FlushDenormals:
 
     def __enter__(self):
         self.mode = flush_denormals()
+
+    def __exit__(self, *error):
+        restore_denormals(self.mode)
+
+
+@cython.final
+cdef class KeepDenormals:
+    """A context that suspends `FlushDenormals`, for code that expects ordinary arithmetic."""
+
+    cdef unsigned mode
+
+    def __enter__(self):
+        self.mode = keep_denormals()
 
     def __exit__(self, *error):
         restore_denormals(self.mode)

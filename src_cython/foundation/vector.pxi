@@ -1,6 +1,8 @@
 # Vector maths. Cython takes `vec` for a double, so its arithmetic becomes vector instructions.
+#
+# Uses: vector.h.
 
-cdef extern from "vector.h" nogil:
+cdef extern from "foundation/vector.h" nogil:
     ctypedef double vec
     enum:
         LANES
@@ -19,6 +21,7 @@ cdef extern from "vector.h" nogil:
     vec exponent_of(vec x)
     void exchange(vec* a, vec* b, int width)
     unsigned flush_denormals()
+    unsigned keep_denormals()
     void restore_denormals(unsigned mode)
 
 cdef extern from *:

@@ -1,5 +1,7 @@
 # k-means++ seeding and Lloyd's iterations. Threads share these objects, each on its own span of
 # rows, which must start at a multiple of TILE.
+#
+# Uses: vector, memory, tile, emission (column_product), distance.
 
 @cython.final
 cdef class Seeding:

@@ -4,13 +4,15 @@
 # block exists. Where a sequence is split, those messages are first guessed from a short warm-up,
 # since most chains soon forget where they began. `Trellis.mend` compares each guess with the
 # message that really left the neighbour, and replaces the wrong ones; their blocks are done again.
+#
+# Uses: vector, memory, chain.
 
 @cython.final
 cdef class Checkpoints:
     """What blocks tell one another. `edges` holds each one's first row, then the number of rows."""
 
     cdef Memory memory
-    cdef Chain chain
+    cdef PackedChain chain
     cdef const int64_t[::1] edges, bounds
     cdef const uint8_t[::1] joined  # whether a sequence runs across each edge
     cdef Py_ssize_t n_blocks, longest
@@ -25,7 +27,7 @@ cdef class Checkpoints:
     cdef readonly object scores, continued
     cdef double[:, ::1] finals  # if given, gets each sequence's last state probabilities
 
-    def __cinit__(self, Chain chain, bounds, edges, joined, finals=None):
+    def __cinit__(self, PackedChain chain, bounds, edges, joined, finals=None):
         self.finals = finals
         self.chain, self.bounds, self.edges, self.joined = chain, bounds, edges, joined
         cdef Py_ssize_t block, n = self.edges.shape[0] - 1

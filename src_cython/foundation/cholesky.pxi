@@ -1,4 +1,6 @@
 # Cholesky factors of many small matrices in one call, the same for any BLAS and thread count.
+#
+# Uses: vector, memory.
 
 cdef bint factorise(
     const double* matrix, Py_ssize_t d, vec* lower, vec* upper, vec* row

@@ -1,4 +1,6 @@
 # Where forward messages meet backward predictions: posteriors and transition counts.
+#
+# Uses: vector, chain.
 
 cdef inline void meet_group(
     Arithmetic arithmetic, Py_ssize_t width, vec* forward, vec* predictions
@@ -42,7 +44,7 @@ cdef inline void meet_groups(
             meet_group(arithmetic, width, forward + group * size, predictions + group * size)
 
 
-cdef void meet(Chain chain, vec* forward, vec* predictions, Py_ssize_t n_rows) noexcept nogil:
+cdef void meet(PackedChain chain, vec* forward, vec* predictions, Py_ssize_t n_rows) noexcept nogil:
     """Turn backward predictions into posteriors, and forward messages into shares.
 
     A share is the posterior divided by the prediction, or by its mantissa. Scaled shares carry a
@@ -54,7 +56,7 @@ cdef void meet(Chain chain, vec* forward, vec* predictions, Py_ssize_t n_rows) n
         meet_groups(WIDE, chain.width, forward, predictions, n_rows)
 
 
-cdef void end_sequence(Chain chain, vec* share, vec* posterior) noexcept nogil:
+cdef void end_sequence(PackedChain chain, vec* share, vec* posterior) noexcept nogil:
     """Keep a sequence's last row from being counted with the row after it."""
     cdef Py_ssize_t v
     for v in range(chain.width):
@@ -64,7 +66,7 @@ cdef void end_sequence(Chain chain, vec* share, vec* posterior) noexcept nogil:
 
 
 cdef void count_transitions(
-    Chain chain, const vec* shares, const vec* posteriors, const vec* later,
+    PackedChain chain, const vec* shares, const vec* posteriors, const vec* later,
     Py_ssize_t n_rows, vec* counts,
 ) noexcept nogil:
     """Add, transposed, the moves from each row to the next, whose backward message is `later`.
@@ -81,7 +83,8 @@ cdef void count_transitions(
 
 
 cdef inline void count_wide(
-    Chain chain, const vec* shares, const vec* tops, const vec* later, Py_ssize_t n, vec* counts
+    PackedChain chain, const vec* shares, const vec* tops, const vec* later, Py_ssize_t n,
+    vec* counts,
 ) noexcept nogil:
     """Divide each state's posterior among the terms that made its prediction."""
     cdef Py_ssize_t v, j, t, i, width = chain.width, pitch = chain.pitch

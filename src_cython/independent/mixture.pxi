@@ -1,4 +1,6 @@
 # Independent rows: log-sum-exp responsibilities, fused with the emission family's sums.
+#
+# Uses: vector, memory, tile, emission.
 
 cdef inline void best_states(const vec* scores, Py_ssize_t n, vec* best) noexcept nogil:
     """The first of `n` columns with the largest score, for one strip; -1 if all are -inf."""

@@ -1,5 +1,7 @@
 # The forward, backward and Viterbi recursions over a run of rows within one sequence.
 # They know nothing of emissions: the evidence is a lattice with one message for each row.
+#
+# Uses: vector, chain.
 
 cdef struct Run:
     Py_ssize_t n_rows
@@ -34,7 +36,8 @@ cdef inline double take_step(
 
 
 cdef inline double run_steps(
-    Chain chain, Arithmetic arithmetic, Py_ssize_t n, bint few, int direction, Run run, Run* other
+    PackedChain chain, Arithmetic arithmetic, Py_ssize_t n, bint few, int direction,
+    Run run, Run* other,
 ) noexcept nogil:
     cdef Matrix matrix = chain.matrices[direction], transposed = chain.matrices[BACKWARD]
     cdef const vec* ones = chain.ones
@@ -57,7 +60,7 @@ cdef inline double run_steps(
 
 
 cdef inline double run_few(
-    Chain chain, Arithmetic arithmetic, int direction, Run run, Run* other
+    PackedChain chain, Arithmetic arithmetic, int direction, Run run, Run* other
 ) noexcept nogil:
     # An odd number of states runs as the next even one: the extra state is impossible.
     if chain.n_states <= 2:
@@ -70,14 +73,14 @@ cdef inline double run_few(
 
 
 cdef inline double run_alone(
-    Chain chain, Arithmetic arithmetic, int direction, Run run
+    PackedChain chain, Arithmetic arithmetic, int direction, Run run
 ) noexcept nogil:
     if chain.n_states <= FEW_STATES:
         return run_few(chain, arithmetic, direction, run, NULL)
     return run_steps(chain, arithmetic, chain.n_states, False, direction, run, NULL)
 
 
-cdef double advance(Chain chain, int direction, Run run) noexcept nogil:
+cdef double advance(PackedChain chain, int direction, Run run) noexcept nogil:
     """Write each row's message; return the logarithm of what was divided out."""
     if chain.arithmetic == SCALED:
         return run_alone(chain, SCALED, direction, run)
@@ -86,7 +89,7 @@ cdef double advance(Chain chain, int direction, Run run) noexcept nogil:
     return run_alone(chain, BEST, direction, run)
 
 
-cdef double advance_both(Chain chain, Run forward, Run backward) noexcept nogil:
+cdef double advance_both(PackedChain chain, Run forward, Run backward) noexcept nogil:
     """Advance in both directions over the same rows; return as for the forward one.
 
     A step over few states mostly waits for the step before, so two cost little more than one.
@@ -99,7 +102,7 @@ cdef double advance_both(Chain chain, Run forward, Run backward) noexcept nogil:
     return run_few(chain, WIDE, FORWARD, forward, &backward)
 
 
-cdef Py_ssize_t best_state(Chain chain, const vec* message) noexcept nogil:
+cdef Py_ssize_t best_state(PackedChain chain, const vec* message) noexcept nogil:
     """The lowest state with the highest value."""
     cdef const double* values = <const double*> message
     cdef Py_ssize_t k, best = 0
@@ -110,7 +113,7 @@ cdef Py_ssize_t best_state(Chain chain, const vec* message) noexcept nogil:
 
 
 cdef inline Py_ssize_t predecessor(
-    Chain chain, const vec* message, Py_ssize_t state
+    PackedChain chain, const vec* message, Py_ssize_t state
 ) noexcept nogil:
     """The highest of the best states to have come from.
 
@@ -133,7 +136,7 @@ cdef inline Py_ssize_t predecessor(
 
 
 cdef Py_ssize_t trace_back(
-    Chain chain, const vec* messages, Py_ssize_t n_rows, Py_ssize_t state, int64_t* path
+    PackedChain chain, const vec* messages, Py_ssize_t n_rows, Py_ssize_t state, int64_t* path
 ) noexcept nogil:
     """Follow the best path back from `state` at the last row; return its first state."""
     cdef Py_ssize_t t

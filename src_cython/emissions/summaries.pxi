@@ -1,4 +1,6 @@
 # From sums to moments: each column's own, and a Gaussian family's.
+#
+# Uses: vector, tile, checks (Values), emission (column_sum), gaussian (the layout of its sums).
 
 def column_moments(Rows rows, Py_ssize_t start, Py_ssize_t stop):
     """Return each column's weight, mean and scatter, shape (3, d), passing over NaN.
@@ -44,21 +46,43 @@ cdef void merge_column(
     weight[0] += total
 
 
-def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cross, cushion):
-    """Turn a Gaussian family's sums into means and scatter, and say if rounding spoilt them.
+@cython.final
+cdef class CentredSums:
+    """A Gaussian family's sums by name, with a row for each component."""
 
-    Sums about a pivot s deviations from the mean lose 2 log10(s) digits. `cushion` is scatter
-    that the M-step will add to each column, so that less does not matter.
+    cdef readonly object counts  # (K,) responsibilities
+    cdef readonly object weights  # (K,) the same, times the Student weights u
+    cdef readonly object means  # (K, d)
+    cdef readonly object scatter  # about the means: (K, d, d), or its diagonal
+    cdef readonly object tails  # (K,) log u - u
+    cdef readonly object gap_entropy  # (K,) of the missing cells
+    cdef readonly object pooled  # (d, d) products of all rows about the centre, or None
+    cdef readonly bint lost_precision  # whether the pass should be repeated about `means`
+
+
+def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cross, added_scatter):
+    """Turn what `Gaussian.sums` returns, or several of those added up, into `CentredSums`.
+
+    Sums about a pivot s deviations from the mean lose 2 log10(s) digits. `added_scatter` is what
+    the M-step will add to each column, so that less does not matter.
     """
     cdef Py_ssize_t k, i, j, n = pivots.shape[0], d = pivots.shape[1]
-    means, scatter = np.empty((n, d)), np.empty((n, d, d)) if cross else np.empty((n, d))
-    cdef Values cushions = Values(cushion)
-    cdef double* mean = Values(means).first
-    cdef double* out = Values(scatter).first
+    cdef Values added = Values(asarray(added_scatter, float64, "C"))
+    if not added.size:
+        raise ValueError("The variance to add to each column is an empty array.")
+    cdef CentredSums result = CentredSums()
+    table = asarray(sums)
+    columns = table[:n, :N_EXTRAS + 1].T.copy()
+    result.counts, result.tails, result.gap_entropy, result.weights = columns
+    if sums.shape[0] > n:
+        result.pooled = table[n:].ravel()[1 + d:1 + d + d * d].reshape(d, d)
+    result.means = np.empty((n, d))
+    result.scatter = np.empty((n, d, d)) if cross else np.empty((n, d))
+    cdef double* mean = Values(result.means).first
+    cdef double* out = Values(result.scatter).first
     cdef const double* first
     cdef const double* second
     cdef double weight, shift, squares
-    cdef bint spoilt = False
     for k in range(n):
         weight, first = max(sums[k, N_EXTRAS], 1e-280), &sums[k, N_EXTRAS + 1]
         second = first + d
@@ -74,9 +98,9 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
                 out[k * d + i] = squares
             # A smaller shift than this costs less than the rounding of the data did.
             if fabs(shift) > 1e-12 * fabs(mean[k * d + i]) and weight > 1e-280:
-                squares += cushions.first[(k * d + i) % cushions.size]
-                spoilt |= first[i] * shift > 1e3 * squares
-    return means, scatter, spoilt
+                squares += added.first[(k * d + i) % added.size]
+                result.lost_precision |= first[i] * shift > 1e3 * squares
+    return result
 
 
 def add_spread(scatter, weights, vectors):

@@ -1,4 +1,6 @@
 # Filtering and fixed-lag smoothing of rows that arrive a few at a time.
+#
+# Uses: vector, tile, emission, chain, recursion, lattice.
 
 cdef enum:
     STREAM_BLOCK = 512
@@ -9,7 +11,7 @@ cdef class Streamer:
     """The forward message of one endless sequence, `lag` rows behind the newest."""
 
     cdef Lattice lattice
-    cdef Chain chain
+    cdef PackedChain chain
     cdef Py_ssize_t lag
     cdef int64_t[::1] bounds
     cdef bint started
@@ -18,7 +20,7 @@ cdef class Streamer:
     cdef vec* backward
     cdef vec* predictions
 
-    def __cinit__(self, Emission emission, Rows rows, Chain chain, Py_ssize_t lag):
+    def __cinit__(self, Emission emission, Rows rows, PackedChain chain, Py_ssize_t lag):
         self.chain, self.lag, self.bounds = chain, lag, np.zeros(2, np.int64)
         self.lattice = Lattice(emission, rows, self.bounds, chain, STREAM_BLOCK + lag)
         self.message = self.lattice.memory.vectors(chain.pitch)
