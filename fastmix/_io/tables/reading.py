@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any
 
@@ -24,7 +24,7 @@ _BLOCK_ROWS = 1 << 18
 
 
 class NoTableError(ValueError):
-    """The file is empty, or holds text that is not a table."""
+    """The file is empty, has no rows, or holds text that is not a table."""
 
 
 def heading_key(heading: str) -> str:
@@ -45,11 +45,16 @@ class Table:
     name: str
     _opener: Callable[[], IO[bytes]]
     _layout: Layout
+    _left_out: Sequence[int] = ()
 
     @property
     def columns(self) -> list[str]:
         """The headings, with any row of units joined as in ``time (s)``, or else "1", "2"..."""
         return self._layout.columns
+
+    def without_lines(self, lines: Sequence[int]) -> "Table":
+        """Return this table less the rows with these line numbers."""
+        return replace(self, _left_out=lines)
 
     def find(self, *names: str) -> str | None:
         """Return the column with the first of `names`, whatever its case, spacing or unit."""
@@ -119,7 +124,7 @@ class Table:
                         else:
                             parts[column].append(to_numbers(block[column], self._layout.decimal))
             if not lines:
-                raise ValueError("it has a header but no rows.")
+                raise NoTableError("it has a header but no rows.")
             columns = {column: np.concatenate(parts.pop(column)) for column in numbers}
             for column in text:
                 columns[column] = pandas.api.types.union_categoricals(parts[column])
@@ -154,6 +159,8 @@ class Table:
                 if not isinstance(block.index, pandas.RangeIndex):
                     raise ValueError("its rows have more cells than its header.")
                 block.index += self._layout.skipped_rows + 1
+                if self._left_out:
+                    block = block.drop(self._left_out, errors="ignore")
                 surplus = block.iloc[:, -1]
                 if surplus.notna().any():
                     raise CellError(surplus, surplus.notna(), "is beyond the header's last column.")
@@ -221,7 +228,8 @@ def _naming(name: str) -> Iterator[None]:
             cause = "a row has more cells than the header."
         elif "EOF inside string" in cause:
             cause = "it is cut short, or a quotation mark is never closed."
-        raise ValueError(f"{name}: {cause}") from None
+        kind = NoTableError if isinstance(error, NoTableError) else ValueError
+        raise kind(f"{name}: {cause}") from None
 
 
 @contextmanager
