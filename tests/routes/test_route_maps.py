@@ -99,3 +99,18 @@ def test_a_model_on_a_map_follows_its_streets_and_carries_on_off_it(grid, tmp_pa
     streets = [(x, 0) for x in range(1400, 3001, 5)] + [(3000, y) for y in range(0, 1700, 5)]
     apart = metres_apart(route[1:-1, None], np.transpose(degrees(streets)))
     assert apart.min(axis=1).max() < 4
+
+
+NODES = '<node id="{0}" lat="48.851" lon="2.35"/><node id="{1}" lat="48.85" lon="2.35"/>'
+WAY = '<way id="9">{}<tag k="highway" v="residential"/></way>'
+BY_REFERENCE = WAY.format('<nd ref="{0}"/><nd ref="{1}"/>')
+WITH_POSITIONS = WAY.format(NODES.replace("node id", "nd ref"))
+
+
+@pytest.mark.parametrize("ids", [(1, 2), (2, 1), (-1, 1), (-1, -2)])
+@pytest.mark.parametrize("body", [NODES + BY_REFERENCE, BY_REFERENCE + NODES, WITH_POSITIONS])
+def test_roads_are_read_wherever_their_nodes_are_and_however_numbered(tmp_path, body, ids):
+    (tmp_path / "x.osm").write_text(f'<osm version="0.6">{body.format(*ids)}</osm>')
+    road_map = read_map(tmp_path / "x.osm")
+    assert_array_equal(road_map.osm_ids[road_map.roads], [ids])
+    assert_array_equal(road_map.nodes[road_map.roads[0], 0].round(6), [48.851, 48.85])

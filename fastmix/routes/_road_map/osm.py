@@ -3,16 +3,20 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
+from functools import cache, partial
+from itertools import islice, pairwise, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastmix._extras import require
-from fastmix.routes._geo import Floats, distances, to_degrees, to_point
+from fastmix.routes._geo import Floats, Point, distances, to_degrees, to_point
 from fastmix.routes._road_map.roads import RoadMap
 from fastmix.routes._trip import Trip
+
+if TYPE_CHECKING:
+    from osmium.osm import Location, TagList, Way
 
 _MAIN_ROADS = ("motorway", "trunk", "primary", "secondary", "tertiary")
 _MINOR_ROADS = ("unclassified", "residential", "living_street", "service", "road", "busway")
@@ -23,6 +27,12 @@ _BEND = 4.0  # Metres that a road may stray from the straight line that stands f
 _LONGEST_ROAD = 150.0
 _BOX = 2000.0  # Ways are kept if they touch a box of this size beside one that holds a fix.
 _LARGEST_FILE = 2 * 2**30
+
+
+class _MappedWay(NamedTuple):
+    ids: list[int]
+    points: list[Point | None]  # None for a node that the extract lacks.
+    direction: str  # The value of OpenStreetMap's "oneway" tag.
 
 
 class _Way(NamedTuple):
@@ -57,10 +67,7 @@ def read_map(
         raise ValueError(f"{path}: it is over {_LARGEST_FILE >> 30} GB. Use a smaller region.")
     boxes = None if near is None else _boxes_around(near)
     try:
-        reader = osmium.FileProcessor(str(file)).with_locations()
-        reader = reader.with_filter(osmium.filter.EntityFilter(osmium.osm.WAY))
-        reader = reader.with_filter(osmium.filter.KeyFilter("highway", "railway"))
-        ways = [part for way in reader if _wanted(way.tags, paths) for part in _parts(way, boxes)]
+        ways = [part for way in _located_ways(str(file), paths) for part in _parts(way, boxes)]
     except (RuntimeError, osmium.InvalidLocationError) as error:
         raise ValueError(f"{path}: it is not a readable OpenStreetMap file ({error}).") from None
     road_map = _straight_roads(ways)
@@ -75,20 +82,57 @@ def _boxes_around(trips: Sequence[Trip]) -> set[tuple[float, ...]]:
     return {(x + i, y + j, z + k) for x, y, z in held for i, j, k in steps}
 
 
-def _wanted(tags: Any, paths: bool) -> bool:
+def _wanted(tags: "TagList", paths: bool) -> bool:
     kind = tags.get("highway")
     on_paths = paths and (kind in _PATHS or tags.get("railway") in _RAILS)
     return tags.get("area") != "yes" and (kind in _STREETS or on_paths)
 
 
-def _parts(way: Any, boxes: set[tuple[float, ...]] | None) -> Iterator[_Way]:
-    """Yield the stretches of `way` whose nodes the extract holds, pointing with the traffic."""
+def _located_ways(file: str, paths: bool) -> Iterator[_MappedWay]:
+    """Yield the ways that are wanted, wherever in the file their nodes are."""
+    osmium = require("osmium", "routes")
+    ways = osmium.FileProcessor(file, osmium.osm.WAY)
+    ways = ways.with_filter(osmium.filter.KeyFilter("highway", "railway"))
+    # Overpass may write positions within the ways, or else the nodes after them.
+    if not any(node.location.valid() for way in islice(ways, 1) for node in way.nodes):
+        locations = osmium.NodeLocationsForWays(osmium.index.create_map("flex_mem"))
+        locations.ignore_errors()
+        with osmium.io.Reader(file, osmium.osm.NODE) as nodes:
+            osmium.apply(nodes, locations)
+        ways = ways.with_filter(locations)
+    new_nodes = cache(partial(_new_nodes, file))
+    for way in ways:
+        if _wanted(way.tags, paths):
+            points = [
+                _point(node.location) or (new_nodes().get(node.ref) if node.ref < 0 else None)
+                for node in way.nodes
+            ]
+            yield _MappedWay([node.ref for node in way.nodes], points, _direction(way))
+
+
+def _new_nodes(file: str) -> dict[int, Point | None]:
+    """Return the nodes that an editor numbered below zero, which osmium's index leaves out."""
+    osmium = require("osmium", "routes")
+    nodes = osmium.FileProcessor(file, osmium.osm.NODE)
+    return {node.id: _point(node.location) for node in nodes if node.id < 0}
+
+
+def _point(location: "Location") -> Point | None:
+    return to_point(location.lat, location.lon) if location.valid() else None
+
+
+def _direction(way: "Way") -> str:
     implied = way.tags.get("junction") == "roundabout" or way.tags.get("highway") == "motorway"
-    direction = way.tags.get("oneway", "yes" if implied else "no")
-    runs: list[list[Any]] = [[]]
-    for node in way.nodes:
-        if node.location.valid():
-            runs[-1].append((node.ref, to_point(node.lat, node.lon)))
+    return way.tags.get("oneway") or ("yes" if implied else "no")
+
+
+def _parts(way: _MappedWay, boxes: set[tuple[float, ...]] | None) -> Iterator[_Way]:
+    """Yield the stretches of `way` whose nodes the extract holds, pointing with the traffic."""
+    direction = way.direction
+    runs: list[list[tuple[int, Point]]] = [[]]
+    for node, point in zip(way.ids, way.points, strict=True):
+        if point:
+            runs[-1].append((node, point))
         else:
             runs.append([])
     for run in runs:
