@@ -11,7 +11,8 @@ WITHOUT_EXTRAS = """
 import sys
 from importlib.machinery import PathFinder
 
-EXTRAS = "dask distributed gpxpy h3 jinja2 matplotlib osmium pandas python_calamine tqdm".split()
+EXTRAS = "dask distributed h3 jinja2 matplotlib osmium pandas python_calamine tqdm".split()
+EXTRAS += ["fitdecode", "pynmea2"]
 
 class Finder(PathFinder):
     @classmethod

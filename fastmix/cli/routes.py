@@ -1,13 +1,34 @@
-"""``fastmix routes``: learn someone's trips, predict destinations, and compare methods."""
+"""``fastmix routes``: list and learn someone's trips, predict destinations, and compare methods."""
 
 import argparse
+import io
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fastmix
 from fastmix._io.atomic import replacing
+from fastmix.cli import printable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from fastmix.routes import RouteModel, Trip
+
+# The parts of a fix whose columns can be named.
+_COLUMNS = {
+    "time": "times",
+    "date": "dates, if they are apart from the times",
+    "lat": "latitudes",
+    "lon": "longitudes",
+    "trip": "trip ids",
+    "mode": "transport modes",
+}
+_INPUT_ENDINGS = (
+    *(".csv", ".tsv", ".gpx", ".tcx", ".kml", ".fit", ".nmea", ".plt"),
+    *(".osm", ".pbf", "labels.txt"),
+)
 
 
 def register(commands: Any) -> None:
@@ -15,23 +36,27 @@ def register(commands: Any) -> None:
     summary = "predict where a trip is going from past GPS tracks"
     routes = commands.add_parser("routes", help=summary, description=f"{summary.capitalize()}.")
     actions = routes.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    tracks = {"nargs": "+", "metavar": "TRACKS", "help": "CSV, GPX or .plt files, or folders"}
+
+    trips = actions.add_parser("trips", help="list the trips, places and modes in tracks")
+    _add_tracks(trips)
+    _add_places(trips, needs_zone=False)
+    trips.set_defaults(run=_trips)
 
     fit = actions.add_parser("fit", help="learn one person's places and routes")
-    fit.add_argument("tracks", **tracks)
+    _add_tracks(fit)
     fit.add_argument("--out", required=True, metavar="MODEL", help="the model file to write")
     _add_settings(fit, needs_zone=True)
     fit.set_defaults(run=_fit)
 
     predict = actions.add_parser("predict", help="print each trip's likeliest destinations as CSV")
     predict.add_argument("model", metavar="MODEL", help="a file written by fit")
-    predict.add_argument("tracks", **tracks)
+    _add_tracks(predict)
     predict.add_argument("--top", type=int, default=3, metavar="N", help="rows a trip (default 3)")
     predict.add_argument("--geojson", metavar="FILE", help="write the routes ahead to this file")
     predict.set_defaults(run=_predict)
 
     evaluate = actions.add_parser("evaluate", help="compare six methods on held-out trips")
-    evaluate.add_argument("tracks", **tracks)
+    _add_tracks(evaluate)
     evaluate.add_argument(
         "--split",
         choices=("time", "k-fold", "leave-one-out"),
@@ -52,7 +77,21 @@ def register(commands: Any) -> None:
     evaluate.set_defaults(run=_evaluate)
 
 
-def _add_settings(parser: argparse.ArgumentParser, needs_zone: bool) -> None:
+def _add_tracks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "tracks",
+        nargs="+",
+        metavar="TRACKS",
+        help="CSV, GPX, TCX, KML, FIT, NMEA or .plt files, or folders",
+    )
+    columns = parser.add_argument_group(
+        "columns", "For tables with unusual headings. Without a header, they are 1, 2 and so on."
+    )
+    for part, meaning in _COLUMNS.items():
+        columns.add_argument(f"--{part}-column", metavar="NAME", help=f"the column of {meaning}")
+
+
+def _add_places(parser: argparse.ArgumentParser, needs_zone: bool) -> None:
     parser.add_argument(
         "--timezone",
         required=needs_zone,
@@ -60,23 +99,65 @@ def _add_settings(parser: argparse.ArgumentParser, needs_zone: bool) -> None:
         metavar="ZONE",
         help="where the trips are made, such as Europe/Paris",
     )
-    parser.add_argument("--map", metavar="EXTRACT", help="match to this .osm.pbf or .osm file")
-    parser.add_argument("--paths", action="store_true", help="also match to its paths and rails")
     parser.add_argument(
         "--place-radius", type=float, default=400.0, metavar="M", help="in metres (default 400)"
     )
     parser.add_argument(
         "--min-visits", type=int, default=5, metavar="N", help="arrivals at a place (default 5)"
     )
+
+
+def _add_settings(parser: argparse.ArgumentParser, needs_zone: bool) -> None:
+    _add_places(parser, needs_zone)
+    parser.add_argument("--map", metavar="EXTRACT", help="match to this .osm.pbf or .osm file")
+    parser.add_argument("--paths", action="store_true", help="also match to its paths and rails")
     parser.add_argument(
         "--no-round-trips", action="store_true", help="never predict the place a trip began at"
     )
 
 
-def _trips_and_model(options: argparse.Namespace) -> tuple[Any, Any]:
-    from fastmix.routes import RouteModel, read_map, read_trips
+def _note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
-    trips = read_trips(options.tracks, options.timezone)
+
+def _print_csv(table: "DataFrame") -> None:
+    from fastmix._io.tables import write_csv
+
+    # Windows writes redirected output in a code page that cannot hold every trip's name.
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    write_csv(table, sys.stdout)
+    sys.stdout.flush()
+
+
+def _read(options: argparse.Namespace, timezone: str) -> "list[Trip]":
+    from fastmix.routes import read_trips
+
+    named = {part: name for part in _COLUMNS if (name := getattr(options, f"{part}_column"))}
+    return read_trips(options.tracks, timezone, columns=named, on_note=_note)
+
+
+def _trips(options: argparse.Namespace) -> None:
+    from fastmix.routes import RouteModel, summarise_trips
+
+    model = RouteModel(
+        options.timezone, place_radius=options.place_radius, min_visits=options.min_visits
+    )
+    summary = summarise_trips(model, _read(options, options.timezone))
+    _print_csv(summary.trips)
+    _note(f"Trips: {len(summary.trips)}. Long enough to learn: {summary.trips['learned'].sum()}.")
+    _note(f"Places with {options.min_visits} or more arrivals: {len(summary.places)}.")
+    for place in summary.places.itertuples():
+        _note(f"  Place {place.place} at {place.lat:.5f}, {place.lon:.5f}: {place.visits} visits")
+    _note(f"Transport modes: {len(summary.modes)}.")
+    for mode in summary.modes.itertuples():
+        _note(f"  {mode.mode}: {mode.labelled_hours} h labelled, {mode.guessed_hours} h guessed")
+
+
+def _trips_and_model(options: argparse.Namespace) -> "tuple[list[Trip], RouteModel]":
+    from fastmix.routes import RouteModel, read_map
+
+    trips = _read(options, options.timezone)
     return trips, RouteModel(
         options.timezone,
         road_map=read_map(options.map, near=trips, paths=options.paths) if options.map else None,
@@ -98,20 +179,19 @@ def _fit(options: argparse.Namespace) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
-    from fastmix._io.tables import write_csv
-    from fastmix.routes import RouteModel, destination_table, read_trips, routes_geojson
+    from fastmix.routes import RouteModel, destination_table, routes_geojson
 
     _protect([*options.tracks, options.model], options.geojson)
     model = fastmix.load(options.model)
     if not isinstance(model, RouteModel):
         raise ValueError(f"{options.model}: it holds a {type(model).__name__}, not routes.")
-    trips = read_trips(options.tracks, model.timezone)
+    trips = _read(options, model.timezone)
     predictions = [(trip.name, model.predict(trip)) for trip in trips]
     table = destination_table(model, predictions, options.top)
     if options.geojson:
         with replacing(options.geojson) as scratch:
             scratch.write_text(json.dumps(routes_geojson(predictions)), "utf-8")
-    write_csv(table, sys.stdout)
+    _print_csv(table)
     for name, prediction in predictions:
         if prediction.unfamiliar:
             print(
@@ -149,7 +229,7 @@ def _protect(inputs: list[str | None], output: str | None) -> None:
     existing = [Path(name) for name in inputs if name and Path(name).exists()]
     if path.exists() and any(map(path.samefile, existing)):
         raise ValueError(f"{output}: writing there would destroy an input. Use a new name.")
-    if path.name.lower().endswith((".csv", ".tsv", ".gpx", ".plt", ".osm", ".pbf", "labels.txt")):
+    if path.name.lower().endswith(_INPUT_ENDINGS):
         raise ValueError(
             f"{output}: writing to the name of a track or map could destroy one. Use a new name."
         )

@@ -11,6 +11,7 @@ from fastmix.routes._model import RouteModel
 from fastmix.routes._modes import ModeClassifier
 from fastmix.routes._results import destination_table, routes_geojson
 from fastmix.routes._road_map import RoadMap, read_map
+from fastmix.routes._summary import TripSummary, summarise_trips
 from fastmix.routes._tracks import read_trips
 from fastmix.routes._trip import Trip
 
@@ -22,6 +23,7 @@ __all__ = [
     "RouteModel",
     "Tracker",
     "Trip",
+    "TripSummary",
     "destination_table",
     "evaluate",
     "plot_accuracy",
@@ -31,4 +33,5 @@ __all__ = [
     "read_trips",
     "routes_geojson",
     "split_trips",
+    "summarise_trips",
 ]

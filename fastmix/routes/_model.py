@@ -130,8 +130,8 @@ class RouteModel(BaseEstimator):
         return {name: value for name, value in vars(self).items() if name != "_learned"}
 
 
-def trace_all(model: RouteModel, trips: Sequence[Trip], progress: bool) -> list[Trace]:
-    """Check `model` and `trips`, and follow each trip that goes somewhere."""
+def check_inputs(model: RouteModel, trips: Sequence[Trip]) -> None:
+    """Refuse bad settings, and anything but trips within the limit."""
     time_zone(model.timezone)
     if not (isinstance(model.place_radius, Real) and 0 < float(model.place_radius) < np.inf):
         raise ValueError(f"place_radius must be above 0 metres, got {model.place_radius!r}.")
@@ -145,6 +145,11 @@ def trace_all(model: RouteModel, trips: Sequence[Trip], progress: bool) -> list[
         raise ValueError(
             f"{sources_of(trips)}{len(trips)} trips are over the limit, {_MOST_TRIPS}."
         )
+
+
+def trace_all(model: RouteModel, trips: Sequence[Trip], progress: bool) -> list[Trace]:
+    """Check `model` and `trips`, and follow each trip that goes somewhere."""
+    check_inputs(model, trips)
     clean = map(without_spikes, progress_bar(trips, "Following trips", show=progress))
     traces = [trace(trip, model.road_map) for trip in clean if goes_somewhere(trip)]
     if len(traces) < model.min_visits:

@@ -1,8 +1,8 @@
 """One trip's fixes."""
 
+import math
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from datetime import datetime
 from itertools import repeat
 from typing import Any
@@ -57,7 +57,7 @@ class Trip:
         }
         if len(shapes) > 1 or time.ndim != 1 or not len(time):
             raise ValueError("A trip needs a time, lat and lon for each of one or more fixes.")
-        check_fixes(time, lat, lon, "fix", range(1, len(time) + 1))
+        _check_fixes(time, lat, lon)
         # Sorting on the position too makes the choice among repeats independent of row order.
         order = np.lexsort((lon, lat, time))
         order = order[np.diff(time[order], prepend=-np.inf) > 0]
@@ -108,23 +108,20 @@ def check_fix(time: float, lat: float, lon: float) -> None:
     """Refuse one fix if a part of it is missing or out of range."""
     for (part, (low, high)), value in zip(_RANGES.items(), (time, lat, lon), strict=True):
         if not low <= value <= high:
-            if value != value:
+            if math.isnan(value):
                 raise ValueError(f"the {part} is missing.")
+            if math.isinf(value):
+                raise ValueError(f"the {part} is unreadable.")
             allowed = "the years 1900 to 2200" if part == "time" else f"{low:g} to {high:g}"
             raise ValueError(f"the {part} {value:.10g} is out of range ({allowed}).")
 
 
-def check_fixes(time: Floats, lat: Floats, lon: Floats, unit: str, numbers: Any) -> None:
-    """Refuse the first bad fix, naming it by `unit` and its entry in `numbers`."""
+def is_in_range(time: Floats, lat: Floats, lon: Floats) -> np.ndarray:
+    """Tell the fixes that `check_fix` accepts."""
     good = np.ones(len(time), bool)
     for (low, high), values in zip(_RANGES.values(), (time, lat, lon), strict=True):
         good &= (low <= values) & (values <= high)
-    if not good.all():
-        first = int(good.argmin())
-        try:
-            check_fix(time[first], lat[first], lon[first])
-        except ValueError as error:
-            raise ValueError(f"{unit} {numbers[first]}: {error}") from None
+    return good
 
 
 def mode_name(mode: object) -> str:
@@ -141,13 +138,12 @@ def sources_of(trips: Sequence[Trip]) -> str:
     return f"{', '.join(files)}: " if files else ""
 
 
-@contextmanager
-def naming(file: object) -> Iterator[None]:
-    """Put the name of `file` before the message of a ValueError."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{file}: {' '.join(str(error).split())}") from None
+def _check_fixes(time: Floats, lat: Floats, lon: Floats) -> None:
+    for row in np.flatnonzero(~is_in_range(time, lat, lon)):
+        try:
+            check_fix(time[row], lat[row], lon[row])
+        except ValueError as error:
+            raise ValueError(f"fix {row + 1}: {error}") from None
 
 
 def _since_1970(moments: Any) -> Any:

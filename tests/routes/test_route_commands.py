@@ -88,3 +88,23 @@ def test_mistakes_get_one_line_and_change_nothing(run, tmp_path, words, message)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
+
+
+def test_trips_lists_trips_as_csv_and_places_beside_it(run, tmp_path):
+    text = (tmp_path / "past.csv").read_text().replace("trip,time,lat,lon", "id,seen,y,x")
+    (tmp_path / "past.csv").write_text(text.replace("t0,", "=t0,") + f"t1,{MONDAY},95,0\n")
+    options = "--trip-column id --time-column seen --lat-column y --lon-column x"
+    status, out, err = run(f"trips past.csv {options} --timezone Asia/Tokyo --min-visits 9")
+    table = pd.read_csv(io.StringIO(out))
+    assert (status, len(table)) == (0, 32)
+    assert list(table.loc[0, ["trip", "start"]]) == ["'=t0", "2024-01-01 17:00:00+09:00"]
+    assert "past.csv: skipped 1 of its" in err
+    assert err.count("visits") == err.count("Place 0 at 60.1") == err.count("16 visits") == 1
+
+
+def test_redirected_tables_are_utf8_whatever_the_code_page(run, tmp_path, monkeypatch):
+    (tmp_path / "x.csv").write_text(f"trip,time,lat,lon\nдом,{MONDAY},1,2\n", "utf-8")
+    redirected = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr("sys.stdout", redirected)
+    assert main(["routes", "trips", "x.csv"]) == 0
+    assert "дом".encode() in redirected.buffer.getvalue()

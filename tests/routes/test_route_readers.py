@@ -78,7 +78,7 @@ def test_csv_spellings_give_the_same_trip(tmp_path, text):
         ("x.csv", "", "empty"),
         ("x.gpx", "<gpx><trk>", "not valid GPX"),
         ("x.gpx", "<gpx></gpx>", "no fix"),
-        ("x.gpx", gpx([("noon", 1, 2)]), "track point 1: the time is missing or unreadable"),
+        ("x.gpx", gpx([("noon", 1, 2)]), "track point 1: the time is unreadable"),
         ("x.gpx", gpx([("2024-01-01T08:00:00Z", 95, 2)]), "track point 1: the latitude 95"),
         ("x.plt", PLT_HEADER + "39.9,116.3,0,1,1,2008-13-45,02:53:04\n", "line 7: .* unreadable"),
         ("x.plt", PLT_HEADER + "39.9,400,0,1,1,2008-10-23,02:53:04\n", "line 7: the longitude"),
