@@ -123,8 +123,10 @@ def _note(text: str) -> None:
 def _print_csv(table: "DataFrame") -> None:
     from fastmix._io.tables import write_csv
 
-    # Windows writes redirected output in a code page that cannot hold every trip's name.
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+    if sys.stdout.isatty():
+        table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    elif isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows writes redirected output in a code page that cannot hold every trip's name.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     write_csv(table, sys.stdout)
     sys.stdout.flush()

@@ -124,9 +124,14 @@ def is_in_range(time: Floats, lat: Floats, lon: Floats) -> np.ndarray:
     return good
 
 
+def plain_text(text: str) -> str:
+    """Return the one form of a name whose accents and spaces can be encoded in several ways."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
 def mode_name(mode: object) -> str:
     """Return the one spelling of a transport mode, or "" if it is not known."""
-    name = "" if mode is None else unicodedata.normalize("NFC", str(mode).strip().casefold())
+    name = "" if mode is None else plain_text(str(mode).casefold())
     return "" if name in ("unknown", "nan", "<na>", "none", "null", "na", "n/a", "?", "-") else name
 
 

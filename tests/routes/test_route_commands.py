@@ -102,6 +102,15 @@ def test_trips_lists_trips_as_csv_and_places_beside_it(run, tmp_path):
     assert err.count("visits") == err.count("Place 0 at 60.1") == err.count("16 visits") == 1
 
 
+def test_a_terminal_gets_no_control_codes_from_a_trips_name(run, tmp_path, monkeypatch):
+    text = (tmp_path / "past.csv").read_text().replace("t0,", "\x1b[2Jt0,")
+    (tmp_path / "past.csv").write_text(text + f"far,{MONDAY},1,2\n")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    out = run("trips past.csv")[1]
+    assert "[2Jt0" in out and "\x1b" not in out
+    assert set(pd.read_csv(io.StringIO(out), dtype=str)["to_place"].dropna()) == {"0", "1", "2"}
+
+
 def test_redirected_tables_are_utf8_whatever_the_code_page(run, tmp_path, monkeypatch):
     (tmp_path / "x.csv").write_text(f"trip,time,lat,lon\nдом,{MONDAY},1,2\n", "utf-8")
     redirected = io.TextIOWrapper(io.BytesIO(), "cp1252")

@@ -346,7 +346,38 @@ def test_phyphox_locations_are_dated_across_a_pause_or_refused(read, notes, tmp_
     assert notes == []
 
 
-def test_a_trip_id_is_the_same_however_its_accents_are_encoded(read):
-    text = table("trip,time,lat,lon", "caf\u00e9,{time},{lat},{lon}", RIDE[:20])
-    (trip,) = read("x.csv", text + table("", "cafe\u0301,{time},{lat},{lon}", RIDE[20:]))
-    assert (trip.name, len(trip)) == ("caf\u00e9", 40)
+def test_a_trip_id_is_the_same_however_its_accents_and_spaces_are_encoded(read):
+    text = table("trip,time,lat,lon", "caf\u00e9 1,{time},{lat},{lon}", RIDE[:20])
+    (trip,) = read("x.csv", text + table("", "cafe\u0301\u00a01,{time},{lat},{lon}", RIDE[20:]))
+    assert (trip.name, len(trip)) == ("caf\u00e9 1", 40)
+
+
+def clock_table(header, *offsets, pattern="%Y-%m-%d %H:%M:%S"):
+    """The ride, with a clock for each of `offsets`, which are hours ahead of UTC."""
+    clocks = [",".join(spelled(t + 3600 * hours, pattern) for hours in offsets) for t, _, _ in RIDE]
+    fixes = [(clock, lat, lon) for clock, (_, lat, lon) in zip(clocks, RIDE, strict=True)]
+    return table(f"{header},lat,lon", "{time},{lat},{lon}", fixes)
+
+
+@pytest.mark.parametrize(("heading", "hours"), [("time (UTC+2)", 2), ("Time [GMT-05:00]", -5)])
+def test_a_zone_in_a_heading_is_applied_once(read, heading, hours):
+    check(read("x.csv", clock_table(heading, hours)), RIDE)
+    check(read("x.csv", clock_table(heading, 0, pattern="%Y-%m-%dT%H:%M:%SZ")), RIDE)
+    with pytest.raises(ValueError, match="give --timezone"):
+        read("x.csv", clock_table("time (UTC+5:30)", 5.5))
+
+
+@pytest.mark.parametrize("columns", [None, {"time": "local time"}])
+def test_a_time_goes_with_its_own_date(read, columns):
+    text = clock_table("UTC DATE,UTC TIME,LOCAL DATE,LOCAL TIME", 0, 9, pattern="%Y/%m/%d,%H:%M:%S")
+    check(read("x.csv", text, columns=columns), RIDE)
+
+
+def test_a_named_time_wins_over_a_date_column_with_times(read):
+    check(read("x.csv", clock_table("date,seen", 30, 9), columns={"time": "seen"}), RIDE)
+
+
+def test_gpx_points_without_a_fix_are_skipped(read, notes):
+    data = gpx([*later(RIDE[:2], -10), *RIDE]).replace(b"</time>", b"</time><fix>none</fix>", 2)
+    check(read("x.gpx", data), RIDE)
+    assert "2 track points marked as having no fix" in notes[0]

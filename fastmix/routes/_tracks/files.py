@@ -15,7 +15,7 @@ from fastmix.routes._tracks.screening import usable_tracks
 from fastmix.routes._trip import Trip
 from fastmix.routes._zones import time_zone
 
-# Each holds over a week of one fix a second, and takes a minute or two to read.
+# Each holds several days at one fix a second. FIT is the densest, and the slowest to decode.
 _LARGEST_MB = {Format.GPX: 200, Format.TCX: 200, Format.KML: 200, Format.NMEA: 500, Format.FIT: 30}
 _ID_REUSED_AFTER = 6 * 3600
 

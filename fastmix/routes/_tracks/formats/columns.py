@@ -6,15 +6,18 @@ from typing import NamedTuple
 from fastmix._io.tables import Table
 from fastmix.routes._tracks.contents import NoTrackError
 
-_LATITUDES = ("lat", "latitude", "latitude deg", "lat deg", "gps lat", "location lat")
+_LATITUDES = (
+    *("lat", "latitude", "latitude deg", "lat deg"),
+    *("gps lat", "location lat", "location latitude"),
+)
 _LONGITUDES = (
-    *("lon", "lng", "long", "longitude"),
-    *("longitude deg", "lon deg", "gps lon", "location long"),
+    *("lon", "lng", "long", "longitude", "longitude deg", "lon deg"),
+    *("gps lon", "location long", "location longitude"),
 )
 _TIMES = (
     *("timestamp", "datetime", "time", "utc", "time utc", "timestamp utc", "datetime utc"),
-    *("local time", "unix time", "epoch", "time ms", "timestamp ms", "recorded at", "ts", "t"),
-    *("utc time", "gps time", "date"),
+    *("utc time", "local time", "unix time", "epoch", "time ms", "timestamp ms", "recorded at"),
+    *("ts", "t", "gps time", "date"),
 )
 _TRIPS = tuple(
     word + ending
@@ -83,11 +86,15 @@ def find_columns(table: Table, named: Mapping[str, str]) -> Columns:
             f"no column holds the {meaning}. Name it with --{part}-column. {_listed(table)}"
         )
 
+    lat, lon = required("lat", "latitude"), required("lon", "longitude")
+    time = required("time", "time")
+    # Loggers write both the local and the UTC date, which differ for some hours of each day.
+    own_date = usual((time.casefold().replace("time", "date"),))
     return Columns(
-        lat=required("lat", "latitude"),
-        lon=required("lon", "longitude"),
-        time=required("time", "time"),
-        date=optional("date"),
+        lat=lat,
+        lon=lon,
+        time=time,
+        date=own_date if own_date not in (None, time) and "date" not in named else optional("date"),
         trip=optional("trip"),
         mode=optional("mode"),
         person=usual(_PEOPLE),

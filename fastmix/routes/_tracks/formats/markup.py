@@ -12,7 +12,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser, iterparse
 from xml.parsers.expat import errors
 
-from fastmix.routes._tracks.contents import UNREADABLE, Contents, RawFix
+from fastmix.routes._tracks.contents import UNREADABLE, Contents, RawFix, counted
 
 _ENDS_EARLY = {
     errors.codes[message]
@@ -42,17 +42,23 @@ def root_tag(head: bytes) -> str | None:
 
 def read_gpx(file: Path) -> Contents:
     """Read each ``trk``, whose ``type`` is its mode."""
-    contents, fixes, n_routes = Contents("track point"), [], 0
+    contents, fixes, n_routes, n_stale = Contents("track point"), [], 0, 0
     for name, element in _elements(file, "GPX"):
         if name == "trkpt":
             time = _unix_seconds(_text(element, "time"), UTC)
-            fixes.append((time, _number(element.get("lat")), _number(element.get("lon"))))
+            if _text(element, "fix") == "none":
+                n_stale += 1
+                fixes.append((time, math.nan, math.nan))
+            else:
+                fixes.append((time, _number(element.get("lat")), _number(element.get("lon"))))
             element.clear()
         elif name == "trk":
             contents.add(fixes, mode=_text(element, "type"))
             fixes = []
         elif name == "rte":
             n_routes += 1
+    if n_stale:
+        contents.notes.append(f"skipped {counted(n_stale, 'track point')} marked as having no fix.")
     contents.note_plans(n_routes, "planned route", "with no times of travel")
     return contents
 

@@ -1,9 +1,9 @@
 """Delimited tables with a fix in each row."""
 
 import re
-import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,9 +14,9 @@ from fastmix._io.cells import MISSING
 from fastmix._io.tables import NoTableError, Table, heading_key, open_table
 from fastmix.routes._tracks.contents import Contents, NoTrackError, Track, counted
 from fastmix.routes._tracks.formats.columns import Columns, find_columns
-from fastmix.routes._tracks.formats.table_times import check_clock, read_dated_rows
+from fastmix.routes._tracks.formats.table_times import DatedRows, check_clock, read_dated_rows
 from fastmix.routes._tracks.screening import MOST_BAD_SHARE
-from fastmix.routes._trip import has_position
+from fastmix.routes._trip import has_position, plain_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -31,12 +31,23 @@ _NO_TIME = r"\D+|(?:\d+[-/.])?00?[-/.]00?\b.*"  # A word, or the date of a clock
 def read_table(file: Path, timezone: str, named: Mapping[str, str]) -> Contents:
     """Read a track for each trip id, or one for all. Times are in `timezone` unless they say."""
     require("pandas", "routes")
-    contents = Contents("line")
     try:
         table = open_table(file)
-        rows, columns = _readable_rows(table, find_columns(table, named), file, timezone, contents)
+        columns = find_columns(table, named)
+        read = partial(
+            read_dated_rows,
+            columns=columns,
+            folder=file.parent,
+            timezone=timezone,
+            time_is_named="time" in named,
+        )
+        (rows, columns), garbled = _without_garbled_rows(read, table, columns)
     except NoTableError as error:
         raise NoTrackError(str(error)) from None
+    contents = Contents("line")
+    if garbled:
+        count = counted(len(garbled), "row")
+        contents.notes.append(f"skipped {count} that cannot be read, from line {garbled[0]}.")
     _apply_hemispheres(rows, columns)
     rows = rows[has_position(rows[columns.lat], rows[columns.lon])]
     if columns.quality and (no_fix := _has_no_fix(rows[columns.quality])).any():
@@ -58,22 +69,19 @@ def read_table(file: Path, timezone: str, named: Mapping[str, str]) -> Contents:
     return contents
 
 
-def _readable_rows(
-    table: Table, columns: Columns, file: Path, timezone: str, contents: Contents
-) -> tuple["DataFrame", Columns]:
-    """Read the table, less any few rows of noise or repeated headings, which get a note."""
+def _without_garbled_rows(
+    read: Callable[[Table], DatedRows], table: Table, columns: Columns
+) -> tuple[DatedRows, list[int]]:
+    """Read the table, and return too the lines of any few rows of noise or repeated headings."""
     try:
-        return read_dated_rows(table, columns, file, timezone)
+        return read(table), []
     except ValueError:
         # Reading cells as text is slow, so only a table that fails is searched.
-        garbled = _is_garbled(table, columns)
-        if not 0 < garbled.mean() < MOST_BAD_SHARE:
+        is_garbled = _is_garbled(table, columns)
+        if not 0 < is_garbled.mean() < MOST_BAD_SHARE:
             raise
-    lines = garbled.index[garbled].tolist()
-    contents.notes.append(
-        f"skipped {counted(len(lines), 'row')} that cannot be read, starting at line {lines[0]}."
-    )
-    return read_dated_rows(table.without_lines(lines), columns, file, timezone)
+    lines = is_garbled.index[is_garbled].tolist()
+    return read(table.without_lines(lines)), lines
 
 
 def _is_garbled(table: Table, columns: Columns) -> "Series":
@@ -136,7 +144,7 @@ def _tracks(rows: "DataFrame", columns: Columns) -> list[Track]:
     )
     if not columns.trip:
         return [whole]
-    ids = rows[columns.trip].map(lambda name: unicodedata.normalize("NFC", name))
+    ids = rows[columns.trip].map(plain_text)
     return [
         replace(whole.take(members), trip_id=name)
         for name, members in rows.groupby(ids, observed=True).indices.items()

@@ -1,13 +1,15 @@
 """Dating the rows of a table of fixes, or saying why its times are not dates."""
 
 import re
+from datetime import UTC
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastmix._io.cells import TimeColumn
 from fastmix._io.tables import Table
+from fastmix._io.zones import stated_offset
 from fastmix.routes._geo import Floats
 from fastmix.routes._tracks.formats import phyphox
 from fastmix.routes._tracks.formats.columns import Columns
@@ -24,25 +26,32 @@ _MOST_FIXES_AT_A_TIME = 5
 _REMEDY = "Write times as 2024-01-31 08:15:30, or as Unix seconds."
 
 
+class DatedRows(NamedTuple):
+    """A table's rows, and their columns, of which `time` holds Unix seconds."""
+
+    rows: "DataFrame"
+    columns: Columns
+
+
 def read_dated_rows(
-    table: Table, columns: Columns, file: Path, timezone: str
-) -> tuple["DataFrame", Columns]:
-    """Return the rows, and their columns, of which `time` now holds Unix seconds."""
+    table: Table, *, columns: Columns, folder: Path, timezone: str, time_is_named: bool
+) -> DatedRows:
+    """Read the rows, dating them by one column, by two, or by phyphox's clock in `folder`."""
     time, date = columns.time, columns.date
     numbers = [columns.lat, columns.lon]
     text = [column for column in columns if column and column not in (*numbers, time, date)]
     if date and date != time:
         rows = table.read(numbers=numbers, text=[*text, date, time])
-        if rows[date].str.contains(_NOT_MIDNIGHT).any():
+        if not time_is_named and rows[date].str.contains(_NOT_MIDNIGHT).any():
             time = date
         elif rows[time].str.match(_CLOCK).any():
             rows[time] = _on_dates(rows[date], rows[time], _zone_of(time, timezone))
-            return rows, columns
+            return DatedRows(rows, columns)
     rows = table.read(numbers=numbers, times=[time], text=text, timezone=_zone_of(time, timezone))
-    clock = file.parent / phyphox.CLOCK_FILE
+    clock = folder / phyphox.CLOCK_FILE
     if rows[time].max() < GPS_BEGAN and clock.is_file():
         rows[time] = phyphox.unix_seconds(rows[time].to_numpy(), clock)
-    return rows, columns._replace(time=time)
+    return DatedRows(rows, columns._replace(time=time))
 
 
 def check_clock(rows: "DataFrame", columns: Columns) -> None:
@@ -66,7 +75,14 @@ def check_clock(rows: "DataFrame", columns: Columns) -> None:
 
 
 def _zone_of(heading: str, timezone: str) -> str:
-    return "UTC" if re.search("utc|gmt", heading.casefold()) else timezone
+    """Return the zone that a heading such as ``time (UTC+2)`` states, or else `timezone`."""
+    stated = re.search(r"(?:UTC|GMT)(?: ?[+-]\d[\d:]*)?", heading.upper())
+    if not stated:
+        return timezone
+    hours = stated_offset(stated[0], UTC) / 3600
+    if not hours.is_integer():
+        raise ValueError(f"column {heading!r}: take the zone out of it, and give --timezone.")
+    return f"Etc/GMT{-hours:+.0f}" if hours else "UTC"  # These names have the opposite sign.
 
 
 def _on_dates(dates: "Series", clock: "Series", zone: str) -> Floats:
