@@ -1,18 +1,19 @@
 """Average `fastmix routes evaluate` over several people, and score the route ahead.
 
-    python bench/routes_accuracy.py TRACKS... --timezone ZONE [--split k-fold]
+    python bench/routes_accuracy.py TRACKS... --timezone ZONE [--split k-fold] [--hide-modes]
 
-Each file is one person's trips, and each person counts the same.
+Each file or folder is one person's trips, and each person counts the same.
 """
 
 import argparse
 import dataclasses
+from itertools import compress
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
-from fastmix.routes import RouteModel, Trip, evaluate, plot_accuracy, read_trips
+from fastmix.routes import RouteModel, Trip, evaluate, plot_accuracy, read_trips, summarise_trips
 
 
 def covered(trip, route):
@@ -33,17 +34,27 @@ def second_halves(model, trips):
         yield covered(rest, route), covered(rest, route[[0, -1]]), prediction.unfamiliar
 
 
+def with_later_modes_hidden(model, trips):
+    """Take the labels off the trips that a split in time tests on, so that modes are guessed."""
+    trips = list(compress(trips, summarise_trips(model, trips).trips["learned"]))
+    cut = int(0.7 * len(trips))
+    return trips[:cut] + [Trip(trip.time, trip.lat, trip.lon) for trip in trips[cut:]]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tracks", nargs="+")
     parser.add_argument("--timezone", default="UTC")
     parser.add_argument("--split", default="time")
+    parser.add_argument("--hide-modes", action="store_true", help="in the last 30%% of trips")
     parser.add_argument("--plot", help="a file for the mean accuracy against progress")
     options = parser.parse_args()
     curves = []
     tables, ahead, n_scored, n_tested = [], [], 0, 0
     for path in options.tracks:
         model, trips = RouteModel(options.timezone), read_trips(path, options.timezone)
+        if options.hide_modes:
+            trips = with_later_modes_hidden(model, trips)
         evaluation = evaluate(model, trips, split=options.split)
         print(f"{path}\n{evaluation}\n")
         curves.append(evaluation.accuracy)
