@@ -373,6 +373,19 @@ def test_a_time_goes_with_its_own_date(read, columns):
     check(read("x.csv", text, columns=columns), RIDE)
 
 
+def test_a_zone_in_the_heading_of_the_date_holds_for_the_time(read):
+    check(read("x.csv", clock_table("Date (UTC),Time", 0, pattern="%Y-%m-%d,%H:%M:%S")), RIDE)
+
+
+@pytest.mark.parametrize(("suffix", "order"), [("csv", 1), ("csv", -1), ("kml", 1)])
+def test_local_times_across_the_end_of_summer_time(tmp_path, suffix, order):
+    change = 1_729_990_800  # 2024-10-27 01:00 UTC, when Paris went from 03:00 back to 02:00.
+    ride = later(RIDE, change - 100 - START)
+    local = later(ride[:20], 7200) + later(ride[20:], 3600)
+    (tmp_path / f"x.{suffix}").write_bytes(WRITERS[suffix](local[::order]).replace(b"Z", b""))
+    check(read_trips(tmp_path, "Europe/Paris"), ride)
+
+
 def test_a_named_time_wins_over_a_date_column_with_times(read):
     check(read("x.csv", clock_table("date,seen", 30, 9), columns={"time": "seen"}), RIDE)
 

@@ -5,6 +5,7 @@ Tags are matched without their namespaces, of which each format has several vers
 
 import codecs
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
@@ -12,7 +13,12 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser, iterparse
 from xml.parsers.expat import errors
 
+import numpy as np
+
+from fastmix._io.zones import local_offsets
+from fastmix.routes._geo import Floats
 from fastmix.routes._tracks.contents import UNREADABLE, Contents, RawFix, counted
+from fastmix.routes._trip import is_in_range
 
 _ENDS_EARLY = {
     errors.codes[message]
@@ -26,6 +32,7 @@ _ENDS_EARLY = {
 # The parser raises the last two for an encoding that it does not know, or cannot use.
 _PARSER_ERRORS = (ParseError, LookupError, ValueError)
 _LONGEST_MARGIN = 4096  # Bytes of white space that may come before the XML.
+_STATED_OFFSET = re.compile(r"[Zz]$|[Tt ].*[+-]\d")
 _TCX_MODES = {"Biking": "cycling", "Running": "running"}  # As FIT and GPX files call them.
 
 
@@ -45,7 +52,7 @@ def read_gpx(file: Path) -> Contents:
     contents, fixes, n_routes, n_stale = Contents("track point"), [], 0, 0
     for name, element in _elements(file, "GPX"):
         if name == "trkpt":
-            time = _unix_seconds(_text(element, "time"), UTC)
+            time = _unix_seconds(_text(element, "time"))
             if _text(element, "fix") == "none":
                 n_stale += 1
                 fixes.append((time, math.nan, math.nan))
@@ -68,7 +75,7 @@ def read_tcx(file: Path) -> Contents:
     contents, fixes, n_courses = Contents("track point"), [], 0
     for name, element in _elements(file, "TCX"):
         if name == "Trackpoint":
-            time = _unix_seconds(_text(element, "Time"), UTC)
+            time = _unix_seconds(_text(element, "Time"))
             lat = _number(_text(element, "Position", "LatitudeDegrees"))
             lon = _number(_text(element, "Position", "LongitudeDegrees"))
             fixes.append((time, lat, lon))
@@ -109,11 +116,22 @@ def _kml_fixes(track: Element, zone: tzinfo) -> Iterator[RawFix]:
             f"a gx:Track has {len(times):,} times for {len(positions):,} positions, so they "
             "cannot be paired."
         )
-    for time, position in zip(times or [""] * len(positions), positions, strict=True):
+    seconds = _in_zone(times or [""] * len(positions), zone)
+    for time, position in zip(seconds, positions, strict=True):
         # Some apps part the numbers with commas, as the rest of KML does.
         parts = position.replace(", ", " ").split()
         lon, lat, *_ = [*(parts[0].split(",") if len(parts) == 1 else parts), "", ""]
-        yield _unix_seconds(time, zone), _number(lat), _number(lon)
+        yield time, _number(lat), _number(lon)
+
+
+def _in_zone(times: list[str], zone: tzinfo) -> Floats:
+    """Return Unix seconds, taking the times that state no zone as local ones in order."""
+    seconds = np.array([_unix_seconds(time) for time in times])
+    is_local = np.array([not _STATED_OFFSET.search(time) for time in times], bool)
+    is_local &= is_in_range(seconds, np.zeros(len(times)), np.zeros(len(times)))
+    if is_local.any():
+        seconds[is_local] -= local_offsets(seconds[is_local], zone)
+    return seconds
 
 
 def _elements(file: Path, format_name: str) -> Iterator[tuple[str, Element]]:
@@ -155,8 +173,8 @@ def _number(text: str | None) -> float:
         return UNREADABLE
 
 
-def _unix_seconds(text: str, zone: tzinfo) -> float:
-    """Return an ISO date and time, which is in `zone` unless it states one."""
+def _unix_seconds(text: str) -> float:
+    """Return an ISO date and time, which is in UTC unless it states one."""
     if not text:
         return math.nan
     if len(text) <= len("2024-01-31"):  # A date alone would pass for midnight.
@@ -165,4 +183,4 @@ def _unix_seconds(text: str, zone: tzinfo) -> float:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
         return UNREADABLE
-    return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -45,7 +45,8 @@ def read_dated_rows(
         if not time_is_named and rows[date].str.contains(_NOT_MIDNIGHT).any():
             time = date
         elif rows[time].str.match(_CLOCK).any():
-            rows[time] = _on_dates(rows[date], rows[time], _zone_of(time, timezone))
+            of_date = timezone if "local" in time.casefold() else _zone_of(date, timezone)
+            rows[time] = _on_dates(rows[date], rows[time], _zone_of(time, of_date))
             return DatedRows(rows, columns)
     rows = table.read(numbers=numbers, times=[time], text=text, timezone=_zone_of(time, timezone))
     clock = folder / phyphox.CLOCK_FILE
