@@ -24,7 +24,7 @@ from cython cimport floating
 from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.math cimport INFINITY, NAN, exp2, fabs, isfinite, isinf, isnan, log, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 # Each file's header says what it uses, and it uses only files that are listed before it.
 include "foundation/vector.pxi"
@@ -37,6 +37,7 @@ include "emissions/emission.pxi"
 include "emissions/distance.pxi"
 include "emissions/moments.pxi"
 include "emissions/gaps.pxi"
+include "emissions/conditional.pxi"
 include "emissions/gaussian.pxi"
 include "emissions/summaries.pxi"
 include "emissions/categorical.pxi"

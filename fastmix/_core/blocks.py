@@ -5,7 +5,7 @@ See src_cython/chains/checkpoints.pxi for the method: guess, check, mend and red
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,40 +15,52 @@ from fastmix._core.threads import parallel_map, ranges
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 
+Result = TypeVar("Result")
+
 FORWARD, BACKWARD = 0, 1
 
 _CHECKPOINT_BYTES = 2**25  # blocks grow with the data, so that their messages fit in about this
-_LEAST_WARM_UP = 96
-_N_PROBES = 6
+_CHECKPOINT_BYTES_PER_STATE = 64  # four messages a block, with a mantissa and an exponent
+_FEW_STATES = 8  # which take the same room as this many
+_BLOCK_ROWS = 1024  # so that a block's lattices stay in the L2 cache; with few states, twice that
+_LEAST_WARM_UP = 96  # rows, in which an ordinary chain forgets where it began
+_N_TRIALS = 6  # of a warm-up's length
+_BLOCKS_PER_TRIAL = 8  # at the least, so that trials cost little beside the pass
+_MOST_STALE_SHARE = 1 / 8  # of tasks; if more are done again, the next pass warms up for longer
+_RECURSIONS = 3  # forward, backward and the count of transitions
+_WORK_PER_ROW = 100  # in multiplications, for what costs the same in any model
 _WHOLE = np.zeros(2, np.uint8)  # neither edge of a lone block lies inside a sequence
 
 
 class Blocks:
     """One pass of a chain over the sequences in `data`."""
 
-    def __init__(self, chain: Any, emission: Emission, data: Dataset, finals: Any = None) -> None:
+    def __init__(
+        self,
+        chain: kernels.PackedChain,
+        emission: Emission,
+        data: Dataset,
+        finals: Array | None = None,
+    ) -> None:
         self.chain, self.emission, self.data = chain, emission, data
         n, n_states = data.n_rows, emission.n_states
-        # A block's lattices should stay in the L2 cache.
-        self.block_rows = max(
-            2048 if n_states <= 8 else 1024, n * 64 * max(n_states, 8) // _CHECKPOINT_BYTES
-        )
+        self.block_rows = _block_rows(n, n_states)
         if n <= self.block_rows:
-            self.edges, self.joined = data.bounds[:: len(data.bounds) - 1].copy(), _WHOLE
+            self.edges, self.joined = data.bounds[[0, -1]], _WHOLE
         else:
             if "edges" not in data.hints:
                 data.hints["edges"] = _edges(data.bounds, self.block_rows)
             self.edges, self.joined = data.hints["edges"]
         self.split = n > self.block_rows and self.joined.any()
         self.points = kernels.Checkpoints(chain, data.bounds, self.edges, self.joined, finals)
-        work = n * (emission.work_per_row + 3 * n_states * n_states + 100)
+        work = n * (emission.work_per_row + _RECURSIONS * n_states * n_states + _WORK_PER_ROW)
         self.tasks = ranges(len(self.edges) - 1, work, emission.most_tasks(n))
 
-    def trellis(self) -> Any:
+    def trellis(self) -> kernels.Trellis:
         """Return a kernel object for one thread."""
         return kernels.Trellis(self.emission.kernel(), self.data.rows, self.points)
 
-    def run(self, visit: Callable[..., Any], *directions: int) -> list[Any]:
+    def run(self, visit: Callable[..., Result], *directions: int) -> list[Result]:
         """Call ``visit(trellis, first, stop, warm_up)`` on ranges of blocks until all are exact.
 
         With both directions, a fifth argument may ask for the range in descending order.
@@ -59,20 +71,19 @@ class Blocks:
         warm_up = self._warm_up()
         if not warm_up and BACKWARD in directions:
             return self._meet_in_the_middle(visit)
-        results: list[Any] = [None] * len(tasks)
+        results: dict[tuple[int, int], Result] = {}
         if warm_up:
-            results = parallel_map(lambda task: visit(self.trellis(), *task, warm_up), tasks)
+            guessed = parallel_map(lambda task: visit(self.trellis(), *task, warm_up), tasks)
+            results.update(zip(tasks, guessed, strict=True))
         jobs = [(direction, *span) for span in self.stretches() for direction in directions]
         self._mend([job for job in jobs if not self.points.is_consistent(*job)])
-        if self.points.done.all():
-            return results
-        stale = [i for i, task in enumerate(tasks) if not self.points.done[slice(*task)].all()]
-        if warm_up and 8 * len(stale) > len(tasks):
-            self.data.hints["warm_up"] = 2 * warm_up
-        redone = parallel_map(lambda i: visit(self.trellis(), *tasks[i], 0), stale)
-        for i, result in zip(stale, redone, strict=True):
-            results[i] = result
-        return results
+        if not self.points.done.all():
+            stale = [task for task in tasks if not self.points.done[slice(*task)].all()]
+            if warm_up and len(stale) > _MOST_STALE_SHARE * len(tasks):
+                self.data.hints["warm_up"] = 2 * warm_up
+            redone = parallel_map(lambda task: visit(self.trellis(), *task, 0), stale)
+            results.update(zip(stale, redone, strict=True))
+        return [results[task] for task in tasks]
 
     def _mend(self, jobs: list[tuple[int, int, int]]) -> None:
         parallel_map(lambda job: self.trellis().mend(*job), jobs)
@@ -83,7 +94,7 @@ class Blocks:
         A few trials decide. The choice changes the speed, and results only by rounding.
         """
         trellis, joined = self.trellis(), np.flatnonzero(self.joined)
-        trials = joined[:: max(len(joined) // _N_PROBES, 8)].tolist()
+        trials = joined[:: max(len(joined) // _N_TRIALS, _BLOCKS_PER_TRIAL)].tolist()
         rows = self.data.hints.get("warm_up", _LEAST_WARM_UP)
         while 2 * rows <= self.block_rows:
             if all(trellis.forgets(block, rows) for block in trials):
@@ -91,7 +102,7 @@ class Blocks:
             rows *= 2
         return 0
 
-    def _meet_in_the_middle(self, visit: Callable[..., Any]) -> list[Any]:
+    def _meet_in_the_middle(self, visit: Callable[..., Result]) -> list[Result]:
         """Sweep in from both ends without guessing, then let each sweep finish the other half."""
         sweeps, halves = [], []
         for first, stop in self.stretches():
@@ -123,6 +134,14 @@ class Blocks:
             scores = scores.copy()
             scores[owners[firsts]] += np.add.reduceat(self.points.continued, firsts)
         return scores
+
+
+def _block_rows(n_rows: int, n_states: int) -> int:
+    """Return how many rows to put in a block: whole tiles."""
+    least = 2 * _BLOCK_ROWS if n_states <= _FEW_STATES else _BLOCK_ROWS
+    checkpoint_bytes = _CHECKPOINT_BYTES_PER_STATE * max(n_states, _FEW_STATES)
+    n_tiles = n_rows * checkpoint_bytes // _CHECKPOINT_BYTES // kernels.TILE_ROWS
+    return max(least, n_tiles * kernels.TILE_ROWS)
 
 
 def _edges(bounds: Array, block_rows: int) -> tuple[Array, Array]:

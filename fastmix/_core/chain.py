@@ -20,15 +20,17 @@ class Chain:
     def __init__(self, log_start: Array, log_transitions: Array) -> None:
         self.log_start = aligned(np.ascontiguousarray(log_start))
         self.log_transitions = aligned(log_transitions)
-        self._kernels: dict[bool, Any] = {}
+        self._kernels: dict[bool, kernels.PackedChain] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Chain"], tuple[Array, Array]]:
         return Chain, (self.log_start, self.log_transitions)
 
-    def kernel(self, *, best: bool = False) -> Any:
+    def kernel(self, *, best: bool = False) -> kernels.PackedChain:
         """Return the chain packed for the kernels, for Viterbi if `best`."""
         if best not in self._kernels:
-            self._kernels[best] = kernels.PackedChain(self.log_start, self.log_transitions, best)
+            self._kernels[best] = kernels.PackedChain(
+                self.log_start, self.log_transitions, best=best
+            )
         return self._kernels[best]
 
     def collect(self, emission: Emission, data: Dataset, out: Array | None = None) -> Sums:
@@ -38,17 +40,17 @@ class Chain:
 
     def scores(self, emission: Emission, data: Dataset) -> Array:
         """Return each sequence's log-likelihood."""
-        return self._filter(emission, data, None, None).scores()
+        return self._filter(emission, data).scores()
 
     def filtered(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
         """Return the log-likelihood, and each row's state probabilities given the rows so far."""
         out = np.empty((data.n_rows, emission.n_states))
-        return _possible_score(self._filter(emission, data, out, None)), out
+        return _possible_score(self._filter(emission, data, out=out)), out
 
     def final(self, emission: Emission, data: Dataset) -> Array:
         """Return the state probabilities at each sequence's last row."""
         finals = np.empty((len(data.bounds) - 1, emission.n_states))
-        _possible_score(self._filter(emission, data, None, finals))
+        _possible_score(self._filter(emission, data, finals=finals))
         return finals
 
     def posteriors(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
@@ -60,10 +62,12 @@ class Chain:
         """Return the log-likelihood, and the rows with missing cells replaced by their means."""
         out = np.empty((data.n_rows, data.n_features))
 
-        def visit(trellis: Any, first: int, stop: int, *order: int) -> None:
+        def visit(
+            trellis: kernels.Trellis, first: int, stop: int, warm_up: int, descending: bool = False
+        ) -> None:
             rows = slice(blocks.edges[first], blocks.edges[stop])
             out[rows] = gaps_as_zeros(data.take(rows))  # a range may be visited twice
-            trellis.smooth(first, stop, *order, imputed=out)
+            trellis.smooth(first, stop, warm_up, descending, imputed=out)
 
         blocks = Blocks(self.kernel(), emission, data)
         blocks.run(visit, FORWARD, BACKWARD)
@@ -84,7 +88,13 @@ class Chain:
             parallel_map(lambda span: blocks.trellis().mend_path(*span, path), blocks.stretches())
         return blocks.score(), path
 
-    def _filter(self, emission: Emission, data: Dataset, out: Any, finals: Any) -> Blocks:
+    def _filter(
+        self,
+        emission: Emission,
+        data: Dataset,
+        out: Array | None = None,
+        finals: Array | None = None,
+    ) -> Blocks:
         blocks = Blocks(self.kernel(), emission, data, finals)
         blocks.run(lambda trellis, *task: trellis.filter(*task, out), FORWARD)
         return blocks

@@ -13,8 +13,11 @@ from fastmix._core.threads import parallel_map, spans
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 
-_MAX_ITER = 300
+_MAX_ITER = 300  # as in scikit-learn
 TOLERANCE = 1e-4  # on the squared movement of the centres, relative to the mean variance
+# In multiplications: what a row costs besides its distances, and each of its cells to load.
+_WORK_PER_ROW = 20
+_WORK_PER_CELL = 4
 
 
 class Clustering(NamedTuple):
@@ -34,7 +37,8 @@ class Clustering(NamedTuple):
 def seed(data: Dataset, n_clusters: int, random_state: np.random.RandomState) -> Array:
     """Return k-means++ centres. A cluster with labelled rows starts at their mean instead."""
     centres, known = _labelled_means(data, n_clusters)
-    return complete(data, centres, known, 2 + int(math.log(n_clusters)), random_state)
+    n_trials = 2 + int(math.log(n_clusters))  # as in scikit-learn
+    return complete(data, centres, known, n_trials, random_state)
 
 
 def complete(
@@ -43,7 +47,7 @@ def complete(
     """Fill in the centres that are not `known`, each with the best of `n_trials` rows."""
     n_clusters = len(centres)
     seeding = kernels.Seeding(data.rows, n_trials)
-    tasks = spans(data.n_rows, 10 + data.n_features * (n_trials + 4))
+    tasks = spans(data.n_rows, _work_per_row(data, n_trials))
     order = np.argsort(~known, kind="stable").tolist()
     for step, cluster in enumerate(order):
         if step == 0 and not known[cluster]:
@@ -52,10 +56,14 @@ def complete(
             seeding.propose(centres[cluster])
         parallel_map(lambda span: seeding.weigh(*span), tasks)
         drawing_next = step + 1 < n_clusters and not known[order[step + 1]]
-        row = seeding.choose(random_state.random_sample(n_trials * drawing_next))
+        row = seeding.choose(random_state.random_sample(n_trials if drawing_next else 0))
         if row >= 0:
             centres[cluster] = data.X[row]
     return centres
+
+
+def _work_per_row(data: Dataset, n_centres: int) -> int:
+    return _WORK_PER_ROW + (n_centres + _WORK_PER_CELL) * data.n_features
 
 
 def _draw_row(data: Dataset, random_state: np.random.RandomState) -> int:
@@ -81,7 +89,7 @@ class _Lloyd:
         self.data, self.origin = data, np.ascontiguousarray(data.means)
         self.clusters = np.full(data.n_rows, -1, np.int32)
         self.sums = np.zeros((n_clusters, data.n_features + 2))
-        self.tasks = spans(data.n_rows, 20 + (n_clusters + 4) * data.n_features)
+        self.tasks = spans(data.n_rows, _work_per_row(data, n_clusters))
 
     def assign(self, centres: Array, distances: Array | None = None) -> float:
         inertia = 0.0
@@ -102,7 +110,7 @@ class _Lloyd:
         self.assign(centres, distances)
         weights = np.ones(len(distances)) if self.data.weights is None else self.data.weights
         distances[weights == 0] = 0
-        farthest = np.argpartition(distances, -len(empty))[: -len(empty) - 1 : -1]
+        farthest = np.argpartition(distances, -len(empty))[-len(empty) :][::-1]
         for cluster, row in zip(empty, farthest, strict=True):
             if distances[row]:
                 sums[cluster] = [*weights[row] * (self.data.X[row] - self.origin), weights[row], 1]

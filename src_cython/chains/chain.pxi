@@ -21,6 +21,7 @@ cdef enum:
     FORWARD
     BACKWARD
     FEW_STATES = 8  # up to this many, loops over states are unrolled
+    TIDY_STEPS = 16  # too few for a wide mantissa to drift out of range
 
 cdef extern from *:
     """
@@ -32,8 +33,14 @@ cdef extern from *:
     #define SCALED_HIGH_EXPONENT 300
     /* Two messages that differ by less than this are the same but for rounding. */
     #define ROUNDING 0x1p-44
+    #define BEST_ROUNDING 0x1p-40 /* Viterbi's logarithms reach BEST_LOW, and round accordingly */
+    #define SCALED_NEGLIGIBLE 1e-290 /* an entry too small to matter, or to be precise */
+    /* A message is shifted back to zero when its largest logarithm or exponent is below these. */
+    #define BEST_LOW (-64.0)
+    #define WIDE_LOW (-1e6)
     """
     const double LEAST_SCALED_TRANSITION, SCALED_LOW, SCALED_HIGH, SHARE_SCALE, ROUNDING
+    const double BEST_ROUNDING, SCALED_NEGLIGIBLE, BEST_LOW, WIDE_LOW
     const int SCALED_HIGH_EXPONENT
 
 
@@ -51,6 +58,7 @@ cdef class PackedChain:
 
     cdef Memory memory
     cdef readonly Py_ssize_t n_states
+    cdef readonly Py_ssize_t work_per_step  # roughly, in multiplications
     cdef Py_ssize_t width, pitch
     cdef Arithmetic arithmetic
     cdef const double[::1] log_start
@@ -61,11 +69,10 @@ cdef class PackedChain:
         cdef Py_ssize_t i, j, n = log_transitions.shape[0]
         self.log_start, self.n_states, self.width = log_start, n, padded_pitch(n)
         self.arithmetic = BEST if best else SCALED
-        for i in range(0 if best else n):
-            for j in range(n):
-                if log_transitions[i, j] < LEAST_SCALED_TRANSITION:
-                    self.arithmetic = WIDE
+        if not best and np.min(log_transitions) < LEAST_SCALED_TRANSITION:
+            self.arithmetic = WIDE
         self.pitch = 2 * self.width if self.arithmetic == WIDE else self.width
+        self.work_per_step = n * self.pitch * LANES
         self.memory = Memory()
         self.pack(FORWARD, log_transitions)
         self.pack(BACKWARD, log_transitions)
@@ -73,8 +80,9 @@ cdef class PackedChain:
         for j in range(self.width * LANES):
             (<double*> self.ones)[j] = 0 if j < n else -INFINITY
         self.encode(self.ones)
-        for j in range(self.width if self.arithmetic == SCALED else 0):
-            self.ones[j] *= SCALED_HIGH
+        if self.arithmetic == SCALED:
+            for j in range(self.width):
+                self.ones[j] *= SCALED_HIGH
 
     cdef int pack(self, int direction, const double[:, :] logs) except -1:
         cdef Matrix* matrix = &self.matrices[direction]
@@ -134,7 +142,7 @@ cdef class PackedChain:
         """
         cdef const double* a = <const double*> first
         cdef const double* b = <const double*> second
-        cdef Py_ssize_t k, span = self.width * LANES
+        cdef Py_ssize_t k, stride = self.width * LANES
         cdef double ratio, power = 0, least = INFINITY, most = -INFINITY
         if self.arithmetic == WIDE:
             power = lane_max(row_max(first + self.width, self.width))
@@ -145,18 +153,17 @@ cdef class PackedChain:
                     continue
                 ratio = a[k] - b[k]
             elif self.arithmetic == WIDE:
-                if a[span + k] == b[span + k] == -INFINITY:
+                if a[stride + k] == b[stride + k] == -INFINITY:
                     continue
-                ratio = a[k] / b[k] * exp2(a[span + k] - b[span + k] - power)
-            elif a[k] < 1e-290 and b[k] < 1e-290:  # too small to matter, or to be precise
+                ratio = a[k] / b[k] * exp2(a[stride + k] - b[stride + k] - power)
+            elif a[k] < SCALED_NEGLIGIBLE and b[k] < SCALED_NEGLIGIBLE:
                 continue
             else:
                 ratio = a[k] / b[k]
             if not isfinite(ratio):
                 return False
             least, most = min(least, ratio), max(most, ratio)
-        # Viterbi's logarithms reach -64 before they are reset, and round accordingly.
-        return most - least <= ROUNDING * (16 if self.arithmetic == BEST else least)
+        return most - least <= (BEST_ROUNDING if self.arithmetic == BEST else ROUNDING * least)
 
 
 cdef inline vec row_max(const vec* row, Py_ssize_t width) noexcept nogil:
@@ -253,7 +260,7 @@ cdef inline double absorb(
     """out = predicted * evidence, kept in range; returns the logarithm of what was divided out.
 
     Rescaling is behind a branch that is rarely taken, so it does not lengthen the recursion.
-    Wide mantissas drift by a few bits a step, and need `tidy` every 16 steps.
+    Wide mantissas drift by a few bits a step, and need `tidy` every TIDY_STEPS.
     """
     cdef Py_ssize_t v
     for v in range(width):
@@ -267,9 +274,9 @@ cdef inline double absorb(
         if not greater_lanes(row_max(out, width), splat(SCALED_LOW)):
             return rescale(out, width)
     elif arithmetic == BEST:
-        if not greater_lanes(row_max(out, width), splat(-64)):
+        if not greater_lanes(row_max(out, width), splat(BEST_LOW)):
             return lift(out, 0, width, ones)
-    elif tidy or not greater_lanes(row_max(out + width, width), splat(-1e6)):
+    elif tidy or not greater_lanes(row_max(out + width, width), splat(WIDE_LOW)):
         for v in range(width):
             out[width + v] = if_greater(
                 out[v], splat(0), out[width + v] + exponent_of(out[v]), splat(-INFINITY)

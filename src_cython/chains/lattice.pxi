@@ -69,11 +69,17 @@ cdef class Lattice:
             result += shifts[i]
         return result
 
-    cdef int load(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    cdef inline int load(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        self.start = self.stop = start
+        return self.extend(stop)
+
+    cdef int extend(self, Py_ssize_t stop) except -1 nogil:
+        """Load the rows that follow the loaded ones, up to `stop`."""
+        cdef Py_ssize_t start = self.stop
         cdef Py_ssize_t at, k, width = self.chain.width, pitch = self.chain.pitch
         cdef Py_ssize_t sequence = self.sequence_of(start)
         cdef double* scores = <double*> self.emission.scores
-        self.start, self.stop = start, stop
+        self.stop = stop
         sequence += self.bounds[sequence] < start
         for at from start <= at < stop by TILE:
             self.tile.load(at, stop)
@@ -84,7 +90,7 @@ cdef class Lattice:
             # As evidence, start probabilities need no care for zeros, and both ends are alike.
             while self.bounds[sequence] < at + self.tile.n_rows:
                 for k in range(self.chain.n_states):
-                    scores[k * SPAN + self.bounds[sequence] - at] += self.chain.log_start[k]
+                    scores[k * STRIDE + self.bounds[sequence] - at] += self.chain.log_start[k]
                 sequence += 1
             if self.chain.arithmetic == SCALED:
                 self.encode(SCALED)
@@ -145,9 +151,10 @@ cdef class Lattice:
         cdef Py_ssize_t v, width = self.chain.width
         cdef vec top = splat(-DBL_MAX), total = splat(0)
         cdef bint wide = self.chain.arithmetic == WIDE
-        for v in range(width if wide else 0):
-            top = vmax(forward[width + v] + backward[width + v], top)
-        top = splat(lane_max(top))
+        if wide:
+            for v in range(width):
+                top = vmax(forward[width + v] + backward[width + v], top)
+            top = splat(lane_max(top))
         for v in range(width):
             self.scratch[v] = forward[v] * backward[v]
             if wide:

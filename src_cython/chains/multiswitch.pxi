@@ -4,27 +4,32 @@
 #   lattice[T, K]       log evidence on the way in; a recursion overwrites it with its result
 #   switches[T, K]      the tuple of all streams' switches, as one mixed-radix number
 #   matrix_of[S]        each tuple's matrix, or -1 for the identity, which costs O(1) a state
-#   incoming[M, K, K]   the matrices, target-major: incoming[m, j, i] is the move from i to j
+#   incoming[M, K, K]   the matrices, target-major: incoming[m, j, i] is the transition from i to j
 #
 # Identity steps never mix states, so one can sink past 1e-308 and later win. The filter
 # therefore stays in logs. Each target's sum is first tried on plain probabilities, and redone
 # in logs only if it is so small that the terms lost to underflow could matter.
 #
-# Uses: vector, memory.
+# Uses: vector, memory, tile and emission (their measures of work).
 
 from libc.math cimport exp
 
-cdef double SAFE_INFLOW = 1e-100
+cdef double SAFE_INFLOW = 1e-100  # dwarfs any number of terms that underflowed
+
+cdef enum:
+    WORK_PER_TERM = 12  # these loops are mostly scalar, so a term costs many multiplications
 
 
-cdef inline double inflow(const double* moves, const double* chances, Py_ssize_t n) noexcept nogil:
+cdef inline double inflow(
+    const double* transitions, const double* chances, Py_ssize_t n
+) noexcept nogil:
     cdef vec sums = splat(0)
     cdef Py_ssize_t i
     for i in range(n // LANES):
-        sums += (<const vec*> moves)[i] * (<const vec*> chances)[i]
+        sums += (<const vec*> transitions)[i] * (<const vec*> chances)[i]
     cdef double total = lane_sum(sums)
     for i in range(n - n % LANES, n):
-        total += moves[i] * chances[i]
+        total += transitions[i] * chances[i]
     return total
 
 
@@ -37,18 +42,19 @@ cdef inline void exp_row(const double* logs, double* chances, Py_ssize_t n) noex
 
 
 cdef inline int allow_interrupt(Py_ssize_t step, Py_ssize_t n_states) except -1 nogil:
-    if (step + 1) % (1 + (1 << 24) // (n_states * (n_states + 16))) == 0:
+    cdef Py_ssize_t work_per_step = WORK_PER_TERM * n_states * (n_states + WORK_TO_EXPONENTIATE)
+    if (step + 1) % (1 + WORK_BETWEEN_POLLS // work_per_step) == 0:
         with gil:
             check_interrupt()
     return 0
 
 
-cdef double log_inflow(const double* moves, const double* logs, Py_ssize_t n) noexcept nogil:
+cdef double log_inflow(const double* transitions, const double* logs, Py_ssize_t n) noexcept nogil:
     cdef double top = -INFINITY, total = 0, term
     cdef Py_ssize_t i
     for i in range(n):
-        if moves[i] > 0 and logs[i] > -INFINITY:
-            term = logs[i] + log(moves[i])
+        if transitions[i] > 0 and logs[i] > -INFINITY:
+            term = logs[i] + log(transitions[i])
             if term > top:
                 total, top = total * exp(top - term) + 1, term
             else:
@@ -170,7 +176,7 @@ def multiswitch_smooth(
     double[:, ::1] lattice,
     double[:, :, ::1] counts,
 ):
-    """Turn the log filter in `lattice` into posteriors, and add the expected moves to `counts`.
+    """Turn the log filter in `lattice` into posteriors, and add expected transitions to `counts`.
 
     Each target's posterior is shared among its sources as they fed it in the filter, so there
     is no backward variable to underflow.
@@ -180,7 +186,7 @@ def multiswitch_smooth(
     cdef double* chances = memory.doubles(n_states)
     cdef double* earlier = memory.doubles(n_states)
     cdef const double* before
-    cdef const double* moves
+    cdef const double* transitions
     cdef double* counted
     cdef double posterior, total, share
     cdef bint have_chances
@@ -202,19 +208,19 @@ def multiswitch_smooth(
                     if not have_chances:
                         have_chances = True
                         exp_row(before, chances, n_states)
-                    moves, counted = &incoming[m, j, 0], &counts[m, j, 0]
-                    total = inflow(moves, chances, n_states)
+                    transitions, counted = &incoming[m, j, 0], &counts[m, j, 0]
+                    total = inflow(transitions, chances, n_states)
                     if total > SAFE_INFLOW:
                         total = posterior / total
                         for i in range(n_states):
-                            share = total * moves[i] * chances[i]
+                            share = total * transitions[i] * chances[i]
                             earlier[i] += share
                             counted[i] += share
                     else:
-                        total = log_inflow(moves, before, n_states)
+                        total = log_inflow(transitions, before, n_states)
                         for i in range(n_states):
-                            if moves[i] > 0:
-                                share = posterior * exp(before[i] - total + log(moves[i]))
+                            if transitions[i] > 0:
+                                share = posterior * exp(before[i] - total + log(transitions[i]))
                                 earlier[i] += share
                                 counted[i] += share
                 for i in range(n_states):

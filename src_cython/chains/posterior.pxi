@@ -2,6 +2,10 @@
 #
 # Uses: vector, chain.
 
+cdef enum:
+    COUNTED_ROWS = 64  # transitions are counted over this many rows at once, few enough for L1
+
+
 cdef inline void meet_group(
     Arithmetic arithmetic, Py_ssize_t width, vec* forward, vec* predictions
 ) noexcept nogil:
@@ -69,13 +73,13 @@ cdef void count_transitions(
     PackedChain chain, const vec* shares, const vec* posteriors, const vec* later,
     Py_ssize_t n_rows, vec* counts,
 ) noexcept nogil:
-    """Add, transposed, the moves from each row to the next, whose backward message is `later`.
+    """Add, transposed, each row's transitions to the next, whose backward message is `later`.
 
     Scaled counts leave out the transition probabilities, a factor that is the same at each step.
     """
     cdef Py_ssize_t t, n, at, width = chain.width
-    for t in range(0, n_rows, 64):  # few enough rows for L1
-        n, at = min(n_rows - t, 64), t * chain.pitch
+    for t from 0 <= t < n_rows by COUNTED_ROWS:
+        n, at = min(n_rows - t, COUNTED_ROWS), t * chain.pitch
         if chain.arithmetic == SCALED:
             add_outer_products(later + at, shares + at, n, width, chain.n_states, False, counts)
         else:

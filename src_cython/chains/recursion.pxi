@@ -44,6 +44,7 @@ cdef inline double run_steps(
     cdef Run back = run if other == NULL else other[0]
     cdef Py_ssize_t left, row
     cdef double removed = 0
+    cdef bint tidy
     # Wide steps have work enough to hide the wait for memory.
     cdef vec registers[2][FEW_STATES]
     cdef vec* held = &registers[0][0] if few and arithmetic != WIDE else NULL
@@ -53,9 +54,10 @@ cdef inline double run_steps(
         copy_vectors(ones if back.message == NULL else back.message, held_back, padded_pitch(n))
     for left in range(run.n_rows - 1, -1, -1):
         row = run.n_rows - 1 - left if direction == FORWARD else left
-        removed += take_step(arithmetic, n, few, &matrix, ones, &run, held, row, left % 16 == 0)
+        tidy = left % TIDY_STEPS == 0
+        removed += take_step(arithmetic, n, few, &matrix, ones, &run, held, row, tidy)
         if other != NULL:
-            take_step(arithmetic, n, few, &transposed, ones, &back, held_back, left, left % 16 == 0)
+            take_step(arithmetic, n, few, &transposed, ones, &back, held_back, left, tidy)
     return removed
 
 

@@ -2,6 +2,10 @@
 #
 # Uses: vector, memory, tile, emission, chain, recursion, posterior, lattice, checkpoints.
 
+cdef enum:
+    LEAST_LOOK_AHEAD = 64  # rows from which to guess the state in which a best path leaves a block
+
+
 @cython.final
 cdef class Trellis:
     """One thread's work on ranges of blocks.
@@ -150,18 +154,25 @@ cdef class Trellis:
 
     def filter(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, double[:, ::1] out):
         """Score the blocks, and write each row's causal state probabilities if `out` is given."""
-        cdef Py_ssize_t block, t
-        cdef bint writing = out is not None
+        cdef Py_ssize_t block
+        cdef bint needed, writing = out is not None
         with FlushDenormals(), nogil:
             for block in range(first, stop):
-                if not (self.points._done[block] if writing else self.points._swept[0, block]):
+                needed = writing and not self.points._done[block]
+                if needed or not self.points._swept[FORWARD, block]:
                     self.enter(block, warm_up and block > first, warm_up)
                     self.run_forward(block, self.lattice.evidence)
-                    for t in range(self.lattice.start, self.lattice.stop if writing else 0):
-                        self.lattice.write_posterior(
-                            self.lattice.row(self.lattice.evidence, t), self.chain.ones, &out[t, 0]
-                        )
+                    if writing:
+                        self.write_filtered(&out[0, 0])
                 self.points._done[block] = True
+
+    cdef void write_filtered(self, double* out) noexcept nogil:
+        cdef Py_ssize_t t
+        for t in range(self.lattice.start, self.lattice.stop):
+            self.lattice.write_posterior(
+                self.lattice.row(self.lattice.evidence, t), self.chain.ones,
+                out + t * self.chain.n_states,
+            )
 
     def smooth(
         self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, bint descending=False,
@@ -192,11 +203,13 @@ cdef class Trellis:
                     self.chain, self.forward, self.posteriors,
                     self.lattice.stop - self.lattice.start,
                 )
-                for t in range(self.lattice.start, self.lattice.stop if writing else 0):
-                    for k in range(self.chain.n_states):
-                        out[t, k] = (<double*> self.lattice.row(self.posteriors, t))[k]
-                for t in range(self.lattice.start, self.lattice.stop if choosing else 0):
-                    modes[t] = best_state(self.chain, self.lattice.row(self.posteriors, t))
+                if writing:
+                    for t in range(self.lattice.start, self.lattice.stop):
+                        for k in range(self.chain.n_states):
+                            out[t, k] = (<double*> self.lattice.row(self.posteriors, t))[k]
+                if choosing:
+                    for t in range(self.lattice.start, self.lattice.stop):
+                        modes[t] = best_state(self.chain, self.lattice.row(self.posteriors, t))
                 if with_sums:
                     self.count(block)
                 if with_sums or filled != NULL:
@@ -211,8 +224,9 @@ cdef class Trellis:
         cdef const vec* beyond = self.points.entering(BACKWARD, block)
         while self.points.bounds[sequence] < stop:
             row = self.points.bounds[sequence]
-            for v in range(self.chain.width if row >= start else 0):
-                self.starts[v] += self.lattice.row(self.posteriors, row)[v]
+            if row >= start:
+                for v in range(self.chain.width):
+                    self.starts[v] += self.lattice.row(self.posteriors, row)[v]
             sequence += 1
             row = self.points.bounds[sequence] - 1
             if row < stop:
@@ -252,7 +266,7 @@ cdef class Trellis:
         return 0
 
     cdef tuple chain_sums(self):
-        cdef Py_ssize_t i, j, n = self.chain.n_states, span = self.chain.width * LANES
+        cdef Py_ssize_t i, j, n = self.chain.n_states, stride = self.chain.width * LANES
         cdef const double* counts = <const double*> self.counts
         cdef const double* matrix = <const double*> self.chain.matrices[FORWARD].rows
         result = np.empty((n + 1, n))
@@ -260,21 +274,22 @@ cdef class Trellis:
         for i in range(n):
             out[n, i] = (<double*> self.starts)[i]
             for j in range(n):
-                out[i, j] = counts[j * span + i]
+                out[i, j] = counts[j * stride + i]
                 if self.chain.arithmetic == SCALED:
-                    out[i, j] = out[i, j] * matrix[i * span + j] / SHARE_SCALE
+                    out[i, j] = out[i, j] * matrix[i * stride + j] / SHARE_SCALE
         return result[n], result[:n]
 
     def decode(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, int64_t[::1] path):
         """Write the blocks' best paths. One that ends inside a sequence looks ahead to guess."""
-        cdef Py_ssize_t block
+        cdef Py_ssize_t block, state
         self.forward = self.lattice.allocate()
         with FlushDenormals(), nogil:
             for block in range(first, stop):
                 if not self.points._done[block]:
                     self.enter(block, warm_up and block > first, warm_up)
                     self.run_forward(block, self.forward)
-                    self.trace(block, self.guess_last_state(block, max(warm_up, 64)), &path[0])
+                    state = self.guess_last_state(block, max(warm_up, LEAST_LOOK_AHEAD))
+                    self.trace(block, state, &path[0])
 
     def mend_path(self, Py_ssize_t first, Py_ssize_t stop, int64_t[::1] path):
         """Decode again each block whose path does not meet that of the next."""

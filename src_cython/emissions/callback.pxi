@@ -33,7 +33,7 @@ cdef class Callback(Emission):
         cdef Py_ssize_t i, k
         for k in range(self.n_states):
             for i in range(tile.n_vectors * LANES):  # the last row pads the tile
-                (<double*> self.scores)[k * SPAN + i] = values[min(i, tile.n_rows - 1), k]
+                (<double*> self.scores)[k * STRIDE + i] = values[min(i, tile.n_rows - 1), k]
         return 0
 
     cdef int accumulate(self, Tile tile) except -1 nogil:
@@ -76,7 +76,7 @@ cdef object as_rows(Tile tile, const vec* columns, Py_ssize_t n_columns):
     cdef Py_ssize_t i, j
     for i in range(tile.n_rows):
         for j in range(n_columns):
-            out[i, j] = (<const double*> columns)[j * SPAN + i]
+            out[i, j] = (<const double*> columns)[j * STRIDE + i]
     return result
 
 

@@ -1,9 +1,23 @@
 # Emissions of Poisson and multinomial counts.
 #
+# The terms of x log(rate) - rate - log(x!) grow as x log x, but their sum does not. So a row with
+# a large count takes the saddle-point form (Loader 2000): the log-density that x would have at a
+# rate of x, less a deviance that is small when the result is. Multinomial counts are Poisson ones
+# at the rates trials * share, given their total.
+#
 # Uses: vector, tile, emission.
 
 cdef enum:
     N_FACTORIALS = 1024
+    LARGE_COUNT = 16384  # below this, the plain form is good to about 5e-11 in each column
+    STIRLING_FROM = 32  # from here, four terms of Stirling's series are good to 3e-17
+
+cdef extern from *:
+    """
+    #define MOST_COUNT 9e18 /* fits an int64 */
+    #define LOG_ZERO (-1e300) /* a finite stand-in for log 0 keeps 0 log 0 = 0 */
+    """
+    const double MOST_COUNT, LOG_ZERO
 
 cdef double log_factorials[N_FACTORIALS]
 log_factorials[:] = [math.lgamma(count + 1) for count in range(N_FACTORIALS)]
@@ -15,6 +29,47 @@ cdef inline double log_factorial(double n) noexcept nogil:
     return (n + 0.5) * log(n) - n + 0.5 * LOG_2PI + (1 - 1 / (30 * n * n)) / (12 * n)  # Stirling
 
 
+cdef inline vec log_peaks(vec counts, vec* log_counts) noexcept nogil:
+    """The Poisson log-density of each count at a rate equal to it. Also writes their logarithms."""
+    cdef vec positive = vmax(counts, splat(1)), inverse = splat(1) / positive
+    cdef vec z = inverse * inverse, logs = vlog(positive)
+    cdef vec series = (1 / 12. - z * (1 / 360. - z * (1 / 1260. - z * (1 / 1680.)))) * inverse
+    cdef double peaks[8]
+    cdef double count
+    cdef int i
+    log_counts[0] = logs
+    (<vec*> peaks)[0] = -0.5 * (LOG_2PI + logs) - series
+    for i in range(LANES):
+        count = lane(counts, i)
+        if count < STIRLING_FROM:
+            peaks[i] = count * lane(logs, i) - count - log_factorial(count)
+    return (<vec*> peaks)[0]
+
+
+cdef inline vec deviance(vec count, vec surplus, vec log_ratio) noexcept nogil:
+    """count log(count / rate) - surplus, given surplus = count - rate and that logarithm."""
+    cdef vec s = surplus / (2.0 * count - surplus)  # the logarithm is 2 atanh(s)
+    cdef vec near = s * (surplus + count * (s * s) * atanh_remainder(s * s))
+    return if_greater(splat(ATANH_RANGE * ATANH_RANGE), s * s, near, count * log_ratio - surplus)
+
+
+cdef inline vec with_true_zeros(vec score) noexcept nogil:
+    """Turn a log-density that took in LOG_ZERO into -inf."""
+    return if_greater(score, splat(LOG_ZERO / 10), score, splat(-INFINITY))
+
+
+cdef double excess_over_one(const double* shares, Py_ssize_t n) noexcept nogil:
+    """sum(shares) - 1, with each addition's rounding error carried along (Knuth's two-sum)."""
+    cdef double total = -1, error = 0, following, added
+    cdef Py_ssize_t j
+    for j in range(n):
+        following = total + shares[j]
+        added = following - total
+        error += (total - (following - added)) + (shares[j] - added)
+        total = following
+    return total + error
+
+
 @cython.final
 cdef class Counts(Emission):
     """Poisson counts with the given rates or, if `multinomial`, counts with those shares."""
@@ -23,10 +78,12 @@ cdef class Counts(Emission):
     cdef bint multinomial
     cdef Py_ssize_t d
     cdef double* log_rates
+    cdef double* excesses  # by how much each state's shares sum to more than one
     cdef const vec* x  # the tile's counts, with zero for a missing one
     cdef vec* filled  # where those are kept if the tile has gaps
     cdef vec* observed  # one where a cell is present
     cdef vec* base  # the part of the log-density that no state changes
+    cdef vec* log_counts  # of one vector of rows, less the logarithm of their trials
     cdef vec* totals
 
     def __init__(self, rates, bint multinomial):
@@ -34,13 +91,17 @@ cdef class Counts(Emission):
         self.d = self.rates.shape[1]
         self.prepare(self.rates.shape[0], 4 * self.d)
         self.log_rates = self.memory.doubles(self.n_states * self.d)
-        self.observed, self.base = self.memory.vectors(self.d * PITCH), self.memory.vectors(PITCH)
+        self.excesses = self.memory.doubles(self.n_states)
         self.filled = self.memory.vectors(self.d * PITCH)
+        self.observed = self.memory.vectors(self.d * PITCH)
+        self.base = self.memory.vectors(PITCH)
+        self.log_counts = self.memory.vectors(self.d)
         cdef Py_ssize_t k, j
         for k in range(self.n_states):
             for j in range(self.d):
-                # A finite stand-in for log 0 keeps 0 log 0 = 0.
-                self.log_rates[k * self.d + j] = max(log(self.rates[k, j]), -1e300)
+                self.log_rates[k * self.d + j] = max(log(self.rates[k, j]), LOG_ZERO)
+            if multinomial:
+                self.excesses[k] = excess_over_one(&self.rates[k, 0], self.d)
 
     cdef int begin_sums(self) except -1:
         self.totals = self.memory.vectors(2 * self.n_states * self.d)
@@ -58,44 +119,84 @@ cdef class Counts(Emission):
                 self.observed[v] = if_greater(tile.x[v], splat(-INFINITY), splat(1), splat(0))
                 self.filled[v] = if_greater(self.observed[v], splat(0), tile.x[v], splat(0))
 
+    cdef int log_density(self, Tile tile) except -1 nogil:
+        cdef Py_ssize_t v, j
+        cdef vec largest
+        if tile.has_missing and self.multinomial:
+            with gil:
+                raise ValueError("Multinomial counts cannot have missing values.")
+        self.read(tile)
+        self.compute_base(tile)
+        self.score_plainly(tile)
+        for v in range(tile.n_vectors):
+            largest = self.x[v]
+            for j in range(1, self.d):
+                largest = vmax(self.x[j * PITCH + v], largest)
+            if greater_lanes(largest, splat(LARGE_COUNT)):
+                self.score_large_counts(tile, v, largest)
+        return 0
+
     cdef int compute_base(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t i, j
         cdef double count, trials, base
         for i in range(tile.n_rows):
             trials = base = 0
             for j in range(self.d):
-                count = (<const double*> self.x)[j * SPAN + i]
-                if not (0 <= count < 9e18 and <int64_t> count == count):
+                count = (<const double*> self.x)[j * STRIDE + i]
+                if not (0 <= count < MOST_COUNT and <int64_t> count == count):
                     tile.refuse(i, j, "a negative or fractional count", "")
                 trials += count
                 base -= log_factorial(count)
             (<double*> self.base)[i] = base + log_factorial(trials) if self.multinomial else base
         return 0
 
-    cdef int log_density(self, Tile tile) except -1 nogil:
+    cdef void score_plainly(self, Tile tile) noexcept nogil:
         cdef vec score[STRIP]
         cdef Py_ssize_t k, j, v, s
         cdef double expected
-        self.read(tile)
-        self.compute_base(tile)
         for k in range(self.n_states):
             expected = 0
-            for j in range(0 if self.multinomial or tile.has_missing else self.d):
-                expected += self.rates[k, j]
+            if not (self.multinomial or tile.has_missing):
+                for j in range(self.d):
+                    expected += self.rates[k, j]
             for v from 0 <= v < tile.n_vectors by STRIP:
                 for s in range(STRIP):
                     score[s] = self.base[v + s] - expected
                 for j in range(self.d):
                     for s in range(STRIP):
                         score[s] += self.log_rates[k * self.d + j] * self.x[j * PITCH + v + s]
-                for j in range(self.d if tile.has_missing else 0):
-                    for s in range(STRIP):
-                        score[s] -= self.rates[k, j] * self.observed[j * PITCH + v + s]
+                if tile.has_missing:
+                    for j in range(self.d):
+                        for s in range(STRIP):
+                            score[s] -= self.rates[k, j] * self.observed[j * PITCH + v + s]
                 for s in range(STRIP):
-                    self.scores[k * PITCH + v + s] = if_greater(
-                        score[s], splat(-1e299), score[s], splat(-INFINITY)
-                    )
-        return 0
+                    self.scores[k * PITCH + v + s] = with_true_zeros(score[s])
+
+    cdef void score_large_counts(self, Tile tile, Py_ssize_t v, vec largest) noexcept nogil:
+        """Score again, in the saddle-point form, the rows of vector `v` that have a large count."""
+        cdef vec count, term, score, trials = splat(1), log_trials = splat(0), base = splat(0)
+        cdef Py_ssize_t k, j, at
+        if self.multinomial:
+            trials = splat(0)
+            for j in range(self.d):
+                trials += self.x[j * PITCH + v]
+            base -= log_peaks(trials, &log_trials)
+        for j in range(self.d):
+            base += log_peaks(self.x[j * PITCH + v], self.log_counts + j)
+            self.log_counts[j] -= log_trials
+        for k in range(self.n_states):
+            score = base + trials * self.excesses[k]
+            for j in range(self.d):
+                count = self.x[j * PITCH + v]
+                term = deviance(
+                    count, vfma(trials, splat(-self.rates[k, j]), count),
+                    self.log_counts[j] - self.log_rates[k * self.d + j],
+                )
+                score -= term * self.observed[j * PITCH + v] if tile.has_missing else term
+            at = k * PITCH + v
+            self.scores[at] = if_greater(
+                largest, splat(LARGE_COUNT), with_true_zeros(score), self.scores[at]
+            )
 
     cdef int accumulate(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t k, j, n = tile.n_vectors
@@ -117,9 +218,11 @@ cdef class Counts(Emission):
         self.read(tile)
         for j in range(self.d):
             for i in range(tile.n_rows):
-                for k in range(0 if (<double*> self.observed)[j * SPAN + i] else self.n_states):
+                if (<double*> self.observed)[j * STRIDE + i]:
+                    continue
+                for k in range(self.n_states):
                     out[(tile.start + i) * self.d + j] += (
-                        (<double*> self.scores)[k * SPAN + i] * self.rates[k, j]
+                        (<double*> self.scores)[k * STRIDE + i] * self.rates[k, j]
                     )
         return 0
 

@@ -2,6 +2,10 @@
 #
 # Uses: vector, memory, tile.
 
+cdef enum:
+    WORK_TO_EXPONENTIATE = 20  # in multiplications
+
+
 cdef class Emission:
     """One thread's view of an emission family: shared parameters, its own sums.
 
@@ -16,7 +20,8 @@ cdef class Emission:
 
     cdef int prepare(self, Py_ssize_t n_states, Py_ssize_t work_per_state) except -1:
         self.memory = Memory()
-        self.n_states, self.work_per_row = n_states, n_states * (work_per_state + 20)
+        self.n_states = n_states
+        self.work_per_row = n_states * (work_per_state + WORK_TO_EXPONENTIATE)
         self.scores = self.memory.vectors(padded_pitch(n_states) * LANES * PITCH)
         return 0
 
@@ -50,7 +55,7 @@ cdef class Emission:
             if label >= 0:
                 for k in range(self.n_states):
                     if k != label:
-                        (<double*> self.scores)[k * SPAN + i] = -INFINITY
+                        (<double*> self.scores)[k * STRIDE + i] = -INFINITY
 
 
 cdef class Given(Emission):
@@ -77,11 +82,11 @@ cdef inline void largest_scores(const vec* scores, Py_ssize_t n, vec* top) noexc
 
 
 cdef inline void exponentiate(
-    vec* scores, Py_ssize_t n, vec* top, vec* total, vec* surprise
+    vec* scores, Py_ssize_t n, vec* top, vec* total, vec* entropy
 ) noexcept nogil:
     """Replace one strip of `n` columns by p = exp(score - top), and total them.
 
-    `surprise`, unless NULL, gets the sum of -p log p. A row of density zero gets zeros, a top
+    `entropy`, unless NULL, gets the sum of -p log p. A row of density zero gets zeros, a top
     of -inf and a total of one.
     """
     cdef Py_ssize_t k, s
@@ -89,16 +94,16 @@ cdef inline void exponentiate(
     largest_scores(scores, n, top)
     for s in range(STRIP):
         total[s] = splat(0)
-        if surprise != NULL:
-            surprise[s] = splat(0)
+        if entropy != NULL:
+            entropy[s] = splat(0)
     for k in range(n):
         for s in range(STRIP):
             gap = scores[k * PITCH + s] - top[s]
             value = vexp(gap)
             scores[k * PITCH + s] = value
             total[s] += value
-            if surprise != NULL:
-                surprise[s] -= value * vmax(gap, splat(-800))
+            if entropy != NULL:
+                entropy[s] -= value * vmax(gap, splat(EXP_UNDERFLOW))
     for s in range(STRIP):
         total[s] = vmax(total[s], splat(1))
 

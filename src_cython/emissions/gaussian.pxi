@@ -1,6 +1,6 @@
 # Gaussian and Student-t emissions.
 #
-# Uses: vector, tile, emission, distance, moments, gaps.
+# Uses: vector, tile, emission, distance, moments, gaps, conditional.
 
 cdef enum Form:
     FULL
@@ -15,6 +15,9 @@ cdef enum:  # the sums that precede each component's moments
     TAIL  # log u - u, for the Student weights u
     GAP_ENTROPY  # entropy of the missing cells
     N_EXTRAS
+
+cdef enum:
+    DIGAMMA_SERIES_FROM = 16  # from here, five terms of the series are good to 1e-16
 
 
 @cython.final
@@ -33,17 +36,19 @@ cdef class Gaussian(Emission):
     cdef Form form
     cdef Py_ssize_t d
     cdef bint student, cross
-    cdef const double[:, ::1] means, factors, offsets, precisions, pivots
+    cdef const double[:, ::1] means, factors, offsets, pivots
     cdef const double[::1] centre, dof
     cdef double* intercepts  # the distance kernels return intercept + slope * distance
     cdef double* slopes
     cdef vec* whitened
-    cdef vec* pulls  # Student weights
+    cdef vec* student_weights
     cdef vec* tails
     cdef vec* extras
     cdef vec* reweighted
     cdef double* gap_scatter
+    cdef double* log_scales  # of a diagonal form with gaps: the logarithms of the factors
     cdef Gaps gaps
+    cdef Conditional conditional  # of a full form with gaps
     cdef Moments moments, overall
     cdef vec* row_weights
 
@@ -51,17 +56,11 @@ cdef class Gaussian(Emission):
         self, *, str form, means, factors, offsets, pivots, bint cross, centre=None, dof=None,
         bint missing=False,
     ):
-        precisions = None
-        if missing and form == "full":
-            lower = factors.reshape(len(means), means.shape[1], -1)
-            precisions = (lower.swapaxes(1, 2) @ lower).reshape(len(means), -1)
-        elif missing:
-            precisions = factors * factors
         self.form, self.means, self.factors, self.offsets = FORMS[form], means, factors, offsets
-        self.centre, self.dof, self.precisions, self.pivots = centre, dof, precisions, pivots
+        self.centre, self.dof, self.pivots = centre, dof, pivots
         self.d, self.student, self.cross = self.means.shape[1], dof is not None, cross
         self.prepare(self.means.shape[0], self.d * (self.d if cross or form == "tied" else 4))
-        self.keeps_terms = self.student or precisions is not None
+        self.keeps_terms = self.student or missing
         self.intercepts = self.memory.doubles(self.n_states)
         self.slopes = self.memory.doubles(self.n_states)
         cdef Py_ssize_t k
@@ -73,11 +72,25 @@ cdef class Gaussian(Emission):
         if self.form == TIED:
             self.whitened = self.memory.vectors(self.d * PITCH)
         if self.student:
-            self.pulls = self.memory.vectors(self.n_states * PITCH)
+            self.student_weights = self.memory.vectors(self.n_states * PITCH)
             self.tails = self.memory.vectors(self.n_states * PITCH)
             self.reweighted = self.memory.vectors(PITCH)
-        if precisions is not None:
-            self.gaps = Gaps(self.d)
+        if missing:
+            self.prepare_for_gaps()
+
+    cdef int prepare_for_gaps(self) except -1:
+        cdef Py_ssize_t k, j
+        if self.form != (FULL if self.cross else DIAGONAL):
+            raise ValueError("Missing cells need the full or the diagonal form.")
+        self.gaps = Gaps(self.d)
+        if self.form == FULL:
+            self.conditional = Conditional(self.gaps, self.n_states)
+            return 0
+        self.log_scales = self.memory.doubles(self.n_states * self.d)
+        for k in range(self.n_states):
+            for j in range(self.d):
+                self.log_scales[k * self.d + j] = log(self.factors[k, j])
+        return 0
 
     cdef int begin_sums(self) except -1:
         self.moments = Moments(self.pivots, self.cross)
@@ -86,23 +99,30 @@ cdef class Gaussian(Emission):
             self.row_weights = self.memory.vectors(PITCH)
         self.extras = self.memory.vectors(self.n_states * N_EXTRAS)
         if self.gaps is not None:
-            self.gap_scatter = self.memory.doubles(self.n_states * self.precisions.shape[1])
+            self.gap_scatter = self.memory.doubles(self.n_states * self.factors.shape[1])
         return 0
 
     cdef int log_density(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t k
         if tile.has_missing:
+            self.require_gaps()
             self.gaps.find(tile)
             for k in range(self.n_states):
-                self.fill_gaps(tile, k, NULL)
-                self.measure(tile, k, 1)
+                self.measure_with_gaps(tile, k)
                 if self.student:
                     self.apply_tails(tile, k)
                 self.marginalize(tile, k)
         else:
             self.measure(tile, 0, self.n_states)
-            for k in range(self.n_states if self.student else 0):
-                self.apply_tails(tile, k)
+            if self.student:
+                for k in range(self.n_states):
+                    self.apply_tails(tile, k)
+        return 0
+
+    cdef inline int require_gaps(self) except -1 nogil:
+        if self.gaps is None:
+            with gil:
+                raise ValueError("X contains NaN, but the emission expects no missing values.")
         return 0
 
     cdef void measure(self, Tile tile, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
@@ -140,14 +160,29 @@ cdef class Gaussian(Emission):
             share = splat(1) / total
             log_total = vlog(total) + (ratio - (total - 1.0)) * share  # log1p(ratio)
             self.scores[at] = offset - 0.5 * power * log_total
-            self.pulls[at] = power * (1 / dof) * share
-            self.tails[at] = log_power - log_total - self.pulls[at]
+            self.student_weights[at] = power * (1 / dof) * share
+            self.tails[at] = log_power - log_total - self.student_weights[at]
 
-    cdef inline int fill_gaps(self, Tile tile, Py_ssize_t k, const vec* weights) except -1 nogil:
-        return self.gaps.fill(
-            tile, &self.means[k, 0], &self.precisions[k, 0], self.cross, weights,
-            NULL if weights == NULL else self.gap_scatter + k * self.precisions.shape[1],
-        )
+    cdef int measure_with_gaps(self, Tile tile, Py_ssize_t k) except -1 nogil:
+        """Do `measure` for one component and the observed cells, and set the gaps' log-volumes."""
+        cdef vec* scores = self.scores + k * PITCH
+        cdef Py_ssize_t v
+        if self.form == FULL:
+            self.conditional.measure(tile, k, &self.means[k, 0], &self.factors[k, 0], scores)
+            for v in range(tile.n_vectors):
+                scores[v] = self.intercepts[k] + self.slopes[k] * scores[v]
+        else:
+            self.fill_gaps(tile, k)
+            self.measure(tile, k, 1)
+            self.gaps.measure_independent(self.log_scales + k * self.d)
+        return 0
+
+    cdef inline void fill_gaps(self, Tile tile, Py_ssize_t k) noexcept nogil:
+        """Write one component's conditional means into the tile."""
+        if self.form == FULL:
+            self.conditional.fill(tile, k, &self.means[k, 0])
+        else:
+            self.gaps.fill(tile, &self.means[k, 0])
 
     cdef void marginalize(self, Tile tile, Py_ssize_t k) noexcept nogil:
         cdef double* scores = <double*> (self.scores + k * PITCH)
@@ -167,11 +202,9 @@ cdef class Gaussian(Emission):
         for k in range(self.n_states):
             weights, extras = self.scores + k * PITCH, self.extras + k * N_EXTRAS
             if tile.has_missing:
-                self.fill_gaps(tile, k, weights)
-                extras[GAP_ENTROPY] += column_product(weights, self.gaps.log_volumes, n)
-                extras[GAP_ENTROPY] += (
-                    0.5 * (LOG_2PI + 1) * column_product(weights, self.gaps.n_missing, n)
-                )
+                self.require_gaps()
+                self.fill_gaps(tile, k)
+                self.accumulate_gaps(tile, k)
             if tile.has_missing or k == 0:
                 self.moments.read(tile)
             if self.student:
@@ -180,14 +213,30 @@ cdef class Gaussian(Emission):
                 if tile.has_missing:
                     self.correct_tail(tile, k)
                 for v in range(n):
-                    self.reweighted[v] = weights[v] * self.pulls[k * PITCH + v]
+                    self.reweighted[v] = weights[v] * self.student_weights[k * PITCH + v]
                 weights = self.reweighted
             self.moments.add(tile, k, weights)
-            for v in range(0 if self.overall is None else n):
-                self.row_weights[v] = self.row_weights[v] + weights[v] if k else weights[v]
+            if self.overall is not None:
+                for v in range(n):
+                    self.row_weights[v] = self.row_weights[v] + weights[v] if k else weights[v]
         if self.overall is not None:
             self.overall.read(tile)
             self.overall.add(tile, 0, self.row_weights)
+        return 0
+
+    cdef int accumulate_gaps(self, Tile tile, Py_ssize_t k) except -1 nogil:
+        """Add the conditional covariance and the entropy of the missing cells."""
+        cdef const vec* weights = self.scores + k * PITCH
+        cdef double* scatter = self.gap_scatter + k * self.factors.shape[1]
+        cdef vec* entropy = self.extras + k * N_EXTRAS + GAP_ENTROPY
+        cdef Py_ssize_t n = tile.n_vectors
+        if self.form == FULL:
+            self.conditional.add_covariances(tile, &self.factors[k, 0], weights, scatter)
+        else:
+            self.gaps.measure_independent(self.log_scales + k * self.d)
+            self.gaps.add_variances(&self.factors[k, 0], weights, scatter)
+        entropy[0] += column_product(weights, self.gaps.log_volumes, n)
+        entropy[0] += 0.5 * (LOG_2PI + 1) * column_product(weights, self.gaps.n_missing, n)
         return 0
 
     cdef void correct_tail(self, Tile tile, Py_ssize_t k) noexcept nogil:
@@ -197,7 +246,7 @@ cdef class Gaussian(Emission):
         for i in range(tile.n_rows):
             m = (<double*> self.gaps.n_missing)[i]
             if m:
-                total += (<double*> self.scores)[k * SPAN + i] * (
+                total += (<double*> self.scores)[k * STRIDE + i] * (
                     digamma_less_log(half - 0.5 * m) - digamma_less_log(half)
                 )
         (<double*> (self.extras + k * N_EXTRAS + TAIL))[0] += total
@@ -205,7 +254,7 @@ cdef class Gaussian(Emission):
     cdef int impute(self, Tile tile, double* out) except -1 nogil:
         cdef Py_ssize_t k
         for k in range(self.n_states):
-            self.fill_gaps(tile, k, NULL)
+            self.fill_gaps(tile, k)
             self.gaps.add_filled(tile, self.scores + k * PITCH, out)
         return 0
 
@@ -224,8 +273,9 @@ cdef class Gaussian(Emission):
             for k in range(self.n_states):
                 for i in range(N_EXTRAS):
                     out[k, i] = lane_sum(self.extras[k * N_EXTRAS + i])
-                for i in range(n_second if self.gap_scatter != NULL else 0):
-                    out[k, N_EXTRAS + 1 + self.d + i] = self.gap_scatter[k * n_second + i]
+                if self.gap_scatter != NULL:
+                    for i in range(n_second):
+                        out[k, N_EXTRAS + 1 + self.d + i] = self.gap_scatter[k * n_second + i]
                 self.moments.export(k, &out[k, N_EXTRAS])
                 if not self.student:
                     out[k, COUNT] = out[k, N_EXTRAS]
@@ -235,7 +285,7 @@ cdef class Gaussian(Emission):
 cdef double digamma_less_log(double x) noexcept nogil:
     """digamma(x) - log(x), by recurrence and then the asymptotic series."""
     cdef double y = x, total = 0
-    while y < 16:
+    while y < DIGAMMA_SERIES_FROM:
         total -= 1 / y
         y += 1
     cdef double z = 1 / (y * y)

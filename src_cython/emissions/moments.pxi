@@ -5,6 +5,7 @@
 cdef enum:
     NARROW = 8  # up to this many columns, samples stay across lanes
     BATCH = 32  # rows of one rank update, few enough for L1
+    CLASHING_STRIDE = 128  # rows of a multiple of this many doubles compete for cache sets
 
 
 cdef inline void narrow_moments(
@@ -110,7 +111,7 @@ cdef class Moments:
 
     def __cinit__(self, const double[:, ::1] pivots, bint cross):
         cdef Py_ssize_t k, d = pivots.shape[1], pitch = padded_pitch(d)
-        if pitch * LANES % 128 == 0:  # such rows would all compete for the same cache sets
+        if pitch * LANES % CLASHING_STRIDE == 0:
             pitch += 1
         self.n_components, self.d, self.pitch, self.cross = pivots.shape[0], d, pitch, cross
         self.memory = Memory()
@@ -137,7 +138,7 @@ cdef class Moments:
         transpose_to_rows(tile.x, tile.n_rows, whole, self.rows, pitch)
         for j in range(whole * LANES, self.d):
             for i in range(tile.n_rows):
-                (<double*> (self.rows + i * pitch))[j] = (<double*> tile.x)[j * SPAN + i]
+                (<double*> (self.rows + i * pitch))[j] = (<double*> tile.x)[j * STRIDE + i]
         for v in range(pitch):
             low = high = self.rows[v]
             for i in range(1, tile.n_rows):
@@ -214,18 +215,18 @@ cdef class Moments:
         """Add to `out` the weight, d first moments, and d squares or d x d products."""
         cdef const vec* sums = self.sums + k * self.size
         cdef const double* wide = <const double*> (sums + 1)
-        cdef Py_ssize_t i, j, d = self.d, span = self.pitch * LANES
+        cdef Py_ssize_t i, j, d = self.d, stride = self.pitch * LANES
         cdef double* second = out + 1 + d
         cdef double product
         out[0] += lane_sum(sums[0])
         for i in range(d):
             out[1 + i] += wide[i] if d > NARROW else lane_sum(sums[1 + i * (d + 1)])
             if not self.cross:
-                second[i] += wide[span + i] if d > NARROW else lane_sum(sums[2 + i * (d + 2)])
+                second[i] += wide[stride + i] if d > NARROW else lane_sum(sums[2 + i * (d + 2)])
                 continue
             for j in range(i + 1):
                 if d > NARROW:
-                    product = wide[(2 + i) * span + j]
+                    product = wide[(2 + i) * stride + j]
                 else:
                     product = lane_sum(sums[2 + i * (d + 1) + j])
                 second[i * d + j] += product

@@ -2,6 +2,15 @@
 #
 # Uses: vector, tile, checks (Values), emission (column_sum), gaussian (the layout of its sums).
 
+cdef extern from *:
+    """
+    #define NO_DATA 1e-280 /* a weight so small that products with it underflow */
+    #define MOST_CANCELLATION 1e3 /* three digits of a variance may go */
+    #define NEGLIGIBLE_SHIFT 1e-12 /* of the mean: it costs less than the data's rounding did */
+    """
+    const double NO_DATA, MOST_CANCELLATION, NEGLIGIBLE_SHIFT
+
+
 def column_moments(Rows rows, Py_ssize_t start, Py_ssize_t stop):
     """Return each column's weight, mean and scatter, shape (3, d), passing over NaN.
 
@@ -84,7 +93,7 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
     cdef const double* second
     cdef double weight, shift, squares
     for k in range(n):
-        weight, first = max(sums[k, N_EXTRAS], 1e-280), &sums[k, N_EXTRAS + 1]
+        weight, first = max(sums[k, N_EXTRAS], NO_DATA), &sums[k, N_EXTRAS + 1]
         second = first + d
         for i in range(d):
             shift = first[i] / weight
@@ -96,10 +105,9 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
                     out[(k * d + j) * d + i] = out[(k * d + i) * d + j]
             else:
                 out[k * d + i] = squares
-            # A smaller shift than this costs less than the rounding of the data did.
-            if fabs(shift) > 1e-12 * fabs(mean[k * d + i]) and weight > 1e-280:
+            if fabs(shift) > NEGLIGIBLE_SHIFT * fabs(mean[k * d + i]) and weight > NO_DATA:
                 squares += added.first[(k * d + i) % added.size]
-                result.lost_precision |= first[i] * shift > 1e3 * squares
+                result.lost_precision |= first[i] * shift > MOST_CANCELLATION * squares
     return result
 
 
@@ -113,8 +121,10 @@ def add_spread(scatter, weights, vectors):
     cdef const double* x
     cdef double* row
     for k in range(weight.size):
+        if weight.first[k] == 0:
+            continue
         x = vector.first + k * d
-        for i in range(d if weight.first[k] else 0):
+        for i in range(d):
             if out.view.ndim == vector.view.ndim:
                 out.first[k * d + i] += weight.first[k] * (x[i] * x[i])
                 continue

@@ -2,6 +2,9 @@
 #
 # Uses: vector, memory.
 
+cdef double MOST_ASYMMETRY = 1e-5  # enough for a matrix that was computed in float32
+
+
 cdef bint factorise(
     const double* matrix, Py_ssize_t d, vec* lower, vec* upper, vec* row
 ) noexcept nogil:
@@ -9,7 +12,7 @@ cdef bint factorise(
 
     Both have rows of vectors_for(d) vectors, and `upper` must be zero below its diagonal.
     """
-    cdef Py_ssize_t i, j, v, pitch = vectors_for(d), span = pitch * LANES
+    cdef Py_ssize_t i, j, v, pitch = vectors_for(d), stride = pitch * LANES
     cdef double* known = <double*> row
     cdef double pivot, value
     for i in range(d):
@@ -21,17 +24,17 @@ cdef bint factorise(
         pivot = 1 / sqrt(pivot)
         for j in range(i, d):
             value = (matrix[i * d + j] - known[j]) * pivot
-            (<double*> upper)[i * span + j] = (<double*> lower)[j * span + i] = value
+            (<double*> upper)[i * stride + j] = (<double*> lower)[j * stride + i] = value
     return True
 
 
 cdef void invert_upper(const vec* upper, Py_ssize_t d, vec* inverse, vec* row) noexcept nogil:
     """Invert by back substitution. `inverse` must be zero below its diagonal."""
-    cdef Py_ssize_t i, j, v, stop, pitch = vectors_for(d), span = pitch * LANES
+    cdef Py_ssize_t i, j, v, stop, pitch = vectors_for(d), stride = pitch * LANES
     cdef const double* coefficients
     cdef double scale
     for i in range(d - 1, -1, -1):
-        coefficients = <const double*> upper + i * span
+        coefficients = <const double*> upper + i * stride
         for v in range(i // LANES, pitch, 4):
             stop = min((v + 4) * LANES, d)  # later rows are zero in these columns
             combine_rows(
@@ -39,9 +42,9 @@ cdef void invert_upper(const vec* upper, Py_ssize_t d, vec* inverse, vec* row) n
                 row + v, min(pitch - v, 4),
             )
         scale = 1 / coefficients[i]
-        (<double*> inverse)[i * span + i] = scale
+        (<double*> inverse)[i * stride + i] = scale
         for j in range(i + 1, d):
-            (<double*> inverse)[i * span + j] = -scale * (<double*> row)[j]
+            (<double*> inverse)[i * stride + j] = -scale * (<double*> row)[j]
 
 
 def precision_factors(const double[:, :, ::1] covariances, double[:, :, ::1] out):
@@ -55,30 +58,22 @@ def precision_factors(const double[:, :, ::1] covariances, double[:, :, ::1] out
     cdef vec* upper = memory.vectors(d * pitch)
     cdef vec* inverse = memory.vectors((d + 1) * pitch)
     cdef vec* row = memory.vectors(pitch)
-    cdef bint positive
     cdef double trace, worst = 0
     with nogil:
         for k in range(covariances.shape[0]):
-            positive = factorise(&covariances[k, 0, 0], d, lower, upper, row)
-            if positive:
-                invert_upper(upper, d, inverse, row)
-            trace = 0 if positive else INFINITY
+            if not factorise(&covariances[k, 0, 0], d, lower, upper, row):
+                for i in range(d):
+                    for j in range(d):
+                        out[k, i, j] = NAN
+                worst = INFINITY
+                continue
+            invert_upper(upper, d, inverse, row)
+            trace = 0
             for i in range(d):
-                if positive:
-                    memcpy(&out[k, i, 0], inverse + i * pitch, d * sizeof(double))
-                    trace += covariances[k, i, i] * square_sum(inverse + i * pitch, pitch)
-                for j in range(0 if positive else d):
-                    out[k, i, j] = NAN
+                memcpy(&out[k, i, 0], inverse + i * pitch, d * sizeof(double))
+                trace += covariances[k, i, i] * dot(inverse + i * pitch, inverse + i * pitch, pitch)
             worst = max(worst, trace)
     return worst
-
-
-cdef inline double square_sum(const vec* row, Py_ssize_t width) noexcept nogil:
-    cdef vec total = splat(0)
-    cdef Py_ssize_t v
-    for v in range(width):
-        total += row[v] * row[v]
-    return lane_sum(total)
 
 
 def is_upper_factor(const double[:, :, :] matrices):
@@ -95,13 +90,14 @@ def is_upper_factor(const double[:, :, :] matrices):
 
 
 def is_symmetric(const double[:, :, :] matrices):
-    """Whether each matrix is symmetric, to 1e-5 of the scale that its diagonal gives."""
+    """Whether each matrix is symmetric, relative to the scale that its diagonal gives."""
     cdef Py_ssize_t k, i, j
-    cdef double gap
+    cdef double gap, squared
     for k in range(matrices.shape[0]):
         for i in range(matrices.shape[1]):
             for j in range(i):
                 gap = matrices[k, i, j] - matrices[k, j, i]
-                if gap and not (gap / matrices[k, i, i]) * (gap / matrices[k, j, j]) <= 1e-10:
+                squared = (gap / matrices[k, i, i]) * (gap / matrices[k, j, j])
+                if gap and not squared <= MOST_ASYMMETRY * MOST_ASYMMETRY:
                     return False
     return True

@@ -13,6 +13,11 @@ cdef extern from *:
     void forbid "ASAN_POISON_MEMORY_REGION"(void* start, size_t size)
 
 
+cdef enum:
+    CACHE_LINE = 64  # bytes
+    OVERHEAD = 8 + CACHE_LINE  # of an allocation: a pointer, and slack for alignment
+
+
 @cython.final
 cdef class Memory:
     """Aligned allocations that last as long as this object."""
@@ -21,20 +26,20 @@ cdef class Memory:
 
     cdef void* bytes(self, Py_ssize_t count, Py_ssize_t size, bint zeroed) except NULL:
         cdef void** block = NULL
-        if 0 <= count < (PY_SSIZE_T_MAX - 128) // size:
+        if 0 <= count < (PY_SSIZE_T_MAX - OVERHEAD) // size:
             if zeroed:
-                block = <void**> PyMem_RawCalloc(count * size + 72, 1)
+                block = <void**> PyMem_RawCalloc(count * size + OVERHEAD, 1)
             else:
-                block = <void**> PyMem_RawMalloc(count * size + 72)
+                block = <void**> PyMem_RawMalloc(count * size + OVERHEAD)
         if block == NULL:
             raise MemoryError(f"Cannot allocate a workspace of {int(count) * int(size)} bytes.")
         block[0] = self.newest
         self.newest = block
-        cdef char* start = <char*> ((<size_t> block + 71) // 64 * 64)
+        cdef char* start = <char*> ((<size_t> block + OVERHEAD - 1) // CACHE_LINE * CACHE_LINE)
         cdef size_t before = start - <char*> (block + 1)
         # The slack for alignment would hide an overrun of a whole vector from AddressSanitizer.
         forbid(block + 1, before)
-        forbid(start + count * size, 64 - before)
+        forbid(start + count * size, CACHE_LINE - before)
         return start
 
     cdef vec* vectors(self, Py_ssize_t count) except NULL:

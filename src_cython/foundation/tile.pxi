@@ -7,8 +7,9 @@ cdef enum:
     STRIP = 4  # vectors that inner loops handle together, to hide latency
     # Vectors between a tile's columns. The spare one keeps them in different cache sets.
     PITCH = TILE // LANES + 1
-    SPAN = PITCH * LANES  # the same in doubles
+    STRIDE = PITCH * LANES  # the same in doubles
     WORK_BETWEEN_POLLS = 200000000  # multiplications: some tens of milliseconds
+    WORK_TO_LOAD_A_ROW = 100  # what a row costs at the least, in the same units
 
 ctypedef fused number:
     double
@@ -63,9 +64,9 @@ cdef inline void copy_columns(
         cell = <const char*> first + j * strides[1]
         for i in range(0, n - 7, 8):
             for r in range(8):
-                x[j * SPAN + i + r] = (<const number*> (cell + (i + r) * step))[0]
+                x[j * STRIDE + i + r] = (<const number*> (cell + (i + r) * step))[0]
         for i in range(n - n % 8, n):
-            x[j * SPAN + i] = (<const number*> (cell + i * step))[0]
+            x[j * STRIDE + i] = (<const number*> (cell + i * step))[0]
 
 
 cdef inline void deal_rows(const floating* cells, int d, double* x) noexcept nogil:
@@ -73,7 +74,7 @@ cdef inline void deal_rows(const floating* cells, int d, double* x) noexcept nog
     cdef Py_ssize_t i, j
     for i in range(TILE):
         for j in range(d):
-            x[j * SPAN + i] = cells[i * d + j]
+            x[j * STRIDE + i] = cells[i * d + j]
 
 
 cdef inline void deal_narrow_rows(const floating* cells, Py_ssize_t d, double* x) noexcept nogil:
@@ -104,7 +105,7 @@ cdef void copy_transposed(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) 
                     done = min(j * LANES, d - LANES)  # the last square overlaps the one before
                     transpose_square(
                         <const double*> (first + i * LANES * strides[0]) + done, strides[0] // 8,
-                        x + done * SPAN + i * LANES, SPAN,
+                        x + done * STRIDE + i * LANES, STRIDE,
                     )
         else:
             copy_columns(<const double*> first, strides, n, d, x)
@@ -146,7 +147,7 @@ cdef class Tile:
 
     def __cinit__(self, Rows rows, Py_ssize_t work_per_row):
         self.rows, self.n_columns = rows, rows.n_columns
-        self.work_per_tile = TILE * (work_per_row + 100)
+        self.work_per_tile = TILE * (work_per_row + WORK_TO_LOAD_A_ROW)
         self.memory = Memory()
         self.x = <vec*> self.memory.bytes(self.n_columns * PITCH, sizeof(vec), False)
         self.weights = self.memory.vectors(PITCH)
@@ -161,7 +162,7 @@ cdef class Tile:
         if n < TILE:
             for j in range(self.n_columns):
                 for i in range(n, self.n_vectors * LANES):
-                    x[j * SPAN + i] = x[j * SPAN + n - 1]
+                    x[j * STRIDE + i] = x[j * STRIDE + n - 1]
         self.load_weights()
         self.has_missing = False
         if self.rows.checked and not self.is_finite():
@@ -174,8 +175,8 @@ cdef class Tile:
         Only narrow rows need it, and a whole tile at once would stall.
         """
         cdef Py_ssize_t i, step = self.rows.view.strides[0], row = self.start + TILE + v * LANES
-        if step <= 64 and row + STRIP * LANES <= self.rows.n_rows:
-            for i in range(0, STRIP * LANES * step, 64):
+        if step <= CACHE_LINE and row + STRIP * LANES <= self.rows.n_rows:
+            for i from 0 <= i < STRIP * LANES * step by CACHE_LINE:
                 prefetch(<const char*> self.rows.view.buf + row * step + i)
 
     cdef int spend(self, Py_ssize_t work) except -1 nogil:
@@ -214,7 +215,7 @@ cdef class Tile:
         cdef double value
         for i in range(self.n_rows):
             for j in range(self.n_columns):
-                value = (<double*> self.x)[j * SPAN + i]
+                value = (<double*> self.x)[j * STRIDE + i]
                 if isinf(value):
                     self.refuse(i, j, "infinity", "")
                 if isnan(value) and not self.rows.accept_missing:
@@ -243,7 +244,7 @@ cdef void transpose_to_rows(
     for i in range(vectors_for(n_rows)):
         for v in range(width):
             transpose_square(
-                <const double*> (columns + v * LANES * PITCH + i), SPAN,
+                <const double*> (columns + v * LANES * PITCH + i), STRIDE,
                 <double*> (rows + i * LANES * pitch + v), pitch * LANES,
             )
 
@@ -256,7 +257,7 @@ cdef void transpose_to_columns(
         for v in range(width):
             transpose_square(
                 <const double*> (rows + i * LANES * pitch + v), pitch * LANES,
-                <double*> (columns + v * LANES * PITCH + i), SPAN,
+                <double*> (columns + v * LANES * PITCH + i), STRIDE,
             )
 
 
@@ -275,11 +276,13 @@ cdef class Output:
     cdef void store(self, Tile tile, const vec* columns, Py_ssize_t n_columns) noexcept nogil:
         cdef const double* values = <const double*> columns
         cdef Py_ssize_t i, j, at = tile.start * n_columns
+        cdef double* doubles = <double*> self.view.buf
+        cdef float* floats = <float*> self.view.buf
         if self.view.itemsize == 8:
             for i in range(tile.n_rows):
                 for j in range(n_columns):
-                    (<double*> self.view.buf)[at + i * n_columns + j] = values[j * SPAN + i]
+                    doubles[at + i * n_columns + j] = values[j * STRIDE + i]
         else:
             for i in range(tile.n_rows):
                 for j in range(n_columns):
-                    (<float*> self.view.buf)[at + i * n_columns + j] = <float> values[j * SPAN + i]
+                    floats[at + i * n_columns + j] = <float> values[j * STRIDE + i]

@@ -6,6 +6,7 @@
 #ifndef FASTMIX_VECTOR_H
 #define FASTMIX_VECTOR_H
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -75,6 +76,18 @@ PRIMITIVE vec vmin(vec a, vec b) { return X86(min_pd)(a, b); }
 PRIMITIVE vec vmax(vec a, vec b) { return if_greater(a, b, a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return if_greater(b, a, a, b); }
 #endif
+
+/* a * b + c, rounded once on every processor. */
+PRIMITIVE vec vfma(vec a, vec b, vec c) {
+#if defined(X86) && defined(__FMA__)
+    return X86(fmadd_pd)(a, b, c);
+#else
+    double lanes[LANES];
+    for (int i = 0; i < LANES; i++) lanes[i] = fma(lane(a, i), lane(b, i), lane(c, i));
+    memcpy(&c, lanes, sizeof c);
+    return c;
+#endif
+}
 
 /* Bit i says whether lane i of `a` exceeds that of `b`. */
 PRIMITIVE unsigned greater_lanes(vec a, vec b) {

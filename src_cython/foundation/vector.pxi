@@ -13,6 +13,7 @@ cdef extern from "foundation/vector.h" nogil:
     void prefetch(const void* address)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
+    vec vfma(vec a, vec b, vec c)
     vec if_greater(vec a, vec b, vec yes, vec no)
     unsigned greater_lanes(vec a, vec b)
     vec scale_down(vec x, vec n)
@@ -30,8 +31,11 @@ cdef extern from *:
     #define LOG2_E 1.4426950408889634
     #define LOG_2PI 1.8378770664093453
     #define ROUNDER 6755399441055744.0 /* 1.5 * 2^52: adding it drops the fraction */
+    #define SQRT_2 1.4142135623730951
+    #define ATANH_RANGE 0.1716 /* (sqrt 2 - 1) / (sqrt 2 + 1), which is all that log needs */
+    #define EXP_UNDERFLOW (-800.0) /* exp is zero below this, so it can stand in for -inf */
     """
-    const double LN_2, LOG2_E, LOG_2PI, ROUNDER
+    const double LN_2, LOG2_E, LOG_2PI, ROUNDER, SQRT_2, ATANH_RANGE, EXP_UNDERFLOW
 
 
 cdef inline Py_ssize_t vectors_for(Py_ssize_t n) noexcept nogil:
@@ -58,6 +62,14 @@ cdef inline double lane_max(vec x) noexcept nogil:
             exchange(&x, &other, 4 >> level)
             x = vmax(x, other)
     return lane(x, 0)
+
+
+cdef inline double dot(const vec* a, const vec* b, Py_ssize_t width) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef Py_ssize_t v
+    for v in range(width):
+        total += a[v] * b[v]
+    return lane_sum(total)
 
 
 cdef inline vec fold_lanes(vec* rows, bint largest) noexcept nogil:
@@ -107,7 +119,7 @@ cdef inline vec exp2_fraction(vec f) noexcept nogil:
 
 cdef inline vec vexp(vec x) noexcept nogil:
     """exp(x) for x <= 0. NaN counts as -inf."""
-    x = vmax(x, splat(-800))
+    x = vmax(x, splat(EXP_UNDERFLOW))
     if LANES == 8:
         return vexp_by_table(x)
     cdef vec n = (x * LOG2_E + ROUNDER) - ROUNDER
@@ -134,16 +146,22 @@ cdef inline vec vexp_wide(vec x, vec* exponent) noexcept nogil:
     return exp2_fraction(vmin(vmax(x * LOG2_E - n, splat(-0.51)), splat(0.51)))
 
 
+cdef inline vec atanh_remainder(vec square) noexcept nogil:
+    """(2 atanh(s) - 2 s) / s^3, given s^2, for |s| up to ATANH_RANGE."""
+    cdef vec series = splat(0)
+    cdef int i
+    for i in range(9):
+        series = series * square + 2.0 / (19 - 2 * i)
+    return series
+
+
 cdef inline vec vlog(vec x) noexcept nogil:
     """log(x) for positive, finite, normal x, by the series of 2 atanh((m - 1) / (m + 1))."""
     cdef vec m = mantissa_of(x)
-    cdef vec halve = if_greater(m, splat(1.4142135623730951), splat(1), splat(0))
+    cdef vec halve = if_greater(m, splat(SQRT_2), splat(1), splat(0))
     m = m - 0.5 * halve * m
-    cdef vec s = (m - 1.0) / (m + 1.0), series = splat(0)
-    cdef int i
-    for i in range(10):
-        series = series * (s * s) + 2.0 / (19 - 2 * i)
-    return (exponent_of(x) + halve) * LN_2 + s * series
+    cdef vec s = (m - 1.0) / (m + 1.0)
+    return (exponent_of(x) + halve) * LN_2 + s * (atanh_remainder(s * s) * (s * s) + 2.0)
 
 
 cdef inline void combine_block(

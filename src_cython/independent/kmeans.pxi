@@ -103,7 +103,7 @@ cdef class Seeding:
             i += 1
         self.indices[c] = t * TILE + i
         for j in range(self.d):
-            self.candidates[c * self.d + j] = (<double*> self.tile.x)[j * SPAN + i]
+            self.candidates[c * self.d + j] = (<double*> self.tile.x)[j * STRIDE + i]
         return 0
 
 
@@ -136,9 +136,10 @@ def reassign(
                 memcpy(&distances[at], least, tile.n_rows * sizeof(double))
             for i in range(tile.n_rows):
                 found[i] = <int32_t> (<double*> nearest)[i]
-            for i in range(tile.n_rows if rows.labelled else 0):
-                if 0 <= rows.labels[at + i] < n_centres:
-                    found[i] = <int32_t> rows.labels[at + i]
+            if rows.labelled:
+                for i in range(tile.n_rows):
+                    if 0 <= rows.labels[at + i] < n_centres:
+                        found[i] = <int32_t> rows.labels[at + i]
             for i in range(0, tile.n_rows, 8):
                 if i + 8 > tile.n_rows or memcmp(&found[i], &clusters[at + i], 32):
                     move_rows(tile, i, found, &clusters[at], &origin[0], &changes[0, 0])
@@ -185,7 +186,7 @@ cdef inline void move_row(
     cdef Py_ssize_t j, d = tile.n_columns
     cdef double weight = (<double*> tile.weights)[i]
     for j in range(d):
-        change[j] += sign * weight * ((<double*> tile.x)[j * SPAN + i] - origin[j])
+        change[j] += sign * weight * ((<double*> tile.x)[j * STRIDE + i] - origin[j])
     change[d] += sign * weight
     change[d + 1] += sign * (weight > 0)
 
@@ -195,7 +196,9 @@ def move_centres(const double[:, ::1] sums, const double[::1] origin, double[:, 
     cdef Py_ssize_t k, j, d = centres.shape[1]
     cdef double mean, movement = 0
     for k in range(centres.shape[0]):
-        for j in range(d if sums[k, d + 1] and sums[k, d] > 0 else 0):
+        if sums[k, d + 1] == 0 or not sums[k, d] > 0:  # no rows, or no weight
+            continue
+        for j in range(d):
             mean = origin[j] + sums[k, j] / sums[k, d]
             movement += (mean - centres[k, j]) * (mean - centres[k, j])
             centres[k, j] = mean

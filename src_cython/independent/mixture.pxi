@@ -2,6 +2,9 @@
 #
 # Uses: vector, memory, tile, emission.
 
+cdef double MOST_PRODUCT = 1e250  # leaves room for another strip's totals
+
+
 cdef inline void best_states(const vec* scores, Py_ssize_t n, vec* best) noexcept nogil:
     """The first of `n` columns with the largest score, for one strip; -1 if all are -inf."""
     cdef vec top[STRIP]
@@ -42,7 +45,7 @@ cdef void weigh_tile(Emission emission, Tile tile, bint with_entropy, vec* sums)
                 entropies += weight * entropy[s] / total[s]
             total[s] = weight / total[s]
         scale_columns(emission.scores + v, n, total)
-        if v + STRIP == tile.n_vectors or greater_lanes(product, splat(1e250)):
+        if v + STRIP == tile.n_vectors or greater_lanes(product, splat(MOST_PRODUCT)):
             logs += vlog(product)
             product = splat(1)
     sums[0] += tops + logs
@@ -89,11 +92,13 @@ def assigned_sums(
             tile.load(at, stop)
             if emission.keeps_terms:
                 emission.log_density(tile)
-            for i in range(tile.n_rows if hard else 0):
-                (<double*> column)[i] = states[at + i]
+            if hard:
+                for i in range(tile.n_rows):
+                    (<double*> column)[i] = states[at + i]
             for k in range(emission.n_states):
-                for i in range(tile.n_rows if soft else 0):
-                    (<double*> column)[i] = responsibilities[at + i, k]
+                if soft:
+                    for i in range(tile.n_rows):
+                        (<double*> column)[i] = responsibilities[at + i, k]
                 for v in range(tile.n_vectors):
                     miss = column[v] - <double> k
                     emission.scores[k * PITCH + v] = tile.weights[v] * (

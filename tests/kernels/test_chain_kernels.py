@@ -175,3 +175,31 @@ def test_any_chunking_gives_the_same_stream(shape, lag):
     chunks = [stream.update(chunk) for chunk in np.split(X, [0, 1, 3, 3, 130, 700, 1299])]
     assert_allclose(np.vstack(chunks), model.stream(lag).update(X), 1e-12)
     assert_allclose(stream.flush(), model.predict_proba(X)[1300 - lag :], 1e-10)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("k", [3, 9])
+def test_a_long_lag_in_any_chunks_and_after_a_refusal(shape, k):
+    model, X = chain_case(shape, k, 1500)
+    stream, lag, found = model.stream(150), 150, []
+    for chunk in np.split(X, [*range(1, 200), 900, *range(901, 1000, 7), 1499]):
+        if len(found) in (20, 180, 205):
+            with pytest.raises(ValueError, match="infinity"):
+                stream.update(np.vstack([X[:700], [np.inf, 0]]))
+        found.append(stream.update(chunk))
+    found = np.vstack([*found, stream.flush()])
+    rows = [*range(0, 1500, 97), 1349, 1350, 1499]
+    chain = oracles.log(model.startprob_), oracles.log(model.transmat_)
+    evidence = oracles.log_densities(model, X)
+    expected = [oracles.forward_backward(*chain, evidence[: t + 1 + lag])[2][t] for t in rows]
+    assert_allclose(found[rows], expected, 1e-9, 1e-300)
+
+
+def test_a_stream_goes_on_after_a_flush():
+    model, X = chain_case("sparse", 4, 500)
+    stream = model.stream(100)
+    early = np.vstack([stream.update(X[:80]), stream.flush(), stream.flush()])
+    assert_allclose(early, oracles.infer(model, X[:80]).posteriors, 1e-9)
+    later = np.vstack([stream.update(X[80:]), stream.flush()])
+    assert_allclose(later[0], oracles.infer(model, X[:181]).posteriors[80], 1e-9)
+    assert_allclose(later[-101:], oracles.infer(model, X).posteriors[-101:], 1e-9)
