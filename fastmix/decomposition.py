@@ -3,23 +3,29 @@
 from typing import Any, Self
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from fastmix._core.dataset import Dataset, as_readable
-from fastmix._core.estimator import Estimator
+from fastmix._core.distributed import is_dask_array
 from fastmix._core.independent import overall_moments
-from fastmix._core.validation import check_integer, check_option
+from fastmix._core.validation import Seed, check_integer, check_option
+from fastmix.model._input import read_table
+from fastmix.model._protocol import all_or_nothing
 
 __all__ = ["PCA"]
 
 _FLOATS = [np.float64, np.float32]
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _EPSILON = np.finfo(np.float64).eps
+_TIE = 1e-8  # loadings this close in size count as equal, so rounding cannot pick their sign
+_ORDINARY_RATIO = 1e4  # of columns' spreads, up to which a plain SVD keeps them all accurate
 
 
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Principal component analysis, with scikit-learn's interface and signs.
 
     Parameters
@@ -38,7 +44,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Attributes
     ----------
     components_ : ndarray of shape (n_components_, n_features)
-        Unit directions by falling variance. The largest entry of each is positive.
+        Unit directions by falling variance. The first of the largest entries of each is positive.
     explained_variance_, explained_variance_ratio_ : ndarray of shape (n_components_,)
         The variance along each component, and its share of the total.
     singular_values_ : ndarray of shape (n_components_,)
@@ -70,7 +76,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         ddof: int = 1,
         copy: bool = True,
         svd_solver: str = "auto",
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
@@ -94,8 +100,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         PCA
             This estimator.
         """
-        with self._transaction():
-            self._fit(X)
+        with all_or_nothing(self):
+            _fit(self, X)
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
@@ -111,8 +117,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         ndarray of shape (n_samples, n_components_)
             The coordinates, scaled if `whiten` is set.
         """
-        rows = self._checked(X)
-        scores = (rows - self.mean_) @ (self.components_.T / self._scales())
+        rows = _checked(self, X)
+        scores = (rows - self.mean_) @ (self.components_.T / _scales(self))
         return scores.astype(rows.dtype, copy=False)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
@@ -135,7 +141,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 f"X has {scores.shape[1]} columns, but this PCA has {self.n_components_} "
                 "components."
             )
-        rows = (scores * self._scales()) @ self.components_ + self.mean_
+        rows = (scores * _scales(self)) @ self.components_ + self.mean_
         return rows.astype(scores.dtype, copy=False)
 
     def rotate(self, X: ArrayLike) -> np.ndarray:
@@ -151,7 +157,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         ndarray of shape (n_samples, n_components_)
             The coordinates.
         """
-        return self._checked(X) @ self.components_.T
+        return _checked(self, X) @ self.components_.T
 
     def variance_along(self, direction: ArrayLike) -> Any:
         """Return the variance of the fitted data along any direction.
@@ -179,7 +185,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise ValueError("A direction cannot be all zeros.")
         return np.square((vectors / lengths) @ self.covariance_factor_.T).sum(axis=-1)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
@@ -188,51 +194,79 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _fit(self, X: ArrayLike) -> None:
-        check_integer("ddof", self.ddof, 0)
-        check_option("svd_solver", self.svd_solver, _SOLVERS)
-        if not isinstance(self.whiten, bool | np.bool_):
-            raise ValueError(f"whiten must be True or False, got {self.whiten!r}.")
-        rows = check_array(
-            self._table(X, reset=True), dtype=_FLOATS, ensure_min_samples=self.ddof + 1
-        )
-        self.mean_, factor = _scatter_factor(rows)
-        _, singular_values, axes = np.linalg.svd(factor, full_matrices=False)
-        singular_values[singular_values < singular_values[0] * max(factor.shape) * _EPSILON] = 0
-        axes *= np.sign(np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1))
-        variances = singular_values**2 / (len(rows) - self.ddof)
 
-        self.total_variance_ = float(variances.sum())
-        shares = variances / (self.total_variance_ or 1.0)
-        kept = self._count_components(shares)
-        self.n_components_, self.n_samples_ = kept, len(rows)
-        self.components_ = axes[:kept].astype(rows.dtype)
-        self.explained_variance_ = variances[:kept]
-        self.explained_variance_ratio_ = shares[:kept]
-        self.singular_values_ = singular_values[:kept]
-        self.noise_variance_ = float(variances[kept:].mean()) if kept < len(variances) else 0.0
-        self.covariance_factor_ = np.sqrt(variances)[:, None] * axes
+def _fit(pca: PCA, X: ArrayLike) -> None:
+    check_integer("ddof", pca.ddof, 0)
+    check_option("svd_solver", pca.svd_solver, _SOLVERS)
+    if not isinstance(pca.whiten, bool | np.bool_):
+        raise ValueError(f"whiten must be True or False, got {pca.whiten!r}.")
+    table = _in_memory(read_table(pca, X, reset=True))
+    rows = check_array(table, dtype=_FLOATS, ensure_min_samples=pca.ddof + 1)
+    pca.mean_, factor = _scatter_factor(rows)
+    singular_values, axes = _principal_axes(factor)
+    sizes = np.abs(axes)
+    largest = (sizes >= (1 - _TIE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    axes *= np.sign(np.take_along_axis(axes, largest[:, None], axis=1))
+    variances = singular_values**2 / (len(rows) - pca.ddof)
 
-    def _count_components(self, shares: np.ndarray) -> int:
-        wanted, most = self.n_components, len(shares)
-        if wanted is None:
-            return most
-        if isinstance(wanted, int | np.integer) and 1 <= wanted <= most:
-            return int(wanted)
-        if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
-            return min(int(np.searchsorted(shares.cumsum(), wanted, side="right")) + 1, most)
-        raise ValueError(
-            f"n_components must be a count from 1 to min(n_samples, n_features)={most}, "
-            f"or a share between 0 and 1, got {wanted!r}."
-        )
+    pca.total_variance_ = float(variances.sum())
+    shares = variances / (pca.total_variance_ or 1.0)
+    kept = _count_components(pca.n_components, shares)
+    pca.n_components_, pca.n_samples_ = kept, len(rows)
+    pca.components_ = axes[:kept].astype(rows.dtype)
+    pca.explained_variance_ = variances[:kept]
+    pca.explained_variance_ratio_ = shares[:kept]
+    pca.singular_values_ = singular_values[:kept]
+    pca.noise_variance_ = float(variances[kept:].mean()) if kept < len(variances) else 0.0
+    pca.covariance_factor_ = np.sqrt(variances)[:, None] * axes
 
-    def _checked(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self)
-        return check_array(self._table(X, reset=False), dtype=_FLOATS)
 
-    def _scales(self) -> np.ndarray:
-        variances = self.explained_variance_
-        return np.where(self.whiten & (variances > 0), np.sqrt(variances), 1.0)
+def _count_components(wanted: float | None, shares: np.ndarray) -> int:
+    most = len(shares)
+    if wanted is None:
+        return most
+    if isinstance(wanted, int | np.integer) and 1 <= wanted <= most:
+        return int(wanted)
+    if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
+        return min(int(np.searchsorted(shares.cumsum(), wanted, side="right")) + 1, most)
+    raise ValueError(
+        f"n_components must be a count from 1 to min(n_samples, n_features)={most}, "
+        f"or a share between 0 and 1, got {wanted!r}."
+    )
+
+
+def _in_memory(table: Any) -> np.ndarray:
+    return as_readable(table.compute()) if is_dask_array(table) else table
+
+
+def _checked(pca: PCA, X: ArrayLike) -> np.ndarray:
+    check_is_fitted(pca)
+    return check_array(_in_memory(read_table(pca, X, reset=False)), dtype=_FLOATS)
+
+
+def _scales(pca: PCA) -> np.ndarray:
+    variances = pca.explained_variance_
+    return np.where(pca.whiten & (variances > 0), np.sqrt(variances), 1.0)
+
+
+def _principal_axes(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the singular values, with zero for those that are only rounding, and their axes."""
+    spreads = np.hypot.reduce(factor, axis=0)
+    varying = spreads > 0
+    if not varying.any() or spreads.max() <= _ORDINARY_RATIO * spreads[varying].min():
+        _, values, axes = np.linalg.svd(factor, full_matrices=False)
+        values[values < values[0] * max(factor.shape) * _EPSILON] = 0
+        return values, axes
+    # A plain SVD is accurate only relative to the widest column. Jacobi's method is accurate
+    # for each (Drmač and Veselić, 2008), and the rank is judged with all on one scale.
+    values, axes, _, scale, _, info = scipy.linalg.lapack.dgejsv(
+        factor.T, joba=2, jobu=0, jobv=3, jobr=1, jobt=1, jobp=0
+    )
+    if info:
+        raise ValueError("The singular value decomposition of X did not converge.")
+    values = values * (scale[0] / scale[1])
+    values[np.linalg.matrix_rank(factor[:, varying] / spreads[varying]) :] = 0
+    return values, axes.T
 
 
 def _scatter_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

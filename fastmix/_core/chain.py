@@ -77,7 +77,7 @@ class Chain:
         """Return each row's likeliest state, after the joint log-probability of that path."""
         path = np.empty(data.n_rows, np.int64)
         self._smooth(emission, data, modes=path)
-        return float(self.scores(emission, data.but(labels=path)).sum()), path
+        return float(self.scores(emission, data.replace(labels=path)).sum()), path
 
     def viterbi(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
         """Return the likeliest path, after its joint log-probability."""

@@ -1,12 +1,12 @@
 """Dirichlet and Normal-Wishart distributions: updates, expectations and divergences."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from fastmix._core.covariance import Structure
+from fastmix._core.covariance import Form
 from fastmix._core.statistics import NO_DATA, Moments, add_spread
 from fastmix._core.validation import Array, least
 
@@ -16,7 +16,15 @@ def normalised(weights: Array) -> Array:
     return weights / np.add.reduce(weights, axis=-1, keepdims=True)
 
 
-def dirichlet_mode(counts: Array, prior: Any, previous: Array, keep_zeros: bool = True) -> Array:
+def cumulative_shares(probabilities: Array) -> Array:
+    """Return running sums along the last axis that end at exactly one."""
+    running = np.cumsum(probabilities, axis=-1, dtype=float)
+    return running / running[..., -1:]
+
+
+def dirichlet_mode(
+    counts: Array, prior: Array | float, previous: Array, *, keep_zeros: bool = True
+) -> Array:
     """Return the posterior mode of each row of probabilities.
 
     Zeros in `previous` stay zero if `keep_zeros`. A row that a prior below one would empty takes
@@ -52,8 +60,8 @@ def dirichlet_divergence(posterior: Array, prior: Array) -> float:
 class MeanPrior(NamedTuple):
     """A Gaussian prior on means (K, d), worth `weights` (K,) rows."""
 
-    means: Any
-    weights: Any
+    means: Array | float
+    weights: Array
 
     def updated(self, moments: Moments, previous: Array | None = None) -> Array:
         """Return the posterior means, or the `previous` ones where nothing informs them."""
@@ -72,16 +80,16 @@ class MeanPrior(NamedTuple):
         return add_spread(scatter, self.weights, means - self.means)
 
 
-def _halves(dof: Any, d: int) -> Array:
+def _halves(dof: Array, d: int) -> Array:
     return (np.asarray(dof)[..., None] - np.arange(d)) / 2
 
 
-def expected_density_gap(dof: Any, mean_precision: Array, d: int) -> Array:
+def expected_density_gap(dof: Array, mean_precision: Array, d: int) -> Array:
     """Return E[log N(x)] under a Normal-Wishart, less log N(x) at its mean (Bishop 10.64-65)."""
     return (digamma(_halves(dof, d)).sum(axis=-1) + d * np.log(2 / dof) - d / mean_precision) / 2
 
 
-def wishart_log_normaliser(dof: Any, log_volumes: Any, d: int) -> Any:
+def wishart_log_normaliser(dof: Array, log_volumes: Array, d: int) -> Array:
     """Return -log B(W, dof) without its constant, given log det(W) / 2 (Bishop B.79)."""
     return dof * (log_volumes + d * math.log(2) / 2) + gammaln(_halves(dof, d)).sum(axis=-1)
 
@@ -91,22 +99,22 @@ class NormalWishart(NamedTuple):
 
     means: Array
     mean_precisions: Array
-    dof: Any
+    dof: Array
     scales: Array
 
-    def divergence(self, prior: "NormalWishart", structure: Structure) -> float:
-        """Return KL(self || prior)."""
-        lead, d = self.means.shape[:1], self.means.shape[1]
-        factors = structure.factors(self.scales)
-        volumes = structure.log_volumes(factors, d)
-        prior_volumes = structure.log_volumes(structure.factors(prior.scales), d)
+    def divergence(self, prior: "NormalWishart", form: Form, *, n_copies: int = 1) -> float:
+        """Return KL(self || prior), counting each Wishart `n_copies` times."""
+        shape, d = self.means.shape[:1], self.means.shape[1]
+        factors = form.factors(self.scales)
+        volumes = form.log_volumes(factors, d)
+        prior_volumes = form.log_volumes(form.factors(prior.scales), d)
         shifts = self.means - prior.means
-        if structure.cross:
+        if form.cross:
             distances = np.square(shifts[:, None] @ factors).sum(axis=(1, 2))
             traces = (prior.scales @ factors * factors).sum(axis=(-2, -1))
         else:
-            distances = np.square(shifts * structure.variances(factors, lead, d)).sum(axis=1)
-            traces = structure.variances(prior.scales / self.scales, lead, d).sum(axis=1)
+            distances = np.square(shifts * form.variances(factors, shape, d)).sum(axis=1)
+            traces = form.variances(prior.scales / self.scales, shape, d).sum(axis=1)
         ratios = prior.mean_precisions / self.mean_precisions
         normal = d * (ratios - 1 - np.log(ratios)) + prior.mean_precisions * self.dof * distances
         expected_log_det = digamma(_halves(self.dof, d)).sum(-1) + d * math.log(2) + 2 * volumes
@@ -115,4 +123,4 @@ class NormalWishart(NamedTuple):
             + wishart_log_normaliser(prior.dof, prior_volumes, d)
             - wishart_log_normaliser(self.dof, volumes, d)
         )
-        return float(normal.sum() / 2 + wishart.sum())
+        return float(normal.sum() / 2 + n_copies * wishart.sum())

@@ -1,19 +1,29 @@
-"""The four covariance structures, each written once.
+"""The four forms of covariance, each written once.
 
-Arrays are compact, as scikit-learn stores them. `lead` is the shape of the components: (K,), or
-(K, M) for mixtures within states. A tied matrix is shared along the last of those axes.
+Arrays are compact, as scikit-learn stores them. `component_shape` is (K,), or (K, M) for mixtures
+within states. A tied matrix is shared along the last of those axes.
 """
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastmix._core.statistics import NO_DATA
 from fastmix._core.threads import parallel_map, ranges
 from fastmix._core.validation import Array, as_floats, check_option, least
 from fastmix._kernels import kernels
 
 Shape = tuple[int, ...]
+Axis = TypeVar("Axis")  # a length, or the name of one
+
+# No direction keeps less than this share of a column's variance, so that Cholesky succeeds.
+LEAST_SHARE = 1e-13
+# Past this ratio of variances, a singular value decomposition blurs the smallest.
+_WIDEST_RATIO = 1e8
+# Defaults that are variances suit columns whose own variance is at least this.
+_ORDINARY_VARIANCE = 0.01
 
 
 class Diagonal:
@@ -22,13 +32,13 @@ class Diagonal:
     name = "diag"
     cross = False  # whether it needs products of different columns
 
-    def shape(self, lead: Shape, d: int) -> Shape:
+    def shape(self, component_shape: tuple[Axis, ...], d: Axis) -> tuple[Axis, ...]:
         """Return the compact shape."""
-        return (*lead, d)
+        return (*component_shape, d)
 
-    def n_parameters(self, lead: Shape, d: int) -> int:
-        """Return the number of free values."""
-        return math.prod(self.shape(lead, d))
+    def n_free(self, shape: Shape) -> int:
+        """Return the number of free values in compact covariances of that shape."""
+        return math.prod(shape)
 
     def pool(self, scatter: Array) -> Array:
         """Reduce each component's scatter to the compact shape."""
@@ -46,13 +56,13 @@ class Diagonal:
         """Return the compact part of one matrix for each component."""
         return np.diagonal(matrices, axis1=-2, axis2=-1).copy()
 
-    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
-        """Return the diagonals, shape (*lead, d)."""
+    def variances(self, compact: Array, component_shape: Shape, d: int) -> Array:
+        """Return the diagonals, shape (*component_shape, d)."""
         return compact
 
-    def matrices(self, compact: Array, lead: Shape, d: int) -> Array:
-        """Return whole matrices, shape (*lead, d, d)."""
-        return self.variances(compact, lead, d)[..., None] * np.eye(d)
+    def matrices(self, compact: Array, component_shape: Shape, d: int) -> Array:
+        """Return whole matrices, shape (*component_shape, d, d)."""
+        return self.variances(compact, component_shape, d)[..., None] * np.eye(d)
 
     def factors(self, covariances: Array) -> Array:
         """Return the Cholesky factors of the precisions, with NaN where there is none."""
@@ -75,12 +85,16 @@ class Diagonal:
         """Return the factors that multiply out to `precisions`."""
         return np.sqrt(precisions)
 
-    def roots(self, covariances: Array, lead: Shape, d: int) -> Array:
-        """Return matrices that colour rows of white noise, shape (*lead, d, d)."""
-        return self.matrices(np.sqrt(covariances), lead, d)
+    def roots(self, covariances: Array, component_shape: Shape, d: int) -> Array:
+        """Return each component's square root: its deviations or, if `cross`, a matrix."""
+        return self.variances(np.sqrt(covariances), component_shape, d)
+
+    def log_likelihoods(self, factors: Array, scatter: Array, counts: ArrayLike, d: int) -> Array:
+        """Return terms that sum to the log-likelihood of pooled `scatter`, less a constant."""
+        return counts * np.log(factors) - scatter * factors * factors / 2
 
     def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
-        """Give the columns `where` (*lead, d) other variances, and no covariance."""
+        """Give the columns `where` (*component_shape, d) other variances, and no covariance."""
         return np.where(where, variances, covariances)
 
     def invert(self, compact: Array) -> Array:
@@ -91,13 +105,14 @@ class Diagonal:
         """Return log det(precision) / 2 for each component."""
         return np.add.reduce(np.log(factors), axis=-1)
 
-    def as_factors(self, name: str, value: Any, lead: Shape, d: int) -> Array:
+    def as_factors(self, name: str, factors: Array) -> Array:
         """Check factors that a user may have set."""
-        return self.check(name, value, lead, d)
+        self.checked_factors(name, factors)
+        return factors
 
-    def check(self, name: str, value: Any, lead: Shape, d: int) -> Array:
+    def check(self, name: str, value: ArrayLike, component_shape: Shape, d: int) -> Array:
         """Check covariances or precisions that a user may have set."""
-        array = as_floats(name, value, self.shape(lead, d))
+        array = as_floats(name, value, self.shape(component_shape, d))
         self.checked_factors(name, array)
         return array
 
@@ -105,11 +120,11 @@ class Diagonal:
         """Raise eigenvalues to `floor`."""
         return np.maximum(covariances, floor)
 
-    def conditioned(self, covariances: Array, floor: Any, most: float) -> tuple[Array, Array]:
+    def conditioned(self, covariances: Array, floor: ArrayLike, most: float) -> tuple[Array, Array]:
         """Return covariances that are safely positive definite, and their factors.
 
         Where columns are nearly dependent, no direction keeps less variance than `floor` (a
-        number, or one for each column), held between 1e-13 and `most` of each column's own.
+        number, or one for each column), held between `LEAST_SHARE` and `most` of each column's own.
         """
         return covariances, self.factors(covariances)
 
@@ -119,8 +134,8 @@ class Spherical(Diagonal):
 
     name = "spherical"
 
-    def shape(self, lead: Shape, d: int) -> Shape:
-        return lead
+    def shape(self, component_shape: tuple[Axis, ...], d: Axis) -> tuple[Axis, ...]:
+        return component_shape
 
     def pool(self, scatter: Array) -> Array:
         return np.add.reduce(scatter, axis=-1) / scatter.shape[-1]
@@ -134,11 +149,14 @@ class Spherical(Diagonal):
     def from_matrices(self, matrices: Array) -> Array:
         return super().from_matrices(matrices).mean(axis=-1)
 
-    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
+    def variances(self, compact: Array, component_shape: Shape, d: int) -> Array:
         return compact[..., None].repeat(d, axis=-1)
 
     def log_volumes(self, factors: Array, d: int) -> Array:
         return d * np.log(factors)
+
+    def log_likelihoods(self, factors: Array, scatter: Array, counts: ArrayLike, d: int) -> Array:
+        return d * super().log_likelihoods(factors, scatter, counts, d)
 
     def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
         return np.where(where.all(axis=-1), variances.min(axis=-1), covariances)
@@ -150,11 +168,11 @@ class Full(Diagonal):
     name = "full"
     cross = True
 
-    def shape(self, lead: Shape, d: int) -> Shape:
-        return (*lead, d, d)
+    def shape(self, component_shape: tuple[Axis, ...], d: Axis) -> tuple[Axis, ...]:
+        return (*component_shape, d, d)
 
-    def n_parameters(self, lead: Shape, d: int) -> int:
-        return super().n_parameters(lead, d) // d * (d + 1) // 2
+    def n_free(self, shape: Shape) -> int:
+        return math.prod(shape[:-1]) * (shape[-1] + 1) // 2
 
     def pool_counts(self, counts: Array) -> Array:
         return counts[..., None, None]
@@ -165,10 +183,10 @@ class Full(Diagonal):
     def from_matrices(self, matrices: Array) -> Array:
         return matrices.copy()
 
-    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
-        return self.matrices(compact, lead, d).diagonal(0, -2, -1)
+    def variances(self, compact: Array, component_shape: Shape, d: int) -> Array:
+        return self.matrices(compact, component_shape, d).diagonal(0, -2, -1)
 
-    def matrices(self, compact: Array, lead: Shape, d: int) -> Array:
+    def matrices(self, compact: Array, component_shape: Shape, d: int) -> Array:
         return compact
 
     def factors(self, covariances: Array) -> Array:
@@ -191,12 +209,19 @@ class Full(Diagonal):
     def log_volumes(self, factors: Array, d: int) -> Array:
         return super().log_volumes(factors.diagonal(0, -2, -1), d)
 
-    def as_factors(self, name: str, value: Any, lead: Shape, d: int) -> Array:
-        factors = as_floats(name, value, self.shape(lead, d))
+    def log_likelihoods(self, factors: Array, scatter: Array, counts: ArrayLike, d: int) -> Array:
+        volumes = np.log(factors.diagonal(0, -2, -1)).sum(axis=-1)[..., None, None]
+        distances = (scatter @ factors * factors).sum(axis=(-2, -1), keepdims=True)
+        return counts * volumes - distances / 2
+
+    def as_factors(self, name: str, factors: Array) -> Array:
+        d = factors.shape[-1]
         if kernels.is_upper_factor(factors.reshape(-1, d, d)):
             return factors
         # Any square root of the precision will do, and people often assign the lower one.
-        return self.factors_of_precisions(self.check(name, self.precisions(factors), lead, d))
+        precisions = self.precisions(factors)
+        self.checked_factors(name, precisions)
+        return self.factors_of_precisions(precisions)
 
     def checked_factors(self, name: str, covariances: Array) -> Array:
         factors, d = self.factors(covariances), covariances.shape[-1]
@@ -208,10 +233,16 @@ class Full(Diagonal):
         # Reversing the columns turns the usual lower factor into an upper one.
         return np.linalg.cholesky(precisions[..., ::-1, ::-1])[..., ::-1, ::-1].copy()
 
-    def roots(self, covariances: Array, lead: Shape, d: int) -> Array:
-        # The same root as numpy's multivariate_normal takes, so that seeded samples agree.
-        _, values, vectors = np.linalg.svd(self.matrices(covariances, lead, d))
-        return np.sqrt(values)[..., None] * vectors
+    def roots(self, covariances: Array, component_shape: Shape, d: int) -> Array:
+        # NumPy's multivariate_normal takes this root, so seeded samples agree with it. Columns
+        # in very different units are brought to one scale first.
+        variances = covariances.diagonal(0, -2, -1)
+        widest, narrowest = variances.max(axis=-1), variances.min(axis=-1)
+        units = np.where((widest / _WIDEST_RATIO > narrowest)[..., None], np.sqrt(variances), 1.0)
+        _, values, vectors = np.linalg.svd(covariances / units[..., None] / units[..., None, :])
+        return self.matrices(
+            np.sqrt(values)[..., None] * vectors * units[..., None, :], component_shape, d
+        )
 
     def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
         crossed = where[..., None] | where[..., None, :]
@@ -222,12 +253,12 @@ class Full(Diagonal):
         lift = vectors * np.sqrt(np.maximum(floor - values, 0))[..., None, :]
         return covariances + lift @ lift.swapaxes(-1, -2)
 
-    def conditioned(self, covariances: Array, floor: Any, most: float) -> tuple[Array, Array]:
+    def conditioned(self, covariances: Array, floor: ArrayLike, most: float) -> tuple[Array, Array]:
         factors, inflation = self._factorised(covariances)
         if inflation * most < 1:
             return covariances, factors
         own = covariances.diagonal(0, -2, -1)
-        floors = np.minimum(np.maximum(floor, 1e-13 * own), most * own)
+        floors = np.minimum(np.maximum(floor, LEAST_SHARE * own), most * own)
         # This trace bounds the largest eigenvalue of the precision, in units of the floors.
         safe = np.einsum("...ij,...ij,...i->...", factors, factors, floors) < 1
         if safe.all() or not own.min() > 0:
@@ -243,8 +274,8 @@ class Tied(Full):
 
     name = "tied"
 
-    def shape(self, lead: Shape, d: int) -> Shape:
-        return (*lead[:-1], d, d)
+    def shape(self, component_shape: tuple[Axis, ...], d: Axis) -> tuple[Axis, ...]:
+        return (*component_shape[:-1], d, d)
 
     def pool(self, scatter: Array) -> Array:
         return scatter.sum(axis=-3)
@@ -255,11 +286,11 @@ class Tied(Full):
     def from_matrices(self, matrices: Array) -> Array:
         return matrices[..., 0, :, :].copy()
 
-    def variances(self, compact: Array, lead: Shape, d: int) -> Array:
-        return np.repeat(compact.diagonal(0, -2, -1)[..., None, :], lead[-1], axis=-2)
+    def variances(self, compact: Array, component_shape: Shape, d: int) -> Array:
+        return np.repeat(compact.diagonal(0, -2, -1)[..., None, :], component_shape[-1], axis=-2)
 
-    def matrices(self, compact: Array, lead: Shape, d: int) -> Array:
-        return np.repeat(compact[..., None, :, :], lead[-1], axis=-3)
+    def matrices(self, compact: Array, component_shape: Shape, d: int) -> Array:
+        return np.repeat(compact[..., None, :, :], component_shape[-1], axis=-3)
 
     def log_volumes(self, factors: Array, d: int) -> Array:
         return super().log_volumes(factors, d)[..., None]
@@ -269,22 +300,21 @@ class Tied(Full):
         return super().replace_variances(covariances, everywhere, variances.min(axis=-2))
 
 
-Structure = Diagonal
-STRUCTURES = {structure.name: structure for structure in (Full(), Tied(), Diagonal(), Spherical())}
+Form = Diagonal
+FORMS = {form.name: form for form in (Full(), Tied(), Diagonal(), Spherical())}
 
 
-def structure_of(covariance_type: str) -> Structure:
-    """Return the structure of that name."""
-    if type(covariance_type) is not str or covariance_type not in STRUCTURES:
-        check_option("covariance_type", covariance_type, STRUCTURES)
-    return STRUCTURES[covariance_type]
+def form_of(covariance_type: str) -> Form:
+    """Return the form of that name."""
+    check_option("covariance_type", covariance_type, FORMS)
+    return FORMS[covariance_type]
 
 
 def default_units(variances: Array) -> Array:
     """Return the factor for each column by which defaults that are variances shrink.
 
-    It is one for ordinary and for constant columns, so those get the peers' numbers.
+    It is one for ordinary and for constant columns, so those get the usual numbers.
     """
-    if least(variances) >= 0.01:
+    if least(variances) >= _ORDINARY_VARIANCE:
         return np.ones(len(variances))
-    return np.minimum(variances * 100, 1) + (variances < 1e-280)
+    return np.where(variances < NO_DATA, 1.0, np.minimum(variances / _ORDINARY_VARIANCE, 1))

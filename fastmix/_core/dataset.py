@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastmix._core.statistics import NO_DATA, Moments
 from fastmix._core.threads import parallel_map, spans
@@ -17,6 +18,9 @@ Result = TypeVar("Result")
 # Above this many rows, a fit starts from a sample.
 SAMPLE_ABOVE = 4_000_000
 SAMPLE_ROWS = 500_000
+
+_SUSPECT_SCATTER = 1e-200  # less may be a constant column, or one whose squares underflow
+_TINY = 1e-130  # the rounding errors of smaller values underflow when they are squared
 
 
 class Data:
@@ -36,7 +40,10 @@ class Data:
         raise NotImplementedError
 
     def map_rows(
-        self, function: Callable[["Dataset"], tuple[float, Array]], dtype: Any, *row_shape: int
+        self,
+        function: Callable[["Dataset"], tuple[float, Array]],
+        dtype: DTypeLike,
+        *row_shape: int,
     ) -> tuple[Any, Any]:
         """Add up the numbers and join the arrays that `function` returns for the parts."""
         raise NotImplementedError
@@ -67,15 +74,14 @@ class Data:
         """Each column's own moments, shaped (d,), (d, 1) and (d, 1)."""
         if self._columns is None:
             columns = functools.reduce(Moments.merge, self.map(_column_moments))
-            if not least(columns.scatter) > 1e-200:
+            if not least(columns.scatter) > _SUSPECT_SCATTER:
                 _check_range(columns)
             self._columns = columns
         return self._columns
 
     def check_cells(self) -> None:
         """Raise if a cell is infinite, or missing without leave."""
-        if self.X.dtype.kind == "f":
-            self.map(_column_moments)
+        self.map(_check_cells)
 
     @property
     def means(self) -> Array:
@@ -87,15 +93,30 @@ class Data:
         """The population variance of each column."""
         return self.columns.scatter[:, 0] / self.columns.weights
 
-    def _draw(self, size: int, random_state: np.random.RandomState) -> Array:
-        """Return sorted row numbers, among them labelled rows however rare those are."""
-        chosen = [random_state.randint(self.n_rows, size=size, dtype=np.int64)]
+    def take(self, index: Array | slice) -> "Dataset":
+        """Return some of the rows in memory, as one sequence."""
+        raise NotImplementedError
+
+    def draw(self, size: int, random_state: np.random.RandomState) -> "Dataset":
+        """Return about `size` random rows in order, with labelled ones however rare those are."""
+        if self.weights is None:
+            drawn = random_state.randint(self.n_rows, size=size, dtype=np.int64)
+        else:  # in proportion to their weights, since a few rows may hold all of it
+            running = np.cumsum(self.weights)
+            uniforms = np.sort(random_state.random_sample(size))
+            drawn = np.searchsorted(running, uniforms * running[-1], side="right")
+        chosen = np.unique(drawn)
         if self.labels is not None:
             labelled = np.flatnonzero(self.labels >= 0)
-            chosen.append(labelled[:: len(labelled) * 10 // size + 1])
-        return np.unique(np.concatenate(chosen))
+            chosen = np.union1d(chosen, labelled[:: len(labelled) * 10 // size + 1])
+        rows = self.take(chosen)
+        if self.weights is None:
+            return rows
+        times = np.bincount(np.searchsorted(chosen, drawn), minlength=len(chosen))
+        weights = np.where(times > 0, times * (self.total_weight / size), self.weights[chosen])
+        return rows.replace(weights=weights)
 
-    def _annotations(self, index: Any) -> tuple[Array | None, Array | None]:
+    def _annotations(self, index: Array | slice) -> tuple[Array | None, Array | None]:
         return (
             None if self.weights is None else self.weights[index],
             None if self.labels is None else self.labels[index],
@@ -127,7 +148,10 @@ class Dataset(Data):
         return [function(self)]
 
     def map_rows(
-        self, function: Callable[["Dataset"], tuple[float, Array]], dtype: Any, *row_shape: int
+        self,
+        function: Callable[["Dataset"], tuple[float, Array]],
+        dtype: DTypeLike,
+        *row_shape: int,
     ) -> tuple[Any, Any]:
         """Apply `function` to the one part."""
         return function(self)
@@ -136,9 +160,9 @@ class Dataset(Data):
         """Return all the rows, or a sample if there are millions."""
         if self.n_rows <= SAMPLE_ABOVE:
             return self
-        return self.take(self._draw(SAMPLE_ROWS, random_state))
+        return self.draw(SAMPLE_ROWS, random_state)
 
-    def take(self, index: Any) -> "Dataset":
+    def take(self, index: Array | slice) -> "Dataset":
         """Return some of the rows, as one sequence."""
         return Dataset(self.X[index], *self._annotations(index), accept=self.accept)
 
@@ -147,10 +171,15 @@ class Dataset(Data):
         for start, stop in itertools.pairwise(self.bounds.tolist()):
             yield self.take(slice(start, stop))
 
-    def but(self, **changes: Any) -> "Dataset":
+    def replace(self, **changes: Any) -> "Dataset":
         """Return these rows with some of the constructor's arguments changed."""
         names = ("X", "weights", "labels", "bounds", "accept")
         return Dataset(**{name: getattr(self, name) for name in names} | changes)
+
+
+def _check_cells(data: Dataset) -> None:
+    if data.X.dtype.kind == "f":
+        _column_moments(data)
 
 
 def _column_moments(data: Dataset) -> Moments:
@@ -169,12 +198,12 @@ def _check_range(columns: Moments) -> None:
         raise ValueError(f"Column {columns.weights.argmin()} of X has no observed value.")
     if not np.isfinite(columns.scatter).all():
         raise ValueError("X holds values so large that their squares overflow. Rescale it.")
-    tiny = np.abs(columns.means) < 1e-130
+    tiny = np.abs(columns.means) < _TINY
     if columns.scatter.max() < NO_DATA * columns.weights.max() and columns.means[tiny].any():
         raise ValueError("X holds values so small that their squares underflow. Rescale it.")
 
 
-def as_bounds(lengths: Any, n_rows: int) -> Array | None:
+def as_bounds(lengths: ArrayLike | None, n_rows: int) -> Array | None:
     """Check the lengths of sequences, and return where each begins."""
     if lengths is None:
         return None
@@ -191,7 +220,7 @@ def as_bounds(lengths: Any, n_rows: int) -> Array | None:
     return bounds
 
 
-def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
+def as_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     """Check a weight for each row."""
     if sample_weight is None:
         return None
@@ -207,7 +236,7 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
     return np.ascontiguousarray(weights)
 
 
-def as_labels(labels: Any, n_rows: int, n_states: int) -> Array | None:
+def as_labels(labels: ArrayLike | None, n_rows: int, n_states: int) -> Array | None:
     """Check a known state, or -1, for each row."""
     if labels is None:
         return None
@@ -225,7 +254,9 @@ def _is_whole(values: Array) -> bool:
 
 
 def as_readable(X: Array) -> Array:
-    """Return `X`, converted only if the kernels cannot read its type or alignment."""
+    """Return `X`, converted only if the kernels cannot read it. Masked cells become NaN."""
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float), np.nan)
     kind, size = X.dtype.kind, X.dtype.itemsize
     if kind == "b":
         return X.view(np.uint8)

@@ -1,5 +1,6 @@
 """Rows in a Dask array. Each pass is one task for each block, on Dask's own scheduler."""
 
+import copy
 import functools
 import itertools
 import re
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastmix._core.dataset import Data, Dataset, Result, as_readable
 from fastmix._core.validation import Array
@@ -67,11 +69,11 @@ class DaskDataset(Data):
         return list(require("dask", "dask").compute(*self._tasks(function)))
 
     def map_rows(
-        self, function: Callable[[Dataset], tuple[float, Array]], dtype: Any, *row_shape: int
+        self, function: Callable[[Dataset], tuple[float, Array]], dtype: DTypeLike, *row_shape: int
     ) -> tuple[Any, Any]:
         """Return the total and the rows as Dask arrays, which are not yet computed."""
         array = require("dask.array", "dask")
-        tasks = self._tasks(function)
+        tasks = self._tasks(copy.deepcopy(function))  # the model may be edited meanwhile
         totals = [array.from_delayed(task[0], (), float) for task in tasks]
         rows = [
             array.from_delayed(task[1], (size, *row_shape), dtype)
@@ -81,8 +83,12 @@ class DaskDataset(Data):
 
     def sample(self, random_state: np.random.RandomState) -> Dataset:
         """Bring a sample of the rows to this process."""
-        small = self.n_rows <= SAMPLE_ROWS
-        index = slice(None) if small else self._draw(SAMPLE_ROWS, random_state)
+        if self.n_rows <= SAMPLE_ROWS:
+            return self.take(slice(None))
+        return self.draw(SAMPLE_ROWS, random_state)
+
+    def take(self, index: Array | slice) -> Dataset:
+        """Bring some of the rows to this process, as one sequence."""
         rows = as_readable(self.X[index].compute())
         return Dataset(rows, *self._annotations(index), accept=self.accept)
 
@@ -97,7 +103,8 @@ class _Call:
 def _run(call: _Call, block: Array, details: tuple[Any, ...]) -> Any:
     start, *arguments = details
     try:
-        return call.function(Dataset(as_readable(np.asarray(block)), *arguments))
+        return call.function(Dataset(as_readable(np.asanyarray(block)), *arguments))
     except ValueError as error:  # kernels count rows from the start of their block
         message = re.sub(r"(?<=at row )\d+", lambda row: str(start + int(row[0])), str(error))
-        raise ValueError(message) from error
+        error.args = (message,)
+        raise

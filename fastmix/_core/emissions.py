@@ -1,56 +1,122 @@
-"""Emission families: parameters packed for the kernels, and their sums unpacked.
+"""Emissions: a family's parameters packed for the kernels, and the kernels' sums unpacked.
 
-These objects are built anew from public attributes for each pass. They are small and can be
-pickled, so they also travel to other processes.
+They are small and can be pickled, so they also travel to other processes.
 """
 
-import copy
-import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln, polygamma
 
-from fastmix._core.covariance import STRUCTURES, Structure
-from fastmix._core.statistics import NO_DATA, Moments, Statistics, add_spread
-from fastmix._core.validation import Array, aligned, as_positive, broadcast, log
+from fastmix._core.statistics import Summary
+from fastmix._core.validation import Array, aligned
 from fastmix._kernels import kernels
 
-LOG_2PI = math.log(2 * math.pi)
-_NARROW = 8  # columns up to which each component's own products cost little
-DOF_RANGE = (0.5, 1000.0)
+# Work is estimated in multiplications, only to decide how to share it among threads.
+EXP_WORK = 20
+_SMALL_SUMS = 4096  # values that cost nothing to copy for each task
+_MOST_SUMS = 2**25  # values in all tasks' copies together: 256 MB
+_ROWS_TO_MERGE = 1024  # a task needs this many rows to be worth merging its sums
 
-Unpacked = tuple[Statistics, "Emission | None"]
+
+class Unpacked(NamedTuple):
+    """What a pass's sums say."""
+
+    summary: Summary
+    gap_entropy: float = 0.0  # of the missing cells
+    recentred: "Emission | None" = None  # with which to repeat the pass, if it lost precision
 
 
 class Emission:
-    """Log-densities given as the rows themselves, and the base of every other family."""
+    """Log-densities given as the rows themselves, and the base of every other emission."""
 
     def __init__(self, n_states: int, n_columns: int) -> None:
         self.n_states, self.n_columns = n_states, n_columns
-        self.work_per_row = n_states * (n_columns + 20)  # roughly, in multiplications
+        self.work_per_row = n_states * (n_columns + EXP_WORK)
         self.sums_size = n_states * n_columns
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__ = {name: aligned(value) for name, value in state.items()}
 
-    def kernel(self) -> Any:
+    def check_columns(self, n_columns: int) -> None:
+        """Raise unless rows of that width suit the kernel."""
+        if n_columns != self.n_columns:
+            raise ValueError(
+                f"X has {n_columns} features, but the model is expecting {self.n_columns} "
+                "features as input."
+            )
+
+    def kernel(self) -> kernels.Emission:
         """Return a kernel object for one thread."""
         return kernels.Given(self.n_states)
 
-    def statistics(self, sums: Array) -> Unpacked:
-        """Unpack the kernels' sums. If rounding spoilt them, add a family to repeat the pass."""
-        return Statistics(), None
+    def unpack(self, sums: Any) -> Unpacked:
+        """Turn the added sums of `kernel` objects into a summary."""
+        return Unpacked({})
 
     def unpooled(self) -> "Emission":
-        """Return the family, with sums that hold for each state and not only in total."""
+        """Return the emission, with sums that hold for each state and not only in total."""
         return self
 
+    def weighted(self, log_weights: Array) -> "Emission":
+        """Return the emission with a log-weight added to each state, for a mixture."""
+        return WeightedEmission(self, log_weights)
+
+    def take_counts(self, summary: Summary) -> Array:
+        """Take each state's summed responsibilities from the summary of a `weighted` emission."""
+        raise NotImplementedError
+
     def most_tasks(self, n_rows: int) -> int:
-        """Return how many copies of the sums are worth their memory (256 MB) and their merging."""
-        if self.sums_size < 4096:
+        """Return how many copies of the sums are worth their memory and their merging."""
+        if self.sums_size < _SMALL_SUMS:
             return n_rows
-        return max(min(2**25 // self.sums_size, n_rows // 1024), 2)
+        return max(min(_MOST_SUMS // self.sums_size, n_rows // _ROWS_TO_MERGE), 2)
+
+
+class WeightedEmission(Emission):
+    """Any emission, with a log-weight for each state."""
+
+    def __init__(self, inner: Emission, log_weights: Array) -> None:
+        super().__init__(inner.n_states, inner.n_columns)
+        self.work_per_row, self.sums_size = inner.work_per_row, inner.sums_size
+        self.inner, self.log_weights = inner, np.ascontiguousarray(log_weights)
+
+    def check_columns(self, n_columns: int) -> None:
+        self.inner.check_columns(n_columns)
+
+    def kernel(self) -> kernels.Emission:
+        return kernels.Weighted(self.inner.kernel(), self.log_weights)
+
+    def unpack(self, sums: tuple[Any, Array]) -> Unpacked:
+        inner_sums, counts = sums
+        summary, gap_entropy, recentred = self.inner.unpack(inner_sums)
+        if recentred is not None:
+            recentred = WeightedEmission(recentred, self.log_weights)
+        return Unpacked({**summary, "responsibilities": counts}, gap_entropy, recentred)
+
+    def take_counts(self, summary: Summary) -> Array:
+        return summary.pop("responsibilities")
+
+
+class PythonEmission(Emission):
+    """Densities and sums from NumPy functions, which the kernels call for each tile of rows."""
+
+    def __init__(
+        self,
+        n_states: int,
+        n_columns: int,
+        *,
+        log_density: Callable[[Array], Array],
+        statistics: Callable[[Array, Array], Summary],
+    ) -> None:
+        super().__init__(n_states, n_columns)
+        self.log_density, self.statistics = log_density, statistics
+
+    def kernel(self) -> kernels.Emission:
+        return kernels.Callback(self.n_states, self.log_density, self.statistics)
+
+    def unpack(self, sums: Summary) -> Unpacked:
+        return Unpacked(sums)
 
 
 class CategoricalEmission(Emission):
@@ -60,11 +126,11 @@ class CategoricalEmission(Emission):
         super().__init__(len(log_probabilities), 1)
         self.log_probabilities, self.sums_size = log_probabilities, log_probabilities.size
 
-    def kernel(self) -> Any:
+    def kernel(self) -> kernels.Emission:
         return kernels.Categorical(self.log_probabilities)
 
-    def statistics(self, sums: Array) -> Unpacked:
-        return Statistics(totals=sums), None
+    def unpack(self, sums: Array) -> Unpacked:
+        return Unpacked({"totals": sums})
 
 
 class CountEmission(Emission):
@@ -74,160 +140,22 @@ class CountEmission(Emission):
         super().__init__(*rates.shape)
         self.rates, self.multinomial = np.ascontiguousarray(rates), multinomial
 
-    def kernel(self) -> Any:
+    def check_columns(self, n_columns: int) -> None:
+        if self.multinomial and n_columns == 1 and self.n_columns > 1:
+            raise ValueError(ONE_COLUMN_OF_COUNTS)
+        super().check_columns(n_columns)
+
+    def kernel(self) -> kernels.Emission:
         return kernels.Counts(self.rates, self.multinomial)
 
-    def statistics(self, sums: Array) -> Unpacked:
-        return Statistics(totals=sums[:, : self.n_columns], counts=sums[:, self.n_columns :]), None
+    def unpack(self, sums: Array) -> Unpacked:
+        totals, exposures = sums[:, : self.n_columns], sums[:, self.n_columns :]
+        if self.multinomial:
+            return Unpacked({"totals": totals})
+        return Unpacked({"totals": totals, "exposures": exposures})
 
 
-class GaussianEmission(Emission):
-    """Gaussian or Student-t components.
-
-    Parameters
-    ----------
-    structure : Structure
-    means : array of shape (K, d), or (K, M, d) for M components in each state
-    factors : array
-        Upper Cholesky factors of the precisions, compact.
-    log_weights : array or float
-        Added to each component's log-density.
-    dof : array of shape (K,), optional
-        Degrees of freedom, for Student-t components.
-    missing : bool
-        Whether rows may have missing cells.
-    cushion : array or float
-        Scatter that the M-step will add to each column, so that less does not matter.
-    """
-
-    def __init__(
-        self,
-        structure: Structure,
-        means: Array,
-        factors: Array,
-        log_weights: Any = 0.0,
-        *,
-        dof: Array | None = None,
-        missing: bool = False,
-        cushion: Any = 0.0,
-    ) -> None:
-        self.lead, d = means.shape[:-1], means.shape[-1]
-        super().__init__(len(means), d)
-        self.cross, self.cushion = structure.cross, cushion
-        self.dof = None if dof is None else np.ascontiguousarray(dof)
-        self.pivots = self.means = np.ascontiguousarray(means).reshape(-1, d)
-        n = len(self.means)
-        self.sums_size = n * d * (d if self.cross else 2)
-        self.work_per_row = self.sums_size + n * (d + 20)
-        peaks = np.add(structure.log_volumes(factors, d), log_weights, out=np.empty(self.lead))
-        self.offsets = peaks.reshape(n, 1) + _normalisers(d, dof, missing)
-        self.form, self.centre, self.missing = structure.name, None, missing
-        self.pooling = False  # whether to sum products for all components together
-        if self.form == "tied" and (missing or means.ndim > 2 or not self._whiten(factors)):
-            self.form, factors = "full", structure.matrices(factors, self.lead, d)
-        if missing and not self.cross:
-            self.form, factors = "diag", structure.variances(factors, self.lead, d)
-        packed = np.ascontiguousarray(factors.swapaxes(-1, -2) if self.cross else factors)
-        self.factors = packed.reshape(1 if self.form == "tied" else n, -1)
-
-    def _whiten(self, factor: Array) -> bool:
-        """Arrange to whiten each row once, unless means lie so far apart that digits would go."""
-        centre = self.means.mean(axis=0)
-        shifts = self.means - centre
-        if (np.abs(shifts) @ np.abs(factor)).max() > 1000:
-            return False
-        self.centre, self.means = centre, shifts @ factor
-        if self.n_columns > _NARROW and np.abs(shifts * factor.diagonal()).max() < 30:
-            self.pooling = True
-            self.sums_size = factor.size + 2 * shifts.size
-            self.work_per_row = 2 * self.sums_size + 20 * self.n_states
-        return True
-
-    def unpooled(self) -> "GaussianEmission":
-        family = copy.copy(self)
-        if self.pooling:
-            family.pooling = False
-            family.work_per_row = family.sums_size = self.pivots.size * self.n_columns
-        return family
-
-    def kernel(self) -> Any:
-        components = kernels.Gaussian(
-            form=self.form,
-            means=self.means,
-            factors=self.factors,
-            offsets=self.offsets,
-            pivots=self.pivots,
-            cross=self.cross and not self.pooling,
-            centre=self.centre,
-            dof=self.dof,
-            missing=self.missing,
-        )
-        return components if len(self.lead) == 1 else kernels.Grouped(components, self.lead[1])
-
-    def statistics(self, sums: Array) -> Unpacked:
-        cross = self.cross and not self.pooling
-        centred = kernels.centre_sums(sums, self.pivots, cross, added_scatter=self.cushion)
-        means, scatter, spoilt = centred.means, centred.scatter, centred.lost_precision
-        counts, weights = centred.counts.reshape(self.lead), centred.weights.reshape(self.lead)
-        if centred.pooled is not None:
-            scatter, lossy = self._pooled_scatter(centred.pooled, weights, means)
-            spoilt |= lossy
-        if len(self.lead) > 1:
-            means = means.reshape(*self.lead, -1)
-            scatter = scatter.reshape(self.lead + scatter.shape[1:])
-        statistics = Statistics(counts=counts, moments=Moments(weights, means, scatter))
-        if self.dof is not None:
-            half = (self.dof + self.n_columns) / 2
-            statistics.tails = centred.tails + counts * (digamma(half) - np.log(half))
-        if self.missing:
-            statistics.entropy = float(centred.gap_entropy.sum())
-        if not spoilt:
-            return statistics, None
-        recentred = self.unpooled()
-        recentred.pivots = means.reshape(self.pivots.shape).copy()
-        return statistics, recentred
-
-    def _pooled_scatter(self, overall: Array, weights: Array, means: Array) -> tuple[Array, bool]:
-        """Take the scatter between components from that of all rows, and say if digits went.
-
-        Only its total matters to a tied covariance, so each component gets a share by weight.
-        """
-        d = self.n_columns
-        between = np.zeros((1, d, d))
-        within = overall - add_spread(between, weights, means - self.centre)[0]
-        lossy = bool((overall.diagonal() > 1e3 * within.diagonal()).any())
-        return np.multiply.outer(weights / max(weights.sum(), NO_DATA), within), lossy
-
-
-def moments_about(pivots: Array, cross: bool) -> GaussianEmission:
-    """Return a family that serves only to sum rows whose states are known."""
-    emission = GaussianEmission(STRUCTURES["spherical"], pivots, np.ones(len(pivots)))
-    if cross:
-        emission.cross, emission.sums_size = True, pivots.size * pivots.shape[1]
-        emission.work_per_row += emission.sums_size
-    return emission
-
-
-def _normalisers(d: int, dof: Array | None, missing: bool) -> Any:
-    """Return the log-density at the centre of a unit component with 0, 1, ... cells missing."""
-    observed: Any = np.arange(d, -1, -1.0) if missing else d
-    if dof is None:
-        return -0.5 * LOG_2PI * observed
-    half, dof = np.maximum(observed, 1) / 2, dof[:, None]
-    # betaln keeps the ratio of gamma functions precise when dof is huge.
-    return (gammaln(half) - betaln(dof / 2, half) - half * np.log(np.pi * dof)) * (observed > 0)
-
-
-def starting_dof(dof: Any, n_components: int) -> Array:
-    """Check the degrees of freedom that a user gave, and return one for each component."""
-    return as_positive("dof", broadcast("dof", dof, (n_components,)), (n_components,))
-
-
-def updated_dof(statistics: Statistics, dof: Array) -> Array:
-    """Return the degrees of freedom that maximise the expected log-likelihood."""
-    seen = statistics.counts > NO_DATA
-    target = np.maximum(-1 - statistics.tails / np.where(seen, statistics.counts, np.inf), 1e-6)
-    half = 0.5 / target  # a lower bound, from which Newton's method rises to the root
-    for _ in range(8):
-        half = half - (log(half) - digamma(half) - target) / (1 / half - polygamma(1, half))
-    return np.where(seen, np.clip(2 * half, *DOF_RANGE), dof)
+ONE_COLUMN_OF_COUNTS = (
+    "Multinomial counts need a column for each symbol, but X has one column. For a sequence of "
+    "symbols, use CategoricalHMM."
+)

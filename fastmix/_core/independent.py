@@ -1,18 +1,22 @@
 """Passes over rows whose states are independent: mixtures, and rows of known state."""
 
 import functools
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from fastmix._core.covariance import STRUCTURES
+from fastmix._core.covariance import FORMS
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.emissions import Emission, GaussianEmission, moments_about
+from fastmix._core.emissions import Emission
 from fastmix._core.expectation import Sums, check_possible, expect, total
-from fastmix._core.statistics import Moments, Statistics
+from fastmix._core.gaussian_emission import GaussianEmission, moments_about
+from fastmix._core.statistics import Moments, Summary
 from fastmix._core.threads import parallel_map, spans
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
+
+_LEAST_VARIANCE = 1e-300  # stands in for that of a constant column
 
 
 def _spans(emission: Emission, data: Dataset) -> list[tuple[int, int]]:
@@ -22,7 +26,7 @@ def _spans(emission: Emission, data: Dataset) -> list[tuple[int, int]]:
 def collect(
     emission: Emission, data: Dataset, *, with_sums: bool = True, with_entropy: bool = False
 ) -> Sums:
-    """Return a mixture's sums. The family's log-densities include the mixing weights."""
+    """Return a mixture's sums. The emission includes the mixing weights."""
 
     def run(span: tuple[int, int]) -> Sums:
         kernel = emission.kernel()
@@ -33,17 +37,63 @@ def collect(
 
 def log_likelihood(emission: Emission, data: Data) -> float:
     """Return a mixture's total log-likelihood."""
+    emission.check_columns(data.n_features)
     return total(data.map(functools.partial(collect, emission, with_sums=False))).log_likelihood
 
 
-def collect_assigned(
+class Assignment(NamedTuple):
+    """Rows with known `states`, where -1 is none, or with `responsibilities` of shape (n, K)."""
+
+    rows: Dataset
+    n_states: int
+    states: Array | None = None
+    responsibilities: Array | None = None
+
+    def summary(self, emission: Emission) -> Summary:
+        """Return the sums of `emission` over each state's rows."""
+        states = None if self.states is None else np.ascontiguousarray(self.states, np.int32)
+        collect = functools.partial(
+            _collect_assigned, states=states, responsibilities=self.responsibilities
+        )
+        return expect(collect, emission.unpooled(), self.rows)[1]
+
+    def likeliest(self) -> Array:
+        """Return each row's state."""
+        if self.responsibilities is not None:
+            return self.responsibilities.argmax(axis=1)
+        return np.asarray(self.states, np.int64)
+
+    def counts(self) -> Array:
+        """Return the weight of each state's rows."""
+        weights = self.rows.weights
+        if self.responsibilities is None:
+            return np.bincount(self.likeliest() + 1, weights, self.n_states + 1)[1:].astype(float)
+        if weights is None:
+            return self.responsibilities.sum(axis=0)
+        return weights @ self.responsibilities
+
+
+def labelled_rows(
+    data: Data, n_states: int, random_state: np.random.RandomState
+) -> Assignment | None:
+    """Return a sample's labelled rows, if there are any, for a start that is otherwise random.
+
+    Without them, the many other rows would settle the states before the labels could.
+    """
+    if data.labels is None:
+        return None
+    rows = data.sample(random_state)
+    return Assignment(rows, n_states, states=rows.labels)
+
+
+def _collect_assigned(
     emission: Emission,
     data: Dataset,
     *,
     states: Array | None = None,
     responsibilities: Array | None = None,
 ) -> Sums:
-    """Return the sums of rows with known int32 `states` or `responsibilities`, or in one state."""
+    """Return the sums of rows with known `states` or `responsibilities`, or else in one state."""
 
     def run(span: tuple[int, int]) -> Sums:
         kernel = emission.kernel()
@@ -52,11 +102,6 @@ def collect_assigned(
         )
 
     return total(parallel_map(run, _spans(emission, data)))
-
-
-def assigned_statistics(emission: Emission, data: Data, **assignment: Any) -> Statistics:
-    """Return the statistics of rows assigned as `collect_assigned` describes."""
-    return expect(functools.partial(collect_assigned, **assignment), emission.unpooled(), data)
 
 
 def overall_moments(data: Data, cross: bool) -> Moments:
@@ -69,14 +114,14 @@ def overall_moments(data: Data, cross: bool) -> Moments:
         weights = np.array([data.total_weight])
         return Moments(weights, data.means[None], data.total_weight * variances[None])
     if data.accept == "missing":
-        factors = np.diag(np.maximum(variances, 1e-300) ** -0.5)[None]
-        emission = GaussianEmission(STRUCTURES["full"], data.means[None], factors, missing=True)
+        factors = np.diag(np.maximum(variances, _LEAST_VARIANCE) ** -0.5)[None]
+        emission = GaussianEmission(FORMS["full"], data.means[None], factors, missing=True)
     else:
         emission = moments_about(data.means[None], cross)
-    return assigned_statistics(emission, data).moments
+    return expect(_collect_assigned, emission, data)[1]["moments"]
 
 
-def _rows(what: str, emission: Emission, dtype: Any, data: Dataset) -> tuple[float, Array]:
+def _rows(what: str, emission: Emission, dtype: DTypeLike, data: Dataset) -> tuple[float, Array]:
     if what == "imputed":
         out = gaps_as_zeros(data)
     else:
@@ -96,11 +141,12 @@ def _row_shape(what: str, emission: Emission) -> tuple[int, ...]:
     return (emission.n_columns if what == "imputed" else emission.n_states,)
 
 
-def rows(what: str, emission: Emission, data: Data, dtype: Any = np.float64) -> Array:
+def rows(what: str, emission: Emission, data: Data, dtype: DTypeLike = np.float64) -> Array:
     """Return a result for each row.
 
     `what` is "log_densities", "responsibilities", "log_likelihood", "best" or "imputed".
     """
+    emission.check_columns(data.n_features)
     function = functools.partial(_rows, what, emission, dtype)
     return data.map_rows(function, dtype, *_row_shape(what, emission))[1]
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._core.dataset import Dataset
-from fastmix._core.emissions import moments_about
-from fastmix._core.independent import assigned_statistics
-from fastmix._core.statistics import Statistics
+from fastmix._core.gaussian_emission import moments_about
+from fastmix._core.independent import Assignment
+from fastmix._core.statistics import Moments
 from fastmix._core.threads import parallel_map, spans
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
@@ -28,10 +28,10 @@ class Clustering(NamedTuple):
     inertia: float
     data: Dataset
 
-    def statistics(self, cross: bool) -> Statistics:
+    def moments(self, cross: bool) -> Moments:
         """Return the moments of each cluster."""
-        emission = moments_about(self.centres, cross)
-        return assigned_statistics(emission, self.data, states=self.clusters)
+        assignment = Assignment(self.data, len(self.centres), states=self.clusters)
+        return assignment.summary(moments_about(self.centres, cross))["moments"]
 
 
 def seed(data: Dataset, n_clusters: int, random_state: np.random.RandomState) -> Array:
@@ -78,8 +78,8 @@ def _labelled_means(data: Dataset, n_clusters: int) -> tuple[Array, Array]:
     centres = np.zeros((n_clusters, data.n_features))
     if data.labels is None:
         return centres, np.zeros(n_clusters, bool)
-    found = Clustering(centres, data.labels.astype(np.int32), 0.0, data).statistics(False)
-    return found.moments.means, found.counts > 0
+    found = Clustering(centres, data.labels.astype(np.int32), 0.0, data).moments(False)
+    return found.means, found.weights > 0
 
 
 class _Lloyd:

@@ -1,6 +1,7 @@
 """Starts beyond plain k-means: rows with gaps, a thorough search, and one that ignores outliers."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -12,7 +13,32 @@ from fastmix._core.validation import Array
 
 _SWAP_TRIALS = 32  # rows tried as the new place of a centre
 _ROWS_TO_FILL = 10_000
+_ROWS_TO_SORT = 20_000
 _TRIMMED_SHARES = (0.05, 0.25)
+
+
+def clusters(
+    data: Data,
+    n_clusters: int,
+    random_state: np.random.RandomState,
+    restart: int,
+    *,
+    method: Callable[[Dataset, int, np.random.RandomState, int], Clustering] | None = None,
+) -> Clustering:
+    """Cluster a sample of the rows for a start, by default with `varied_kmeans`."""
+    rows = starting_rows(data, n_clusters, random_state)
+    if rows.n_rows < n_clusters:
+        raise ValueError(f"X has {rows.n_rows} rows, too few to start {n_clusters} states from.")
+    return (method or varied_kmeans)(rows, n_clusters, random_state, restart)
+
+
+def varied_kmeans(
+    rows: Dataset, n_clusters: int, random_state: np.random.RandomState, restart: int
+) -> Clustering:
+    """Cluster as well as possible at first, and roughly, so differently, for each restart."""
+    if restart:
+        return kmeans(rows, n_clusters, random_state, max_iter=2)
+    return thorough_kmeans(rows, n_clusters, random_state)
 
 
 def starting_rows(data: Data, n_clusters: int, random_state: np.random.RandomState) -> Dataset:
@@ -21,11 +47,21 @@ def starting_rows(data: Data, n_clusters: int, random_state: np.random.RandomSta
     if sample.accept != "missing":
         return sample
     if not np.isnan(sample.X).any():
-        return sample.but(accept="finite")
+        return sample.replace(accept="finite")
     if sample.n_rows > _ROWS_TO_FILL:
-        sample = sample.take(sample._draw(_ROWS_TO_FILL, random_state))
+        sample = sample.draw(_ROWS_TO_FILL, random_state)
     X = _filled(sample, max(200, 20 * n_clusters), random_state)
-    return sample.but(X=np.where(np.isnan(X), data.means, X), accept="finite")
+    return sample.replace(X=np.where(np.isnan(X), data.means, X), accept="finite")
+
+
+def robust_variances(data: Data) -> Array:
+    """Return each column's variance or, if outliers inflate that, its squared middle range."""
+    variances, rows = data.variances, data.sample(np.random.RandomState(0))
+    kept = rows.X if rows.weights is None else rows.X[rows.weights > 0]
+    kept = np.sort(kept[:: len(kept) // _ROWS_TO_SORT + 1], axis=0).astype(float)  # NaN sorts last
+    ends = np.multiply.outer((0.1, 0.9), np.count_nonzero(kept == kept, axis=0)).astype(int)
+    spreads = np.square(np.diff(np.take_along_axis(kept, ends, axis=0), axis=0)[0])
+    return np.where(spreads > 0, np.minimum(variances, spreads), variances)
 
 
 def _filled(rows: Dataset, n_donors: int, random_state: np.random.RandomState) -> Array:
@@ -98,7 +134,7 @@ def trimmed_kmeans(
 
     def within(distances: Array, share: float, slack: float = 1) -> Dataset:
         limit = slack * np.quantile(distances[weights > 0], 1 - share, method="higher")
-        return data.but(weights=weights * np.where(labelled, typical, distances <= limit))
+        return data.replace(weights=weights * np.where(labelled, typical, distances <= limit))
 
     def run(share: float) -> tuple[float, Clustering]:
         found = kmeans(within(from_median, share), n_clusters, random_state, max_iter=10)
@@ -164,4 +200,4 @@ def _readmit_a_clump(
     if len(clump) < fewest or not np.ptp(data.X[clump], axis=0).any():  # one value is a filler
         return None
     kept[clump], centres[freed] = True, data.X[clump].mean(axis=0, dtype=float)
-    return lloyd(data.but(weights=weights * kept), centres)
+    return lloyd(data.replace(weights=weights * kept), centres)

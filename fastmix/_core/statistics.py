@@ -1,9 +1,11 @@
 """What an E-step learns from rows, in forms that merge without losing precision."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
@@ -12,12 +14,17 @@ from fastmix._kernels import kernels
 NO_DATA = 1e-280
 
 
+def count_padding(counts: Array) -> float:
+    """Return what scikit-learn adds to each count, so that an empty component has a mean."""
+    return 10 * math.ulp(1.0) * min(sum(counts.tolist()), 1)  # sample weights may be in any unit
+
+
 def outer(vectors: Array, cross: bool) -> Array:
     """Return each vector's outer product if `cross`, or else its squares."""
     return vectors[..., :, None] * vectors[..., None, :] if cross else vectors * vectors
 
 
-def add_spread(scatter: Array, weights: Any, vectors: Array) -> Array:
+def add_spread(scatter: Array, weights: ArrayLike, vectors: Array) -> Array:
     """Add to `scatter`, in place, that of `weights` at distances `vectors`, and return it."""
     all_weights = np.empty(vectors.shape[:-1])
     all_weights[...] = weights
@@ -37,7 +44,7 @@ class Moments(NamedTuple):
         """Whether the scatter has products of different columns."""
         return self.scatter.ndim > self.means.ndim
 
-    def about(self, centres: Any) -> Array:
+    def about(self, centres: Array | float) -> Array:
         """Return the scatter about other centres."""
         return add_spread(self.scatter.copy(), self.weights, self.means - centres)
 
@@ -55,41 +62,63 @@ class Moments(NamedTuple):
         return Moments(self.weights * factor, self.means, self.scatter * factor)
 
 
+# One part's sufficient statistics, by name: `Moments`, or arrays that merge by addition.
+# The first axis of each is the state.
+Summary = dict[str, Any]
+
+
+def scaled(summary: Summary, factor: float) -> Summary:
+    """Return the summary of the same rows, each `factor` times as heavy."""
+    return {
+        name: value.scaled(factor) if isinstance(value, Moments) else value * factor
+        for name, value in summary.items()
+    }
+
+
+def merged(first: Summary, second: Summary) -> Summary:
+    """Return the summary of both sets of rows."""
+    return {
+        name: first[name].merge(value) if isinstance(value, Moments) else first[name] + value
+        for name, value in second.items()
+    }
+
+
+def of_states(summary: Summary, states: Array) -> Summary:
+    """Return the summary of some states, in the given order."""
+    return {
+        name: Moments(*(part[states] for part in value))
+        if isinstance(value, Moments)
+        else value[states]
+        for name, value in summary.items()
+    }
+
+
 @dataclasses.dataclass
 class Statistics:
-    """Expected sufficient statistics. Fields that a model has no use for stay zero."""
+    """The result of an E-step: a summary for the structure, and one for the family."""
 
+    structure: Summary
+    family: Summary
+    weight: float  # of all the rows
     log_likelihood: float = 0.0
-    weight: float = 0.0  # of all the rows
-    entropy: float = 0.0  # of the hidden states and the missing cells
-    starts: Any = 0.0  # (K,)
-    transitions: Any = 0.0  # (K, K)
-    counts: Any = 0.0  # (K,) responsibilities; for Poisson rates (K, d), without missing cells
-    totals: Any = 0.0  # (K, d) weighted sums of counts, or (K, n_symbols) counts of symbols
-    tails: Any = 0.0  # (K,) sums of E[log u - u] over the Student weights u
-    moments: Any = None  # Moments, of Gaussian and Student components
+    entropy: float = 0.0  # of the hidden states and the missing cells, if the pass finds it
 
     def scaled(self, factor: float) -> "Statistics":
         """Return the statistics of the same rows, each `factor` times as heavy."""
-        fields: dict[str, Any] = {name: value * factor for name, value in self._sums().items()}
-        return Statistics(**fields, moments=self.moments and self.moments.scaled(factor))
+        return Statistics(
+            structure=scaled(self.structure, factor),
+            family=scaled(self.family, factor),
+            weight=self.weight * factor,
+            log_likelihood=self.log_likelihood * factor,
+            entropy=self.entropy * factor,
+        )
 
     def merge(self, other: "Statistics") -> "Statistics":
         """Return the statistics of both sets of rows."""
-        fields = {name: value + getattr(other, name) for name, value in self._sums().items()}
-        return Statistics(**fields, moments=self.moments and self.moments.merge(other.moments))
-
-    def _sums(self) -> dict[str, Any]:
-        sums = vars(self).copy()
-        del sums["moments"]
-        return sums
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return plain numbers and arrays, which can be stored."""
-        return self._sums() | {"moments": self.moments and self.moments._asdict()}
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Statistics":
-        """Invert `to_dict`."""
-        moments: Any = fields["moments"] and Moments(**fields["moments"])
-        return cls(**fields | {"moments": moments})
+        return Statistics(
+            structure=merged(self.structure, other.structure),
+            family=merged(self.family, other.family),
+            weight=self.weight + other.weight,
+            log_likelihood=self.log_likelihood + other.log_likelihood,
+            entropy=self.entropy + other.entropy,
+        )

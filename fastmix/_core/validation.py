@@ -3,28 +3,34 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
 from fastmix._kernels import kernels
 
 Array = NDArray[Any]
+Seed = int | np.random.RandomState | None
+Value = TypeVar("Value")
+
+_SUM_TOLERANCE = 1.001e-5  # how far from one probabilities may sum, as in hmmlearn
 
 # The least value, or NaN if any is not finite; sooner than NumPy for small arrays.
 least = kernels.least_finite
 
 
-def check_integer(name: str, value: Any, least: int) -> None:
+def check_integer(name: str, value: object, least: int) -> None:
     """Raise unless `value` is an integer of at least `least`."""
-    if not (type(value) is int or isinstance(value, Integral)) or int(value) < least:
+    if not isinstance(value, (int, Integral)) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, got {value!r}.")
 
 
-def check_number(name: str, value: Any, *, positive: bool = False, optional: bool = False) -> None:
+def check_number(
+    name: str, value: object, *, positive: bool = False, optional: bool = False
+) -> None:
     """Raise unless `value` is a finite number that is not negative."""
     if value is None and optional:
         return
@@ -33,18 +39,26 @@ def check_number(name: str, value: Any, *, positive: bool = False, optional: boo
         raise ValueError(f"{name} must be a finite number {kind}, got {value!r}.")
 
 
-def check_option(name: str, value: Any, options: Collection[str]) -> None:
+def check_not_negative(name: str, value: ArrayLike | None) -> None:
+    """Raise unless `value` is None, or finite numbers that are not negative."""
+    if value is not None and least(as_floats(name, value)) < 0:
+        raise ValueError(f"{name} must not be negative, got {value!r}.")
+
+
+def check_option(name: str, value: object, options: Collection[str]) -> None:
     """Raise unless `value` is one of `options`."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
 
 
-def aligned(value: Any) -> Any:
+def aligned(value: Value) -> Value:
     """Return `value`, copied if it is a misaligned array, as unpickling can leave one."""
-    return value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
+    if isinstance(value, np.ndarray) and not value.flags.aligned:
+        return cast(Value, value.copy())
+    return value
 
 
-def _floats(name: str, value: Any, shape: tuple[int, ...] | None) -> tuple[Array, float]:
+def _floats(name: str, value: object, shape: tuple[int, ...] | None) -> tuple[Array, float]:
     try:
         array = aligned(np.asarray(value, np.float64, "C"))
     except (TypeError, ValueError) as error:
@@ -59,12 +73,12 @@ def _floats(name: str, value: Any, shape: tuple[int, ...] | None) -> tuple[Array
     return array, lowest
 
 
-def as_floats(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Array:
+def as_floats(name: str, value: object, shape: tuple[int, ...] | None = None) -> Array:
     """Return `value` as finite, contiguous float64 numbers, without copying if it is that."""
     return _floats(name, value, shape)[0]
 
 
-def as_positive(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def as_positive(name: str, value: object, shape: tuple[int, ...]) -> Array:
     """Return `value` as positive numbers of the given shape."""
     array, lowest = _floats(name, value, shape)
     if lowest <= 0:
@@ -72,30 +86,18 @@ def as_positive(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def as_table(name: str, value: Any, lead: tuple[int, ...]) -> Array:
-    """Return `value` as finite numbers of shape ``(*lead, n)``, for any n above zero."""
-    array = as_floats(name, value)
-    if array.shape[:-1] != lead or not array.size:
-        expected = ", ".join(map(str, lead))
-        raise ValueError(
-            f"The parameter '{name}' should have the shape of ({expected}, n_features), "
-            f"but got {array.shape}"
-        )
-    return array
-
-
-def as_distributions(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def as_distributions(name: str, value: object, shape: tuple[int, ...]) -> Array:
     """Return `value` as probabilities of the given shape that sum to one along the last axis."""
     array, lowest = _floats(name, value, shape)
     if lowest < 0:
         raise ValueError(f"{name} must not be negative, but holds {lowest:g}.")
     lowest, most = kernels.range_of_sums(array)
-    if max(1 - lowest, most - 1) > 1.001e-5:
+    if max(1 - lowest, most - 1) > _SUM_TOLERANCE:
         raise ValueError(f"{name} {'rows ' * (array.ndim > 1)}must sum to 1 (got {array.sum(-1)})")
     return array
 
 
-def broadcast(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+def broadcast(name: str, value: object, shape: tuple[int, ...]) -> Array:
     """Return the prior `value`, spread over `shape`."""
     array, spread = as_floats(name, value), np.empty(shape)
     try:
@@ -121,7 +123,7 @@ class _NoEntropy(ISeedSequence):
         return [1] * n_words
 
 
-def as_random_state(seed: Any) -> np.random.RandomState:
+def as_random_state(seed: Seed) -> np.random.RandomState:
     """Return the generator that scikit-learn would make of `seed`."""
     if type(seed) is not int:
         return check_random_state(seed)

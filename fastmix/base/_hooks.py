@@ -1,22 +1,37 @@
-"""hmmlearn's hooks for subclasses, and the slower E-step that calls them.
+"""hmmlearn's hooks for subclasses, as an adapter on the engine.
 
-Built-in models come here only when a subclass overrides a hook. The recursions stay compiled.
+Each default does through the attributes what the engine does with values. Built-in models come
+here only when a subclass overrides a hook.
 """
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import functools
+import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastmix._core import independent
 from fastmix._core.dataset import Data, Dataset, as_readable
 from fastmix._core.emissions import Emission
-from fastmix._core.statistics import NO_DATA, Moments, Statistics, outer
-from fastmix._core.validation import Array, as_random_state, log
-from fastmix._kernels import kernels
-from fastmix.base._parameters import Fitting, HMMParameters, logger
+from fastmix._core.independent import Assignment
+from fastmix._core.model import Model
+from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Role
+from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.statistics import Statistics, Summary, merged
+from fastmix._core.validation import Array, Seed, as_random_state, check_integer, log
+from fastmix.base._attributes import COMPANIONS, POINT_ESTIMATES, frozen_by
+from fastmix.base._monitor import ConvergenceMonitor
+from fastmix.base._raw_statistics import from_raw, to_raw
+from fastmix.families import Categorical, Multinomial, Poisson
+from fastmix.model._binding import Attribute
+from fastmix.model._input import marginalizes, read_data
+from fastmix.model._protocol import State, store_arguments
+from fastmix.model._sequences import PackedHMM, SequenceBinding, SequenceModel
+from fastmix.structures import Markov
+
+logger = logging.getLogger("fastmix")
 
 DENSITY_HOOKS = ("_compute_log_likelihood", "_compute_likelihood")
 EM_HOOKS = (
@@ -28,64 +43,143 @@ EM_HOOKS = (
     "_estep_begin",
     "_compute_lower_bound",
 )
+START_HOOKS = ("_init", "_check", "_needs_init")
+IN_PROGRESS = "__fastmix_fit__"  # the attribute that holds a `HookedFit` during a fit
 
 
-class Hooks(HMMParameters):
-    """The default of each hook, which does what the compiled path does."""
+@dataclasses.dataclass
+class HookedFit:
+    """What the default hooks must know of the fit that calls them."""
 
-    _fitting: Fitting
+    data: Data
+    random_state: np.random.RandomState
+    restart: int = 0
+    # This sequence's expected transitions, and its starts if weights hide them.
+    starts: Array | float | None = None
+    transitions: Array | float = 0.0
+    # The family's summary so far, both exact and as it was handed out.
+    exact: Summary = dataclasses.field(default_factory=dict)
+    handed_out: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def _overrides(self, *hooks: str) -> bool:
-        return any(
-            getattr(getattr(self, hook), "__func__", None) is not getattr(Hooks, hook)
-            for hook in hooks
-        )
+
+class OwnEmissions(Family):
+    """Stands in for the emissions that only a subclass's hooks know."""
+
+    def layout(self) -> Layout:
+        return {}
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        return {}
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        return {}
+
+
+class AbstractHMM(SequenceModel):
+    """An HMM with hmmlearn's attributes, letters and hooks."""
+
+    n_iter: int
+    tol: float
+    verbose: bool
+    params: str
+    init_params: str
+    implementation: str
+    n_init: int = 1
+
+    n_features: Any
+    monitor_: Any
+
+    __fastmix_attributes__: ClassVar[Mapping[str, Attribute]] = POINT_ESTIMATES
+    __fastmix_absent__: tuple[str, ...] = (
+        "_accumulate_sufficient_statistics_log",
+        "_accumulate_sufficient_statistics_scaling",
+        "_check_and_set_n_features",
+        "_check_sum_1",
+        "_compute_posteriors_log",
+        "_compute_posteriors_scaling",
+        "_decode_map",
+        "_decode_viterbi",
+        "_do_estep",
+        "_fit_log",
+        "_fit_scaling",
+        "_score",
+        "_score_log",
+        "_score_scaling",
+    )
+
+    def __fastmix_chain__(self) -> Markov:
+        """Return the structure that the settings describe."""
+        raise NotImplementedError
+
+    def __fastmix_family__(self) -> Family:
+        """Return the family that the settings describe."""
+        return OwnEmissions()
+
+    def __fastmix__(self) -> "HookBinding":
+        check_integer("n_components", self.n_components, 1)
+        chain, family = self.__fastmix_chain__(), self.__fastmix_family__()
+        chain.uneven_start = isinstance(family, Categorical | Multinomial | Poisson | OwnEmissions)
+        attributes = self.__fastmix_attributes__
+        model = Model(self.n_components, chain, family, frozen_by(self.params, attributes))
+        sizes = {STATES: self.n_components, **family.fixed_sizes()}
+        return HookBinding(self, model, attributes, sizes)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name in ("tol", "n_iter", "verbose") and "monitor_" in vars(self):
+            setattr(self.monitor_, name, value)
+
+    def _needs_init(self, code: str, name: str) -> bool:
+        """Return whether a fit should initialise the attribute `name`, whose letter is `code`."""
+        # Reading a property could fail on what a fit with other settings left behind.
+        is_set = name in vars(self) or hasattr(self, name)
+        if code not in self.init_params:
+            return not is_set
+        fit = vars(self).get(IN_PROGRESS)
+        if is_set and not (fit and fit.restart):
+            logger.warning(
+                "Even though the %r attribute is set, it will be overwritten during "
+                "initialization because 'init_params' contains %r",
+                name,
+                code,
+            )
+        return True
 
     def _init(self, X: Array, lengths: Any = None) -> None:
         """Initialise the parameters that `init_params` names, and any that are missing."""
-        fitting = self.__dict__.get("_fitting")
-        if fitting is None or X is not fitting.data.X:
-            data = self._data(X, lengths, reset=True) if fitting is None else self._part(X)
-            self._inspect(data)
-            random_state = fitting.random_state if fitting else as_random_state(self.random_state)
-            fitting = Fitting(data, random_state)
-        self._init_chain(fitting)
-        self._init_emission(fitting)
-        counts = self._get_n_fit_scalars_per_param() or {}
-        n_free, n_values = sum(counts.get(code, 0) for code in self.params), fitting.data.X.size
-        if n_values < n_free and not fitting.restart:
-            logger.getChild("scarce_data").warning(
-                "Fitting a model with %d free scalar parameters with only %d data points will "
-                "result in a degenerate solution.",
-                n_free,
-                n_values,
-            )
-
-    def _part(self, X: Array) -> Dataset:
-        """Wrap what a subclass passes on to `_init`, which may be other rows or columns."""
-        rows = Dataset(as_readable(np.asarray(X)), accept=self._fitting.data.accept)
-        if rows.n_rows != self._fitting.data.n_rows:
-            return rows
-        return self._in_memory(self._fitting.data).but(X=rows.X)
+        fit = vars(self).get(IN_PROGRESS)
+        if fit is None:
+            data = read_data(self, X, sequential=True, lengths=lengths, reset=True)
+            fit = HookedFit(data, as_random_state(self.random_state))
+        else:
+            data = fit.data if X is fit.data.X else _like(fit.data, X)
+        binding = self.__fastmix__()
+        given = binding.starting_values(data)
+        binding.replace(binding.model.start(given, data, fit.random_state, fit.restart))
+        binding.note_columns(data)
+        if not fit.restart:
+            binding.warn_if_scarce(self._get_n_fit_scalars_per_param() or {}, data)
 
     def _check(self) -> None:
         """Check the parameters, and store them as arrays."""
-        self._expected_chain()
-        self.startprob_ = np.asarray(self.startprob_, float)
-        self.transmat_ = np.asarray(self.transmat_, float)
-        self.__dict__.update(self._check_emission())
+        binding = self.__fastmix__()
+        required = [
+            name for name in binding.attributes if binding.layout[name].role is Role.LEARNED
+        ]
+        binding.write({name: binding[name] for name in required if name not in COMPANIONS})
 
     def _get_n_fit_scalars_per_param(self) -> dict[str, int] | None:
         """Return the number of free parameters for each letter of `params`."""
-        n, counts = self.n_components, self._count_emission_parameters()
-        return None if counts is None else {"s": n - 1, "t": n * (n - 1), **counts}
+        binding = self.__fastmix__()
+        return None if binding.has_own_emissions else binding.n_free_by_letter(binding)
 
     def _compute_log_likelihood(self, X: Array) -> Array:
         """Return each row's log-density in each state, shape (n_samples, n_components)."""
-        emission = self._emission(self.missing == "marginalize")
-        if emission is not None:
-            return self._log_densities(emission, X)
-        if not self._overrides("_compute_likelihood"):
+        binding = self.__fastmix__()
+        if not binding.has_own_emissions:
+            emission = binding.model.family.pack(binding, missing=marginalizes(self))
+            return _log_densities(emission, _as_dataset(self, X))
+        if not overrides(self, "_compute_likelihood"):
             raise NotImplementedError(
                 f"{type(self).__name__} must define _compute_log_likelihood or _compute_likelihood."
             )
@@ -98,30 +192,20 @@ class Hooks(HMMParameters):
 
     def _compute_subnorm_log_likelihood(self, X: Array) -> Array:
         """Return the log-densities of the E-step, which differ in variational models."""
-        emission = self._expected_emission(self.missing == "marginalize")
-        if emission is None or (self._overrides(*DENSITY_HOOKS) and not self._variational):
-            return self._hooked_log_densities(X)
-        return self._log_densities(emission, X)
+        binding = self.__fastmix__()
+        if binding.has_own_emissions or not binding.is_variational:
+            return _own_log_densities(self, X)
+        emission = binding.model.family.pack_expected(binding, missing=marginalizes(self))
+        return _log_densities(emission, _as_dataset(self, X))
 
-    def _generate_sample_from_state(self, state: int, random_state: Any = None) -> Any:
+    def _generate_sample_from_state(self, state: int, random_state: Seed = None) -> Any:
         """Draw one row from a state."""
-        return self._emission_sampler()(state, as_random_state(random_state))
+        return self.__fastmix__().family_sampler()(state, as_random_state(random_state))
 
     def _initialize_sufficient_statistics(self) -> dict[str, Any]:
         """Return empty statistics: ``nobs``, ``start``, ``trans`` and the emissions' own."""
-        n, empty = self.n_components, self._no_emission_statistics()
-        stats = {"nobs": 0, "start": np.zeros(n), "trans": np.zeros((n, n))}
-        return stats if empty is None else stats | _raw(empty)
-
-    def _no_emission_statistics(self) -> Statistics | None:
-        emission = self._expected_emission(False)
-        if emission is None:
-            return None
-        nothing, shares = (
-            Dataset(np.zeros((1, emission.n_columns))),
-            np.zeros((1, self.n_components)),
-        )
-        return independent.assigned_statistics(emission, nothing, responsibilities=shares)
+        n, empty = self.n_components, self.__fastmix__().empty_summary()
+        return {"nobs": 0, "start": np.zeros(n), "trans": np.zeros((n, n)), **to_raw(empty)}
 
     def _accumulate_sufficient_statistics(
         self,
@@ -133,173 +217,202 @@ class Hooks(HMMParameters):
         bwdlattice: Array,
     ) -> None:
         """Add one sequence to `stats`. The lattices follow `implementation`."""
-        fitting = self._fitting
+        fit, binding = vars(self)[IN_PROGRESS], self.__fastmix__()
         stats["nobs"] += 1
-        stats["start"] += posteriors[0] if fitting.starts is None else fitting.starts
-        stats["trans"] += fitting.transitions
-        data = self._rows_for_hook(X)
-        emission = self._expected_emission(data.accept == "missing")
-        if emission is not None and fitting.exact is not None:
-            weights = np.asarray(posteriors, float)
-            found = independent.assigned_statistics(emission, data, responsibilities=weights)
-            fitting.exact = fitting.exact.merge(found)
-            for key, value in _raw(found).items():
-                stats[key] = stats.get(key, 0) + value
-                fitting.handed_out[key] += value
+        stats["start"] += posteriors[0] if fit.starts is None else fit.starts
+        stats["trans"] += fit.transitions
+        if binding.has_own_emissions:
+            return
+        found = binding.summary_of(_as_dataset(self, X), np.asarray(posteriors, float))
+        fit.exact = merged(fit.exact, found)
+        for key, value in to_raw(found).items():
+            stats[key] = stats.get(key, 0) + value
+            fit.handed_out[key] += value
 
     def _estep_begin(self) -> None:
         """Prepare for an E-step."""
 
     def _compute_lower_bound(self, log_likelihood: float) -> float:
-        """Return the objective that the monitor sees."""
-        return log_likelihood - self._divergence()
+        """Return what the monitor sees."""
+        binding = self.__fastmix__()
+        return binding.monitored(log_likelihood, binding)
 
     def _do_mstep(self, stats: dict[str, Any]) -> None:
         """Update the parameters that `params` names."""
-        fitting = self._fitting
-        self._update_chain(Statistics(starts=stats["start"], transitions=stats["trans"]))
-        if fitting.exact is not None:
-            # Raw moments lose digits far from zero, so they serve only if a hook changed them.
-            handed_out = fitting.handed_out.items()
-            intact = all(np.array_equal(stats.get(key, value), value) for key, value in handed_out)
-            self._update_emission(fitting.exact if intact else _from_raw(stats, fitting.exact))
+        fit, binding = vars(self)[IN_PROGRESS], self.__fastmix__()
+        # Sums about zero lose digits far from it, so they serve only if a hook changed them.
+        handed_out = fit.handed_out.items()
+        intact = all(np.array_equal(stats.get(key, value), value) for key, value in handed_out)
+        statistics = Statistics(
+            structure={"starts": stats["start"], "transitions": stats["trans"]},
+            family=fit.exact if intact else from_raw(stats, fit.exact),
+            weight=fit.data.total_weight,
+        )
+        binding.write(binding.model.update(binding, statistics))
 
-    def _rows_for_hook(self, X: Array) -> Dataset:
-        accept = "missing" if self.missing == "marginalize" else "finite"
-        return Dataset(np.asarray(X, float), accept=accept)
 
-    def _log_densities(self, emission: Emission, X: Array) -> Array:
-        data = self._rows_for_hook(X)
-        self._check_columns(data, emission.n_columns)
-        return np.fmax(independent.rows("log_densities", emission, data), -np.inf)
+class HookBinding(SequenceBinding):
+    """The binding of an HMM with hmmlearn's letters, which asks any hooks that are overridden."""
 
-    def _hooked_log_densities(self, X: Array) -> Array:
-        if self._overrides("_compute_likelihood") and not self._overrides(DENSITY_HOOKS[0]):
-            return log(self._compute_likelihood(X))
-        return self._compute_log_likelihood(X)
+    estimator: AbstractHMM
 
-    def _as_evidence(self, values: Any, n_rows: int) -> Array:
-        """Check the log-densities that a hook returned."""
-        values = np.asarray(values, float)
-        if values.shape != (n_rows, self.n_components):
-            raise ValueError(
-                f"{type(self).__name__} computed likelihoods of shape {values.shape}, "
-                f"but should have {(n_rows, self.n_components)}."
+    @property
+    def has_own_emissions(self) -> bool:
+        """Whether only a subclass knows the emissions."""
+        return isinstance(self.model.family, OwnEmissions)
+
+    @property
+    def is_variational(self) -> bool:
+        """Whether the parameters have a posterior."""
+        return "initial posterior" in self.layout
+
+    def pack(self, missing: bool) -> PackedHMM:
+        estimator, n = self.estimator, self.model.n_states
+        if overrides(estimator, "_check"):
+            estimator._check()
+        if not self.has_own_emissions and not overrides(estimator, *DENSITY_HOOKS):
+            return super().pack(missing)
+        evidence = functools.partial(_own_evidence, estimator)
+        return PackedHMM(self.markov.pack(self), Emission(n, n), evidence)
+
+    def sampler(self) -> Sampler:
+        if overrides(self.estimator, "_check"):
+            self.estimator._check()
+        if overrides(self.estimator, "_generate_sample_from_state"):
+            hook: Any = self.estimator._generate_sample_from_state
+            return hook
+        return self.family_sampler()
+
+    def family_sampler(self) -> Sampler:
+        """Return the sampler of the built-in family."""
+        if self.has_own_emissions:
+            name = type(self.estimator).__name__
+            raise NotImplementedError(f"To sample, {name} must define _generate_sample_from_state.")
+        return super().sampler()
+
+    def starting_values(self, data: Data) -> Parameters:
+        """Return the defaults, and the attributes that `init_params` does not overwrite."""
+        estimator, given = self.estimator, dict(self.model.defaults(data))
+        self.sizes[COLUMNS] = data.n_features
+        self.check_fixed(given)
+        for name, attribute in self.attributes.items():
+            role = self.layout[name].role
+            if role is Role.DERIVED or not attribute.letter:
+                continue
+            if role is Role.LEARNED and name not in COMPANIONS:
+                keep = not estimator._needs_init(attribute.letter, attribute.name)
+            else:
+                keep = attribute.letter not in estimator.init_params and name in self
+            if keep:
+                given[name] = self[name]
+        return given
+
+    def note_columns(self, data: Data) -> None:
+        """Set ``n_features``, unless it counts symbols."""
+        if not isinstance(self.model.family, Categorical):
+            self.estimator.n_features = data.n_features
+
+    def n_free_by_letter(self, parameters: Parameters) -> dict[str, int]:
+        """Return the number of free parameters for each letter."""
+        counts: dict[str, int] = {}
+        for name, count in self.model.n_free(parameters).items():
+            letter = self.attributes[name].letter
+            counts[letter] = counts.get(letter, 0) + count
+        return counts
+
+    def warn_if_scarce(self, counts: dict[str, int], data: Data) -> None:
+        """Log a warning if there are more parameters to learn than numbers in the data."""
+        n_free = sum(counts.get(letter, 0) for letter in self.estimator.params)
+        if data.X.size < n_free:
+            logger.getChild("scarce_data").warning(
+                "Fitting a model with %d free scalar parameters with only %d data points will "
+                "result in a degenerate solution.",
+                n_free,
+                data.X.size,
             )
-        if not values.max() < np.inf:
-            raise ValueError(f"{type(self).__name__} computed a NaN or infinite likelihood.")
-        return values
 
-    def _in_memory(self, data: Data) -> Dataset:
-        if not isinstance(data, Dataset):
-            raise ValueError("A subclass that overrides hooks needs X in memory, not in Dask.")
-        data.check_cells()
-        return data
+    def monitored(self, log_likelihood: float, parameters: Parameters) -> float:
+        """Return what ``monitor_`` records: as in hmmlearn, without a point estimate's prior."""
+        if self.is_variational:
+            return log_likelihood + self.model.log_prior(parameters)
+        return log_likelihood
 
-    def _hooked_evidence(self, data: Data) -> tuple[Emission, Dataset]:
-        """Return the hooks' log-densities as rows, and the family that reads them."""
-        data = self._in_memory(data)
-        parts = [
-            self._as_evidence(self._hooked_log_densities(sequence.X), sequence.n_rows)
-            for sequence in data.sequences()
-        ]
-        given = Emission(self.n_components, self.n_components)
-        return given, data.but(X=np.concatenate(parts), accept="any")
+    def summary_of(self, rows: Dataset, responsibilities: Array) -> Summary:
+        """Return the family's summary of rows with the given responsibilities."""
+        emission = self.model.family.pack_expected(self, missing=rows.accept == "missing")
+        assignment = Assignment(rows, self.model.n_states, responsibilities=responsibilities)
+        return assignment.summary(emission)
 
-    def _hooked_step(self, data: Data) -> float:
-        """Do one iteration of EM through the hooks, and return its objective."""
-        self._fitting.exact = empty = self._no_emission_statistics()
-        self._fitting.handed_out = {} if empty is None else _raw(empty)
-        stats = self._initialize_sufficient_statistics()
-        self._estep_begin()
-        chain = self._expected_chain()
-        given, total = Emission(self.n_components, self.n_components), 0.0
-        for sequence in self._in_memory(data).sequences():
-            values = self._compute_subnorm_log_likelihood(sequence.X)
-            evidence = sequence.but(X=self._as_evidence(values, sequence.n_rows), accept="any")
-            posteriors = np.empty(evidence.X.shape)
-            sums = chain.collect(given, evidence, out=posteriors)
-            total += sums.log_likelihood
-            self._fitting.transitions = sums.transitions
-            lattice, forward, backward = self._lattices(chain, given, evidence)
-            if sequence.weights is not None:
-                self._fitting.starts = sums.starts
-                posteriors *= sequence.weights[:, None]
-            self._accumulate_sufficient_statistics(
-                stats, sequence.X, lattice, posteriors, forward, backward
-            )
-        objective = self._compute_lower_bound(total)
-        self._do_mstep(stats)
-        return objective
-
-    def _lattices(self, chain: Any, given: Emission, evidence: Dataset) -> tuple[Array, ...]:
-        """Return the densities and the forward and backward lattices, as hmmlearn scales them."""
-        forward, backward = kernels.log_lattices(given.kernel(), evidence.rows, chain.kernel())
-        forward[0] += chain.log_start
-        forward += _weighed(evidence)
-        if self.implementation == "log":
-            return evidence.X, forward, backward
-        so_far = np.logaddexp.reduce(forward, axis=1, keepdims=True)
-        before = np.vstack([[0.0], so_far[:-1]])
-        with np.errstate(over="ignore"):
-            return (
-                np.exp(evidence.X),
-                np.exp(forward - so_far),
-                np.exp(backward + before - so_far[-1]),
-            )
-
-    @contextmanager
-    def _during(self, fitting: Fitting) -> Iterator[None]:
-        self._fitting = fitting
-        try:
-            yield
-        finally:
-            del self._fitting
+    def empty_summary(self) -> Summary:
+        """Return the family's summary of no rows."""
+        if self.has_own_emissions:
+            return {}
+        n_columns = self.model.family.pack(self, missing=False).n_columns
+        return self.summary_of(
+            Dataset(np.zeros((1, n_columns))), np.zeros((1, self.model.n_states))
+        )
 
 
-def _weighed(evidence: Dataset) -> Array:
-    """Return log-densities as the chain sees them, after weights and labels."""
-    values = evidence.X
-    if evidence.weights is not None:
-        values = np.where(evidence.weights[:, None] > 0, values, 0) * evidence.weights[:, None]
-    if evidence.labels is not None:
-        labels = evidence.labels[:, None]
-        values = np.where((labels < 0) | (labels == np.arange(values.shape[1])), values, -np.inf)
+def store_hmm_arguments(estimator: AbstractHMM, arguments: State) -> None:
+    """Keep a constructor's arguments, given as its ``locals()``, and make the monitor."""
+    store_arguments(estimator, arguments)
+    estimator.monitor_ = ConvergenceMonitor(estimator.tol, estimator.n_iter, estimator.verbose)
+
+
+def overrides(estimator: AbstractHMM, *hooks: str) -> bool:
+    """Return whether the estimator, or its class, replaces any of the `hooks`."""
+    return any(
+        getattr(getattr(estimator, hook), "__func__", None) is not vars(AbstractHMM)[hook]
+        for hook in hooks
+    )
+
+
+def in_memory(data: Data) -> Dataset:
+    """Return rows that hooks can be given."""
+    if not isinstance(data, Dataset):
+        raise ValueError("A subclass that overrides hooks needs X in memory, not in Dask.")
+    data.check_cells()
+    return data
+
+
+def as_evidence(estimator: AbstractHMM, values: Any, n_rows: int) -> Array:
+    """Check the log-densities that a hook returned."""
+    values, name = np.asarray(values, float), type(estimator).__name__
+    if values.shape != (n_rows, estimator.n_components):
+        raise ValueError(
+            f"{name} computed likelihoods of shape {values.shape}, but should have "
+            f"{(n_rows, estimator.n_components)}."
+        )
+    if not values.max() < np.inf:
+        raise ValueError(f"{name} computed a NaN or infinite likelihood.")
     return values
 
 
-def _raw(statistics: Statistics) -> dict[str, Any]:
-    """Return emission statistics under hmmlearn's keys."""
-    moments = statistics.moments
-    if moments is None:
-        raw = {"obs": statistics.totals.copy()}
-        return raw | (
-            {"post": statistics.counts[:, 0].copy()} if np.ndim(statistics.counts) else {}
-        )
-    second = moments.about(0.0)
-    raw = {
-        "post": moments.weights.copy(),
-        "obs": moments.weights[..., None] * moments.means,
-        "obs**2": second.diagonal(0, -2, -1).copy() if moments.cross else second,
-    }
-    if moments.weights.ndim == 2:
-        raw |= {"post_mix_sum": moments.weights.copy(), "post_sum": moments.weights.sum(axis=1)}
-    return raw | ({"obs*obs.T": second} if moments.cross else {})
+def _like(data: Data, X: Array) -> Dataset:
+    """Wrap what a subclass passes on to ``_init``, which may be other rows or columns."""
+    rows = Dataset(as_readable(np.asarray(X)), accept=data.accept)
+    return in_memory(data).replace(X=rows.X) if rows.n_rows == data.n_rows else rows
 
 
-def _from_raw(stats: dict[str, Any], exact: Statistics) -> Statistics:
-    """Invert `_raw`, taking what it leaves out from `exact`."""
-    if exact.moments is None:
-        counts = exact.counts
-        if np.ndim(counts):
-            counts = counts + (stats["post"] - counts[:, 0])[:, None]
-        return dataclasses.replace(exact, totals=stats["obs"], counts=counts)
-    weights, cross = stats["post"], exact.moments.cross
-    divisor = np.maximum(weights, NO_DATA)[..., None]
-    second = stats["obs*obs.T" if cross else "obs**2"]
-    scatter = second - outer(stats["obs"] / np.sqrt(divisor), cross)
-    return dataclasses.replace(
-        exact,
-        counts=exact.counts + (weights - exact.moments.weights),
-        moments=Moments(weights, stats["obs"] / divisor, scatter),
-    )
+def _as_dataset(estimator: AbstractHMM, X: Array) -> Dataset:
+    return Dataset(np.asarray(X, float), accept="missing" if marginalizes(estimator) else "finite")
+
+
+def _log_densities(emission: Emission, rows: Dataset) -> Array:
+    return np.fmax(independent.rows("log_densities", emission, rows), -np.inf)  # NaN means -inf
+
+
+def _own_log_densities(estimator: AbstractHMM, X: Array) -> Array:
+    if overrides(estimator, "_compute_likelihood") and not overrides(estimator, DENSITY_HOOKS[0]):
+        return log(estimator._compute_likelihood(X))
+    return estimator._compute_log_likelihood(X)
+
+
+def _own_evidence(estimator: AbstractHMM, data: Data) -> Dataset:
+    """Return the hooks' log-densities as rows."""
+    rows = in_memory(data)
+    parts = [
+        as_evidence(estimator, _own_log_densities(estimator, sequence.X), sequence.n_rows)
+        for sequence in rows.sequences()
+    ]
+    return rows.replace(X=np.concatenate(parts), accept="any")

@@ -2,17 +2,18 @@
 
 import math
 import string
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core.conjugate import dirichlet_mode
-from fastmix._core.estimator import public
-from fastmix._core.statistics import Statistics
-from fastmix._core.validation import broadcast, least
-from fastmix.base._fitting import AbstractHMM
-from fastmix.base._parameters import Fitting
+from fastmix._core.parameters import STATES
+from fastmix._core.tables import Table
+from fastmix._core.validation import Seed
+from fastmix._public import public
+from fastmix.base import _fitting
+from fastmix.base._hooks import AbstractHMM, store_hmm_arguments
+from fastmix.model._binding import require
+from fastmix.structures import Markov
 
 
 @public("fastmix.base")
@@ -58,8 +59,8 @@ class BaseHMM(AbstractHMM):
         raise these, unlike zeros that were set by hand.
     """
 
-    startprob_prior: Any
-    transmat_prior: Any
+    startprob_prior: ArrayLike
+    transmat_prior: ArrayLike
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class BaseHMM(AbstractHMM):
         startprob_prior: ArrayLike = 1.0,
         transmat_prior: ArrayLike = 1.0,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: Seed = None,
         n_iter: int = 10,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -77,28 +78,16 @@ class BaseHMM(AbstractHMM):
         *,
         n_init: int = 1,
     ) -> None:
-        self._store(locals())
+        store_hmm_arguments(self, locals())
 
-    def _init_chain(self, fitting: Fitting) -> None:
-        n = self.n_components
-        for name, shape in (("startprob_prior", (n,)), ("transmat_prior", (n, n))):
-            broadcast(name, getattr(self, name), shape)
-        if self._needs_init("s", "startprob_"):
-            self.startprob_ = np.full(n, 1 / n)
-        if self._needs_init("t", "transmat_"):
-            self.transmat_ = self._starting_moves(fitting)
+    fit = _fitting.fit
+    partial_fit = _fitting.partial_fit
 
-    def _update_chain(self, statistics: Statistics) -> None:
-        if "s" in self.params:
-            prior = np.asarray(self.startprob_prior)[()]
-            self.startprob_ = dirichlet_mode(statistics.starts, prior, self.startprob_)
-        if "t" in self.params:
-            prior = np.asarray(self.transmat_prior)[()]
-            self.transmat_ = dirichlet_mode(statistics.transitions, prior, self.transmat_)
-
-    def _sparse_priors(self) -> list[str]:
-        names = ("startprob_prior", "transmat_prior", "emissionprob_prior")
-        return [name for name in names if hasattr(self, name) and least(getattr(self, name)) < 1]
+    def __fastmix_chain__(self) -> Markov:
+        return Markov(
+            Table("initial", (STATES,), self.startprob_prior, "startprob_prior"),
+            Table("transitions", (STATES, STATES), self.transmat_prior, "transmat_prior"),
+        )
 
     def n_parameters(self) -> int:
         """Return the number of free parameters, frozen ones too, as `aic` and `bic` count them.
@@ -107,7 +96,7 @@ class BaseHMM(AbstractHMM):
         -------
         int
         """
-        self._fitted("startprob_")
+        require(self, "startprob_")
         counts = self._get_n_fit_scalars_per_param()
         if counts is None:
             raise NotImplementedError(

@@ -1,17 +1,15 @@
 """A Markov chain with Dirichlet posteriors over its probabilities."""
 
-from typing import Any
-
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core import conjugate
-from fastmix._core.chain import Chain
-from fastmix._core.estimator import public
-from fastmix._core.statistics import Statistics
-from fastmix._core.validation import Array, as_positive, broadcast
-from fastmix.base._fitting import AbstractHMM
-from fastmix.base._parameters import Fitting
+from fastmix._core.parameters import STATES
+from fastmix._core.tables import PosteriorTable
+from fastmix._core.validation import Seed
+from fastmix._public import public
+from fastmix.base import _fitting
+from fastmix.base._attributes import POSTERIORS
+from fastmix.base._hooks import AbstractHMM, store_hmm_arguments
+from fastmix.structures import Markov
 
 
 @public("fastmix.base")
@@ -35,7 +33,11 @@ class VariationalBaseHMM(AbstractHMM):
         The posterior means.
     """
 
-    _variational = True
+    startprob_prior: ArrayLike | None
+    transmat_prior: ArrayLike | None
+
+    __fastmix_attributes__ = POSTERIORS
+    __fastmix_absent__: tuple[str, ...] = ("_compute_subnorm_likelihood",)
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class VariationalBaseHMM(AbstractHMM):
         startprob_prior: ArrayLike | None = None,
         transmat_prior: ArrayLike | None = None,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: Seed = None,
         n_iter: int = 100,
         tol: float = 1e-6,
         verbose: bool = False,
@@ -53,52 +55,13 @@ class VariationalBaseHMM(AbstractHMM):
         *,
         n_init: int = 1,
     ) -> None:
-        self._store(locals())
+        store_hmm_arguments(self, locals())
 
-    def _dirichlet(self, name: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
-        """Return a table's checked posterior and prior."""
-        posterior, prior = f"{name}_posterior_", f"{name}_prior_"
-        return (
-            as_positive(posterior, self._fitted(posterior), shape),
-            as_positive(prior, self._fitted(prior), shape),
+    fit = _fitting.fit
+    partial_fit = _fitting.partial_fit
+
+    def __fastmix_chain__(self) -> Markov:
+        return Markov(
+            PosteriorTable("initial", (STATES,), self.startprob_prior, "startprob_prior"),
+            PosteriorTable("transitions", (STATES, STATES), self.transmat_prior, "transmat_prior"),
         )
-
-    def _init_dirichlet(self, code: str, name: str, shape: tuple[int, ...], counts: Any) -> None:
-        """Resolve a table's prior, and start its posterior from `counts(prior)` if need be."""
-        new_posterior = self._needs_init(code, f"{name}_posterior_")
-        if code in self.init_params or not hasattr(self, f"{name}_prior_"):
-            given = getattr(self, f"{name}_prior")
-            prior = broadcast(f"{name}_prior", 1 / shape[-1] if given is None else given, shape)
-            setattr(self, f"{name}_prior_", prior)
-        prior = as_positive(f"{name}_prior_", getattr(self, f"{name}_prior_"), shape)
-        if new_posterior:
-            self._update_dirichlet(name, counts(prior))
-        setattr(self, f"{name}_", conjugate.normalised(self._dirichlet(name, shape)[0]))
-
-    def _update_dirichlet(self, name: str, counts: Array) -> None:
-        posterior = np.asarray(getattr(self, f"{name}_prior_")) + counts
-        setattr(self, f"{name}_posterior_", posterior)
-        setattr(self, f"{name}_", conjugate.normalised(posterior))
-
-    def _init_chain(self, fitting: Fitting) -> None:
-        n, data = self.n_components, fitting.data
-        self._init_dirichlet("s", "startprob", (n,), lambda _: (len(data.bounds) - 1) / n)
-        self._init_dirichlet(
-            "t", "transmat", (n, n), lambda _: self._starting_moves(fitting) * data.n_rows / n
-        )
-
-    def _chain_tables(self) -> list[tuple[Array, Array]]:
-        n = self.n_components
-        return [self._dirichlet("startprob", (n,)), self._dirichlet("transmat", (n, n))]
-
-    def _expected_chain(self) -> Chain:
-        return Chain(*(conjugate.expected_log(table) for table, _ in self._chain_tables()))
-
-    def _update_chain(self, statistics: Statistics) -> None:
-        if "s" in self.params:
-            self._update_dirichlet("startprob", statistics.starts)
-        if "t" in self.params:
-            self._update_dirichlet("transmat", statistics.transitions)
-
-    def _divergence(self) -> float:
-        return sum(conjugate.dirichlet_divergence(*pair) for pair in self._chain_tables())

@@ -1,20 +1,18 @@
 """The HMM that emits one symbol at each step."""
 
-from typing import Any
-
 from numpy.typing import ArrayLike
 
-from fastmix._core.conjugate import dirichlet_mode
-from fastmix._core.estimator import public
-from fastmix._core.statistics import Statistics
-from fastmix._core.validation import broadcast
-from fastmix.base import BaseHMM
-from fastmix.base._parameters import Fitting
-from fastmix.hmm._symbols import SymbolHMM
+from fastmix._core.parameters import STATES
+from fastmix._core.validation import Array, Seed
+from fastmix._public import public
+from fastmix.base import BaseHMM, _symbols
+from fastmix.base._hooks import store_hmm_arguments
+from fastmix.families import Categorical
+from fastmix.families._categorical import SYMBOLS, SymbolTable
 
 
 @public("fastmix.hmm")
-class CategoricalHMM(SymbolHMM, BaseHMM):
+class CategoricalHMM(BaseHMM):
     """A hidden Markov model that emits symbols, numbered from 0. `X` has one column.
 
     Parameters and attributes that are not listed here are those of `fastmix.base.BaseHMM`. The
@@ -34,7 +32,8 @@ class CategoricalHMM(SymbolHMM, BaseHMM):
     emissionprob_ : ndarray of shape (n_components, n_features)
     """
 
-    emissionprob_prior: Any
+    emissionprob_prior: ArrayLike
+    emissionprob_: Array
 
     def __init__(
         self,
@@ -45,7 +44,7 @@ class CategoricalHMM(SymbolHMM, BaseHMM):
         emissionprob_prior: ArrayLike = 1.0,
         n_features: int | None = None,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: Seed = None,
         n_iter: int = 10,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -55,19 +54,12 @@ class CategoricalHMM(SymbolHMM, BaseHMM):
         n_init: int = 1,
         missing: str = "error",
     ) -> None:
-        self._store(locals())
+        store_hmm_arguments(self, locals())
 
-    def _init_emission(self, fitting: Fitting) -> None:
-        if self._needs_init("e", "emissionprob_"):
-            draws = fitting.random_state.random_sample((self.n_components, self.n_symbols_))
-            self.emissionprob_ = self._starting_shares(draws, fitting)
+    n_features = _symbols.n_features
+    get_params = _symbols.get_params
 
-    def _update_emission(self, statistics: Statistics) -> None:
-        if "e" in self.params:
-            counts = statistics.totals
-            prior = broadcast("emissionprob_prior", self.emissionprob_prior, counts.shape)
-            # A prior below one must not rule out, in every state, a symbol that was seen.
-            prior[:, (counts + prior <= 1).all(axis=0)] = 1
-            self.emissionprob_ = dirichlet_mode(
-                counts, prior, self._probabilities(), keep_zeros=False
-            )
+    def __fastmix_family__(self) -> Categorical:
+        shape, prior = (STATES, SYMBOLS), self.emissionprob_prior
+        table = SymbolTable("probabilities", shape, prior, "emissionprob_prior")
+        return Categorical(table=table, n_symbols=_symbols.declared(self))

@@ -1,47 +1,50 @@
 """The multiswitch HMM of Lee, Heo and Zhang (2013)."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmix._core.conjugate import dirichlet_mode, normalised
 from fastmix._core.dataset import as_bounds, as_labels
-from fastmix._core.em import ConvergenceMonitor, iterate, keep_best
-from fastmix._core.estimator import Estimator, public
+from fastmix._core.em import Run, best_of, run_em
+from fastmix._core.model import Model, Step
+from fastmix._core.parameters import STATES, Parameters
+from fastmix._core.switched_stream import SwitchedStream, check_ties
+from fastmix._core.switching import MultiswitchFilter, Sequences, SwitchingChain, check_symbols
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import (
     Array,
+    Seed,
     as_distributions,
     as_random_state,
     check_integer,
     check_number,
 )
-from fastmix.hmm._multiswitch_inference import (
-    MultiswitchFilter,
-    PackedModel,
-    Sequences,
-    check_symbols,
-)
-from fastmix.hmm._multiswitch_streams import (
-    PackedStream,
-    SwitchedStream,
-    check_ties,
-    table_of_switches,
-)
+from fastmix._public import public
+from fastmix.base import ConvergenceMonitor
+from fastmix.base._attributes import frozen_by
+from fastmix.families import SwitchedStreams
+from fastmix.model._binding import Attribute, Binding, require
+from fastmix.model._input import lengths_by_name
+from fastmix.model._protocol import State, store_arguments, with_new_parameters
+from fastmix.structures import Switching
 
-_ATTRIBUTES = {"s": "startprob_", "t": "transmat_", "e": "emissionprob_", "w": "switchprob_"}
-_PRIORS = {letter: f"{name}prior" for letter, name in _ATTRIBUTES.items()}
+Result = TypeVar("Result")
+
+_LETTERS = "stew"
+_PRIORS = ("startprob_prior", "transmat_prior", "emissionprob_prior", "switchprob_prior")
 _MOST_SWITCHES = 1 << 24
 
 
 @public("fastmix.hmm")
-class MultiswitchHMM(Estimator):
+class MultiswitchHMM(BaseEstimator):
     """An HMM of several discrete streams, whose switches pick its tables at each step.
 
     Each stream's switch is a fixed function of the state and of the stream's current and previous
@@ -95,6 +98,9 @@ class MultiswitchHMM(Estimator):
         Its history holds EM's objective: the score plus the log prior.
     """
 
+    n_components: int
+    streams: Sequence[SwitchedStream]
+
     def __init__(
         self,
         n_components: int = 1,
@@ -106,7 +112,7 @@ class MultiswitchHMM(Estimator):
         transmat_prior: float = 1.0,
         emissionprob_prior: float = 1.0,
         switchprob_prior: float = 1.0,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_iter: int = 10,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -114,22 +120,12 @@ class MultiswitchHMM(Estimator):
         init_params: str = "stew",
         n_init: int = 1,
     ) -> None:
-        self.n_components = n_components
-        self.streams = streams
-        self.transitions = transitions
-        self.normalize = normalize
-        self.startprob_prior = startprob_prior
-        self.transmat_prior = transmat_prior
-        self.emissionprob_prior = emissionprob_prior
-        self.switchprob_prior = switchprob_prior
-        self.random_state = random_state
-        self.n_iter = n_iter
-        self.tol = tol
-        self.verbose = verbose
-        self.params = params
-        self.init_params = init_params
-        self.n_init = n_init
+        store_arguments(self, locals())
 
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(with_new_parameters(type(self), state))
+
+    @lengths_by_name
     def fit(
         self,
         X: ArrayLike,
@@ -159,21 +155,36 @@ class MultiswitchHMM(Estimator):
         MultiswitchHMM
             This model.
         """
-        self._check_settings()
-        data = self._sequences(X, lengths, startprob, labels)
-        random = as_random_state(self.random_state)
+        _check_settings(self)
+        binding = SwitchBinding(self, learn_initial=startprob is None)
+        data, model = _sequences(self, X, lengths, startprob, labels), binding.model
+        given, random_state = binding.kept(self.init_params), as_random_state(self.random_state)
 
-        def run(restart: int) -> float:
-            self._initialise(self.init_params, random)
-            self.monitor_ = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
-            iterate(partial(self._step, data, self.params), self.monitor_, self.n_iter, progress)
-            return self.monitor_.history[-1] if self.n_iter else 0.0
+        def run(restart: int) -> tuple[Run, ConvergenceMonitor]:
+            monitor = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
 
-        with self._transaction():
-            keep_best(self, self.n_init, run)
+            def has_converged(step: Step) -> bool:
+                monitor.report(model.objective(step))
+                return monitor.converged
+
+            start = model.start(given, data, random_state, restart)
+            result = run_em(
+                model,
+                start,
+                data,
+                n_iter=self.n_iter,
+                has_converged=has_converged,
+                progress=progress,
+            )
+            return result, monitor
+
+        with np.errstate(under="ignore"):
+            best, monitor = best_of(self.n_init, run, lambda pair: pair[0].objective(model))
+        binding.write(best.parameters)
+        self.monitor_ = monitor
         if self.n_iter and not self.monitor_.converged:
             message = f"EM did not converge in {self.n_iter} iterations. Increase n_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     def fit_counts(
@@ -197,44 +208,59 @@ class MultiswitchHMM(Estimator):
         MultiswitchHMM
             This model.
         """
-        self._check_settings()
-        data = self._sequences(X, lengths, None, labels)
-        with self._transaction():
-            self._initialise(self.params, None)
-            self._step(data, self.params)
+        _check_settings(self)
+        binding = SwitchBinding(self)
+        data, uniform = _sequences(self, X, lengths, None, labels), binding.family
+        model = dataclasses.replace(
+            binding.model, family=dataclasses.replace(uniform, random_start=False)
+        )
+        start = model.start(binding.kept(self.params), data, as_random_state(0))
+        with np.errstate(under="ignore"):
+            binding.write(model.step(start, data).after)
         return self
 
-    def score(self, X: ArrayLike, lengths: Any = None, *, startprob: Any = None) -> float:
+    @lengths_by_name
+    def score(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, startprob: ArrayLike | None = None
+    ) -> float:
         """Return the log score of `X`: the published one, or with `normalize` the likelihood."""
         return float(self.score_sequences(X, lengths, startprob=startprob).sum())
 
-    def score_sequences(self, X: ArrayLike, lengths: Any = None, *, startprob: Any = None) -> Array:
+    def score_sequences(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, startprob: ArrayLike | None = None
+    ) -> Array:
         """Return the log score of each sequence, which is -inf for an impossible one."""
-        return np.concatenate(self._map(PackedModel.scores, X, lengths, startprob))
+        return np.concatenate(_map(self, SwitchingChain.scores, X, lengths, startprob))
 
-    def filter(self, X: ArrayLike, lengths: Any = None, *, startprob: Any = None) -> Array:
+    def filter(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, startprob: ArrayLike | None = None
+    ) -> Array:
         """Return each step's state probabilities given its sequence so far, as (n_steps, K)."""
-        return np.concatenate(self._map(PackedModel.filter, X, lengths, startprob))
+        return np.concatenate(_map(self, SwitchingChain.filter, X, lengths, startprob))
 
     def score_samples(
-        self, X: ArrayLike, lengths: Any = None, *, startprob: Any = None
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, startprob: ArrayLike | None = None
     ) -> tuple[float, Array]:
         """Return what `score` and `predict_proba` do, in one pass."""
         return _joined(
-            self._map(lambda *task: PackedModel.smooth(*task)[:2], X, lengths, startprob)
+            _map(self, lambda *task: SwitchingChain.smooth(*task)[:2], X, lengths, startprob)
         )
 
-    def predict_proba(self, X: ArrayLike, lengths: Any = None, *, startprob: Any = None) -> Array:
+    def predict_proba(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, startprob: ArrayLike | None = None
+    ) -> Array:
         """Return each step's state probabilities given its whole sequence, as (n_steps, K)."""
         return self.score_samples(X, lengths, startprob=startprob)[1]
 
     def decode(
-        self, X: ArrayLike, lengths: Any = None, *, startprob: Any = None
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, startprob: ArrayLike | None = None
     ) -> tuple[float, Array]:
         """Return the log score of the best path of states, and the path, as (n_steps,)."""
-        return _joined(self._map(PackedModel.viterbi, X, lengths, startprob))
+        return _joined(_map(self, SwitchingChain.viterbi, X, lengths, startprob))
 
-    def predict(self, X: ArrayLike, lengths: Any = None, *, startprob: Any = None) -> Array:
+    def predict(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, startprob: ArrayLike | None = None
+    ) -> Array:
         """Return the best path of states, as (n_steps,)."""
         return self.decode(X, lengths, startprob=startprob)[1]
 
@@ -243,11 +269,11 @@ class MultiswitchHMM(Estimator):
 
         Emission tables can be large, so it shares them: do not edit them in place meanwhile.
         """
-        model = self._pack()
-        return MultiswitchFilter(model, self._starts(startprob, 1, model.start)[0])
+        chain = SwitchBinding(self).chain()
+        return MultiswitchFilter(chain, _first_start(chain, startprob))
 
     def sample(
-        self, n_samples: int = 1, random_state: Any = None, *, startprob: ArrayLike | None = None
+        self, n_samples: int = 1, random_state: Seed = None, *, startprob: ArrayLike | None = None
     ) -> tuple[Array, Array]:
         """Draw one sequence.
 
@@ -268,152 +294,157 @@ class MultiswitchHMM(Estimator):
         states : ndarray of shape (n_samples,)
         """
         check_integer("n_samples", n_samples, 0)
-        model = self._pack()
+        chain = SwitchBinding(self).chain()
         if any(stream.n_symbols is None for stream in self.streams):
             raise ValueError("A stream without n_symbols has no distribution to sample.")
         random = as_random_state(self.random_state if random_state is None else random_state)
-        return model.sample(n_samples, self._starts(startprob, 1, model.start)[0], random)
+        return chain.sample(n_samples, _first_start(chain, startprob), random)
 
-    def _layout(self) -> tuple[list[Array], Array]:
-        """Check the structure. Return each stream's table of each switch, and the matrix ties."""
-        check_integer("n_components", self.n_components, 1)
-        streams = self.streams if isinstance(self.streams, list | tuple) else ()
+
+class SwitchBinding(Binding[SwitchingChain]):
+    """The binding of a multiswitch HMM, whose attributes hold lists of tables."""
+
+    def __init__(self, estimator: MultiswitchHMM, *, learn_initial: bool = True) -> None:
+        check_integer("n_components", estimator.n_components, 1)
+        streams = estimator.streams if isinstance(estimator.streams, list | tuple) else ()
         if not streams or not all(isinstance(stream, SwitchedStream) for stream in streams):
             raise ValueError("streams must be a list of one or more SwitchedStream.")
-        tables_of = [table_of_switches(stream) for stream in streams]
-        shape = tuple(map(len, tables_of))
+        self.family = SwitchedStreams(
+            streams,
+            normalize=estimator.normalize,
+            emissions_prior=estimator.emissionprob_prior,
+            switches_prior=estimator.switchprob_prior,
+        )
+        shape = tuple(map(len, self.family.tables_of))
         if math.prod(shape) > _MOST_SWITCHES:
             raise ValueError(f"The switches {shape} make over {_MOST_SWITCHES} combinations.")
-        return tables_of, check_ties(self.transitions, shape, "transitions")
-
-    def _check_settings(self) -> None:
-        check_integer("n_iter", self.n_iter, 0)
-        check_integer("n_init", self.n_init, 1)
-        if self.tol != -np.inf:  # which runs every iteration
-            check_number("tol", self.tol)
-        for name in _PRIORS.values():
-            check_number(name, getattr(self, name))
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} must be at least 1, got {getattr(self, name)!r}.")
-        for name in ("params", "init_params"):
-            letters = getattr(self, name)
-            if not isinstance(letters, str) or set(letters) - set(_ATTRIBUTES):
-                raise ValueError(f"{name} must be made of the letters 'stew', got {letters!r}.")
-
-    def _sequences(self, X: Any, lengths: Any, startprob: Any, labels: Any = None) -> Sequences:
-        self._layout()
-        if np.ma.isMaskedArray(X):
-            X = np.where(X.mask, np.intp(-1), X.data)
-        X, n_states = np.asarray(X), self.n_components
-        X = check_symbols(X[:, None] if X.ndim == 1 else X, [s.n_symbols for s in self.streams])
-        if not len(X):
-            raise ValueError("X has no rows.")
-        bounds = as_bounds(lengths, len(X))
-        bounds = np.array([0, len(X)] if bounds is None else bounds, np.intp)
-        starts = None if startprob is None else self._starts(startprob, len(bounds) - 1, None)
-        allowed = None
-        if np.ndim(labels) == 2:
-            allowed = np.asarray(labels)
-            if allowed.shape != (len(X), n_states) or allowed.dtype != bool:
-                raise ValueError(f"A table of labels must be booleans of shape {len(X), n_states}.")
-        elif (states := as_labels(labels, len(X), n_states)) is not None:
-            allowed = (states[:, None] == np.arange(n_states)) | (states[:, None] < 0)
-        return Sequences(X, bounds, starts, allowed)
-
-    def _starts(self, startprob: Any, n_sequences: int, default: Any) -> Array:
-        starts, shape = (
-            default if startprob is None else startprob,
-            (n_sequences, self.n_components),
+        self.structure = Switching(
+            check_ties(estimator.transitions, shape, "transitions"),
+            initial_prior=estimator.startprob_prior,
+            transitions_prior=estimator.transmat_prior,
         )
-        starts = as_distributions("startprob", starts, shape[-max(np.ndim(starts), 1) :])
-        return np.broadcast_to(starts, shape)
-
-    def _pack(self) -> PackedModel:
-        tables_of, ties = self._layout()
-        n_states = self.n_components
-        start, matrices, tables, priors = map(self._fitted, _ATTRIBUTES.values())
-        for name, values in (("emissionprob_", tables), ("switchprob_", priors)):
-            if not hasattr(values, "__len__") or len(values) != len(self.streams):
-                raise ValueError(f"{name} must have one entry for each stream.")
-        streams = []
-        for m, (stream, table_of) in enumerate(zip(self.streams, tables_of, strict=True)):
-            shape = (int(table_of.max()) + 1, n_states, stream.n_symbols or 0)
-            table = _tables(f"emissionprob_[{m}]", tables[m], shape)
-            prior = as_distributions(f"switchprob_[{m}]", priors[m], table_of.shape)
-            streams.append(PackedStream(stream, table_of, table, prior, self.normalize))
-        return PackedModel(
-            as_distributions("startprob_", start, (n_states,)),
-            _tables("transmat_", matrices, (int(ties.max()) + 1, n_states, n_states)),
-            ties,
-            streams,
-        )
-
-    def _map(
-        self, method: Callable[[PackedModel, Sequences], Any], X: Any, lengths: Any, startprob: Any
-    ) -> list[Any]:
-        model, data = self._pack(), self._sequences(X, lengths, startprob)
-        return parallel_map(partial(method, model), data.blocks(model.n_states))
-
-    def _initialise(self, letters: str, random: np.random.RandomState | None) -> None:
-        """Make tables uniform, but draw emissions from `random` to tell the states apart."""
-        tables_of, ties = self._layout()
-        n_states, draw = self.n_components, np.ones if random is None else random.random_sample
-        makers: dict[str, Callable[[], Any]] = {
-            "s": lambda: np.full(n_states, 1 / n_states),
-            "t": lambda: np.full((ties.max() + 1, n_states, n_states), 1 / n_states),
-            "e": lambda: [
-                s.n_symbols and normalised(draw((table_of.max() + 1, n_states, s.n_symbols)))
-                for s, table_of in zip(self.streams, tables_of, strict=True)
-            ],
-            "w": lambda: [np.full(len(table_of), 1 / len(table_of)) for table_of in tables_of],
+        attributes = {
+            "initial": Attribute("startprob_", "s"),
+            "transitions": Attribute("transmat_", "t", read=self._matrices),
         }
-        for letter, name in _ATTRIBUTES.items():
-            if letter in letters or not hasattr(self, name):
-                setattr(self, name, makers[letter]())
+        for m in range(len(streams)):
+            attributes[f"emissions {m}"] = _entry("emissionprob_", "e", m, stacked=True)
+            attributes[f"switches {m}"] = _entry("switchprob_", "w", m, stacked=False)
+        frozen = frozen_by(estimator.params, attributes) | (set() if learn_initial else {"initial"})
+        model = Model(estimator.n_components, self.structure, self.family, frozen)
+        super().__init__(estimator, model, attributes, sizes={STATES: estimator.n_components})
 
-    def _step(self, data: Sequences, letters: str) -> float:
-        """Run one EM iteration, and return the objective before it."""
-        model = self._pack()
-        parts = parallel_map(model.count, data.blocks(model.n_states))
-        objective = sum(part.score for part in parts)
-        extra = {letter: getattr(self, name) - 1.0 for letter, name in _PRIORS.items()}
+    def _matrices(self, estimator: MultiswitchHMM) -> ArrayLike | None:
+        if not self.structure.n_matrices:  # every switch picks the identity
+            return np.empty((0, estimator.n_components, estimator.n_components))
+        return _as_stack(getattr(estimator, "transmat_", None))
 
-        def updated(letter: str, old: Array, counts: Any) -> Array:
-            nonlocal objective
-            objective += extra[letter] and extra[letter] * np.log(old[old > 0]).sum()
-            # Emissions take their pseudo-counts before the normalised form's correction.
-            return dirichlet_mode(counts, 1 if letter == "e" else 1 + extra[letter], old)
-
-        by_stream = list(
-            zip(model.streams, zip(*(p.streams for p in parts), strict=True), strict=True)
+    def kept(self, overwritten: str) -> Parameters:
+        """Return the attributes that are set, and whose letters are not `overwritten`."""
+        kept = (
+            name
+            for name, attribute in self.attributes.items()
+            if attribute.letter not in overwritten
         )
-        if "s" in letters and data.starts is None:
-            self.startprob_ = updated("s", model.start, sum(part.starts for part in parts))
-        if "t" in letters:
-            moves = np.sum([part.incoming for part in parts], axis=0).transpose(0, 2, 1)
-            self.transmat_ = updated("t", model.matrices, moves)
-        if "e" in letters:
-            self.emissionprob_ = [
-                updated("e", s.tables, s.emission_weights(counts, extra["e"]))
-                if len(s.tables)
-                else None
-                for s, counts in by_stream
-            ]
-        if "w" in letters:
-            self.switchprob_ = [
-                updated("w", s.prior, sum(part.switched.sum(axis=(0, 2)) for part in counts))
-                for s, counts in by_stream
-            ]
-        return float(objective)
+        return {name: self[name] for name in kept if name in self}
+
+    def write(self, parameters: Parameters) -> None:
+        numbers, estimator = range(len(self.family.streams)), self.estimator
+        estimator.startprob_, estimator.transmat_ = parameters["initial"], parameters["transitions"]
+        estimator.emissionprob_ = [parameters.get(f"emissions {m}") for m in numbers]
+        estimator.switchprob_ = [parameters[f"switches {m}"] for m in numbers]
+
+    def chain(self) -> SwitchingChain:
+        """Check and pack the parameters."""
+        require(self.estimator, "startprob_")
+        return self.structure.chain(self, self.family)
 
 
-def _tables(name: str, value: Any, shape: tuple[int, int, int]) -> Array:
-    """Check a stack of tables. A single table need not be wrapped in one."""
-    if not shape[0]:
-        return np.empty(shape)
-    return as_distributions(name, value, shape[np.ndim(value) == 2 and shape[0] == 1 :]).reshape(
-        shape
+def _entry(name: str, letter: str, m: int, *, stacked: bool) -> Attribute:
+    """Return stream m's entry in a list attribute."""
+
+    def read(estimator: MultiswitchHMM) -> ArrayLike | None:
+        entries = getattr(estimator, name, None)
+        if entries is None:
+            return None
+        if not hasattr(entries, "__len__") or len(entries) != len(estimator.streams):
+            raise ValueError(f"{name} must have one entry for each stream.")
+        return _as_stack(entries[m]) if stacked else entries[m]
+
+    return Attribute(f"{name}[{m}]", letter, read=read)
+
+
+def _as_stack(tables: Any) -> ArrayLike | None:
+    """Wrap a single table in a stack."""
+    return np.asarray(tables)[None] if np.ndim(tables) == 2 else tables
+
+
+def _check_settings(estimator: MultiswitchHMM) -> None:
+    check_integer("n_iter", estimator.n_iter, 0)
+    check_integer("n_init", estimator.n_init, 1)
+    if estimator.tol != -np.inf:  # which runs every iteration
+        check_number("tol", estimator.tol)
+    for name in _PRIORS:
+        prior = getattr(estimator, name)
+        check_number(name, prior)
+        if prior < 1:
+            raise ValueError(f"{name} must be at least 1, got {prior!r}.")
+    for name in ("params", "init_params"):
+        letters = getattr(estimator, name)
+        if not isinstance(letters, str) or set(letters) - set(_LETTERS):
+            raise ValueError(f"{name} must be made of the letters {_LETTERS!r}, got {letters!r}.")
+
+
+def _sequences(
+    estimator: MultiswitchHMM,
+    X: Any,
+    lengths: ArrayLike | None,
+    startprob: ArrayLike | None,
+    labels: ArrayLike | None = None,
+) -> Sequences:
+    if np.ma.isMaskedArray(X):
+        X = np.where(X.mask, np.intp(-1), X.data)
+    X, n_states = np.asarray(X), estimator.n_components
+    n_symbols = [stream.n_symbols for stream in estimator.streams]
+    X = check_symbols(X[:, None] if X.ndim == 1 else X, n_symbols)
+    if not len(X):
+        raise ValueError("X has no rows.")
+    bounds = as_bounds(lengths, len(X))
+    bounds = np.array([0, len(X)] if bounds is None else bounds, np.intp)
+    starts = None if startprob is None else _starts(startprob, len(bounds) - 1, n_states)
+    allowed = None
+    if labels is not None and np.ndim(labels) == 2:
+        allowed = np.asarray(labels)
+        if allowed.shape != (len(X), n_states) or allowed.dtype != bool:
+            raise ValueError(f"A table of labels must be booleans of shape {len(X), n_states}.")
+    elif (states := as_labels(labels, len(X), n_states)) is not None:
+        allowed = (states[:, None] == np.arange(n_states)) | (states[:, None] < 0)
+    return Sequences(X, bounds, starts, allowed)
+
+
+def _starts(startprob: ArrayLike, n_sequences: int, n_states: int) -> Array:
+    """Check one start distribution, or one for each sequence, and return one for each."""
+    shape = (n_sequences, n_states)
+    starts = as_distributions(
+        "startprob", startprob, shape if np.ndim(startprob) > 1 else shape[1:]
     )
+    return np.broadcast_to(starts, shape)
+
+
+def _first_start(chain: SwitchingChain, startprob: ArrayLike | None) -> Array:
+    return chain.start if startprob is None else _starts(startprob, 1, chain.n_states)[0]
+
+
+def _map(
+    estimator: MultiswitchHMM,
+    method: Callable[[SwitchingChain, Sequences], Result],
+    X: ArrayLike,
+    lengths: ArrayLike | None,
+    startprob: ArrayLike | None,
+) -> list[Result]:
+    chain = SwitchBinding(estimator).chain()
+    data = _sequences(estimator, X, lengths, startprob)
+    return parallel_map(partial(method, chain), data.blocks(chain.n_states))
 
 
 def _joined(parts: list[tuple[Array, Array]]) -> tuple[float, Array]:

@@ -1,23 +1,19 @@
 """The HMM with Student-t emissions, which withstands outliers."""
 
-import math
-from typing import Any
-
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core import kmeans, starts
-from fastmix._core.dataset import Dataset
-from fastmix._core.emissions import GaussianEmission, starting_dof, updated_dof
-from fastmix._core.estimator import public
-from fastmix._core.statistics import Statistics
-from fastmix._core.validation import Array, as_positive
-from fastmix.base._parameters import Fitting, Sampler
-from fastmix.hmm._gaussian import GaussianHMM
+from fastmix._core.validation import Array, Seed
+from fastmix._public import public
+from fastmix.base import BaseHMM
+from fastmix.base._attributes import CompactCovars, CovarianceMatrices
+from fastmix.base._hooks import store_hmm_arguments
+from fastmix.families import Student
+from fastmix.hmm._priors import GaussianPrior, prior_of
+from fastmix.model import _sequences
 
 
 @public("fastmix.hmm")
-class StudentHMM(GaussianHMM):
+class StudentHMM(BaseHMM):
     """A hidden Markov model with multivariate Student-t emissions.
 
     Far rows get small weights, so they barely move the means or force a change of state. The
@@ -37,10 +33,13 @@ class StudentHMM(GaussianHMM):
         Learned values start afresh when the covariances do.
     """
 
-    dof: Any
+    covariance_type: str
+    dof: ArrayLike
     fit_dof: bool
+    means_: Array
 
-    _expects_outliers = True
+    covars_ = CovarianceMatrices()
+    _covars_ = CompactCovars()
 
     def __init__(
         self,
@@ -54,7 +53,7 @@ class StudentHMM(GaussianHMM):
         covars_prior: ArrayLike | None = None,
         covars_weight: float = 1,
         algorithm: str = "viterbi",
-        random_state: Any = None,
+        random_state: Seed = None,
         n_iter: int = 10,
         tol: float = 1e-2,
         verbose: bool = False,
@@ -67,39 +66,15 @@ class StudentHMM(GaussianHMM):
         n_init: int = 1,
         missing: str = "error",
     ) -> None:
-        self._store(locals())
+        store_hmm_arguments(self, locals())
 
-    def _dof(self) -> Array:
-        if not hasattr(self, "dof_"):
-            return starting_dof(self.dof, self.n_components)
-        return as_positive("dof_", self.dof_, self._lead)
+    impute = _sequences.impute
 
-    def _init_emission(self, fitting: Fitting) -> None:
-        if "c" in self.init_params or not hasattr(self, "dof_"):
-            self.dof_ = starting_dof(self.dof, self.n_components)
-        super()._init_emission(fitting)
-
-    def _cluster(self, rows: Dataset, fitting: Fitting) -> kmeans.Clustering:
-        n_init = 1 if fitting.restart else 3
-        return starts.trimmed_kmeans(rows, self.n_components, fitting.random_state, n_init)
-
-    def _emission(self, missing: bool) -> GaussianEmission:
-        return self._components(missing, dof=self._dof())
-
-    def _update_emission(self, statistics: Statistics) -> None:
-        super()._update_emission(statistics)
-        if self.fit_dof:
-            self.dof_ = updated_dof(statistics, self._dof())
-
-    def _emission_sampler(self) -> Sampler:
-        gaussian, means, dof = super()._emission_sampler(), np.asarray(self.means_), self._dof()
-
-        def draw(state: int, random_state: np.random.RandomState) -> Array:
-            noise = gaussian(state, random_state) - means[state]
-            return means[state] + noise * math.sqrt(dof[state] / random_state.chisquare(dof[state]))
-
-        return draw
-
-    def _count_emission_parameters(self) -> dict[str, int]:
-        counts = super()._count_emission_parameters()
-        return counts | {"c": counts["c"] + self.n_components * bool(self.fit_dof)}
+    def __fastmix_family__(self) -> Student:
+        return Student(
+            covariance=self.covariance_type,
+            regulariser=prior_of(self, GaussianPrior),
+            widest_first=True,
+            dof=self.dof,
+            fit_dof=self.fit_dof,
+        )

@@ -1,7 +1,5 @@
 """Batch and online EM, for every mixture."""
 
-import functools
-import math
 import warnings
 from numbers import Integral
 from typing import Any, Self
@@ -10,31 +8,50 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmix._core import em, independent, kmeans, starts
-from fastmix._core.covariance import default_units, structure_of
-from fastmix._core.dataset import Data, Dataset, as_labels
-from fastmix._core.emissions import GaussianEmission
-from fastmix._core.expectation import expect
-from fastmix._core.statistics import Moments, Statistics
+from fastmix._core import online
+from fastmix._core.covariance import form_of
+from fastmix._core.dataset import Data, as_labels
+from fastmix._core.em import Run, best_of, run_em
+from fastmix._core.model import Model, Step
+from fastmix._core.parameters import COLUMNS, Parameters, Role
 from fastmix._core.validation import (
     Array,
     as_random_state,
     check_integer,
     check_number,
     check_option,
-    least,
 )
-from fastmix.mixture import _start
-from fastmix.mixture._inference import MixtureInference
+from fastmix.mixture._attributes import ATTRIBUTES, round_to_float32, write_precisions
 from fastmix.mixture._monitor import BoundMonitor
+from fastmix.mixture._start import INIT_PARAMS, first_parameters
+from fastmix.model._binding import Binding
+from fastmix.model._input import read_data
+from fastmix.model._memory import read_memory, write_memory
+from fastmix.model._protocol import all_or_nothing
+from fastmix.model._rows import MixtureModel
 
-# Added to each count, as scikit-learn does, so that an empty component has a mean.
-COUNT_PADDING = 10 * np.finfo(float).eps
+
+class MixtureBinding(Binding[Array]):
+    """The binding of a mixture with scikit-learn's attributes."""
+
+    keeps_float32 = True
+
+    def __init__(self, estimator: MixtureModel, model: Model[Array]) -> None:
+        super().__init__(estimator, model, ATTRIBUTES, sizes={})
+
+    def given(self, n_columns: int) -> Parameters:
+        """Return the starting values that the estimator's settings fix."""
+        return {}
+
+    def lower_bound(self, step: Step) -> float:
+        """Return what ``lower_bounds_`` records of a step."""
+        return step.statistics.log_likelihood / step.statistics.weight
 
 
-class BaseMixture(MixtureInference):
-    """A mixture. Subclasses say how statistics become parameters."""
+class BaseMixture(MixtureModel):
+    """A mixture that is fitted as scikit-learn's are."""
 
+    covariance_type: str
     tol: float
     reg_covar: float | None
     max_iter: int
@@ -44,35 +61,35 @@ class BaseMixture(MixtureInference):
     verbose: int
     verbose_interval: int
 
+    means_: Array
+    converged_: bool
     lower_bound_: float
 
-    _bound_needs_entropy = False
-    _absent_hooks = (
+    __fastmix_absent__: tuple[str, ...] = (
+        "_check_parameters",
         "_compute_lower_bound",
         "_e_step",
         "_estimate_log_prob",
         "_estimate_log_prob_resp",
         "_estimate_log_weights",
         "_estimate_weighted_log_prob",
+        "_get_parameters",
+        "_initialize",
         "_initialize_parameters",
         "_m_step",
+        "_print_verbose_msg_init_beg",
+        "_print_verbose_msg_init_end",
+        "_print_verbose_msg_iter_end",
+        "_set_parameters",
     )
 
-    def _resolve_defaults(self, data: Data) -> None:
-        """Check the parameters that depend on the data, and fill in those left as None."""
-        default = 1e-6 * default_units(self._column_variances(data))
-        self.reg_covar_ = (
-            default if self.reg_covar is None else np.full_like(default, self.reg_covar)
-        )
-
-    def _update(self, statistics: Statistics) -> float:
-        """Do the M-step, and return the iteration's lower bound."""
+    def __fastmix__(self) -> MixtureBinding:
         raise NotImplementedError
 
     def fit(
         self,
         X: ArrayLike,
-        y: Any = None,
+        y: object = None,
         *,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
@@ -96,8 +113,18 @@ class BaseMixture(MixtureInference):
         -------
         self
         """
-        with self._transaction():
-            self._fit(self._training_data(X, sample_weight, labels, self.warm_start), progress)
+        with all_or_nothing(self):
+            _check_settings(self)
+            warm = bool(self.warm_start) and hasattr(self, "converged_")
+            data = read_data(
+                self,
+                X,
+                sequential=False,
+                sample_weight=sample_weight,
+                labels=labels,
+                reset=not warm,
+            )
+            _fit(self, data, warm=warm, progress=progress)
         if not self.converged_ and self.max_iter:
             warnings.warn(
                 "Best performing initialization did not converge. Try different init parameters, "
@@ -107,7 +134,7 @@ class BaseMixture(MixtureInference):
             )
         return self
 
-    def fit_predict(self, X: ArrayLike, y: Any = None, **fit_params: Any) -> Array:
+    def fit_predict(self, X: ArrayLike, y: object = None, **fit_params: Any) -> Array:
         """Fit, and return each row's likeliest component under the fitted model.
 
         Parameters
@@ -128,7 +155,7 @@ class BaseMixture(MixtureInference):
     def partial_fit(
         self,
         X: ArrayLike,
-        y: Any = None,
+        y: object = None,
         *,
         sample_weight: ArrayLike | None = None,
         labels: ArrayLike | None = None,
@@ -149,141 +176,129 @@ class BaseMixture(MixtureInference):
         -------
         self
         """
-        with self._transaction():
-            if not hasattr(self, "means_"):
-                self._fit(self._training_data(X, sample_weight, labels, False), False, online=True)
+        with all_or_nothing(self):
+            _check_settings(self)
+            is_first = not hasattr(self, "means_")
+            data = read_data(
+                self,
+                X,
+                sequential=False,
+                sample_weight=sample_weight,
+                labels=labels,
+                reset=is_first,
+            )
+            if is_first:  # later batches cannot undo a poor start
+                _fit(self, data, thorough=True)
                 return self
-            self._check_settings()
-            self._check_attributes()
-            data = self._data(X, None, sample_weight, labels)
-            if not hasattr(self, "reg_covar_"):  # the parameters were set by hand
-                self._resolve_defaults(data)
-            batch = self._expect(self._checked_emission(data, learning=True), data)
-            statistics = em.blend(getattr(self, "statistics_", None), batch)
-            self.lower_bound_ = self._update(statistics)
-            self.statistics_ = statistics.to_dict()
-            self._publish(data)
+            binding = self.__fastmix__()
+            parameters = _fitted_parameters(binding, data)
+            if not hasattr(self, "reg_covar_"):  # they were set by hand
+                parameters = {**binding.model.defaults(data), **parameters}
+            memory = read_memory(binding, parameters)
+            step, memory = online.learn(binding.model, parameters, memory, data)
+            _publish(binding, step.after, memory, data)
+            self.lower_bound_ = binding.lower_bound(step)
         return self
 
-    def _check_settings(self) -> None:
-        for name, lowest in (("n_components", 1), ("max_iter", 0), ("n_init", 1)):
-            check_integer(name, getattr(self, name), lowest)
-        check_integer("verbose_interval", self.verbose_interval, 1)
-        check_number("tol", self.tol)
-        check_number("reg_covar", self.reg_covar, optional=True)
-        check_option("init_params", self.init_params, _start.INIT_PARAMS)
-        structure_of(self.covariance_type)
-        for name in ("verbose", "warm_start"):
-            if not isinstance(getattr(self, name), Integral | np.bool_):
-                raise ValueError(f"{name} must be True, False or an integer.")
 
-    def _training_data(self, X: Any, sample_weight: Any, labels: Any, warm: bool) -> Data:
-        self._check_settings()
-        reset = not (warm and hasattr(self, "converged_"))
-        data = self._data(X, None, sample_weight, labels, reset=reset)
-        if data.n_rows < 2:
-            raise ValueError(
-                f"Found array with 1 sample(s) while a minimum of 2 is required by "
-                f"{type(self).__name__}."
+def _check_settings(estimator: BaseMixture) -> None:
+    for name, lowest in (("n_components", 1), ("max_iter", 0), ("n_init", 1)):
+        check_integer(name, getattr(estimator, name), lowest)
+    check_integer("verbose_interval", estimator.verbose_interval, 1)
+    check_number("tol", estimator.tol)
+    check_number("reg_covar", estimator.reg_covar, optional=True)
+    check_option("init_params", estimator.init_params, INIT_PARAMS)
+    for name in ("verbose", "warm_start"):
+        if not isinstance(getattr(estimator, name), Integral | np.bool_):
+            raise ValueError(f"{name} must be True, False or an integer.")
+
+
+def _check_size(estimator: BaseMixture, data: Data) -> None:
+    if data.n_rows < 2:
+        raise ValueError(
+            f"Found array with 1 sample(s) while a minimum of 2 is required by "
+            f"{type(estimator).__name__}."
+        )
+    if data.n_rows < estimator.n_components:
+        raise ValueError(
+            "Expected n_samples >= n_components but got "
+            f"n_components = {estimator.n_components}, n_samples = {data.n_rows}"
+        )
+
+
+def _fitted_parameters(binding: MixtureBinding, data: Data) -> Parameters:
+    """Return the parameters from which to go on fitting."""
+    binding.sizes[COLUMNS] = data.n_features
+    n_fitted, n_components = len(binding["weights"]), binding.model.n_states
+    if n_fitted != n_components:
+        raise ValueError(
+            f"n_components is {n_components}, but the fit to continue has {n_fitted} components."
+        )
+    binding.model.family.pack(binding, missing=False)  # names any attribute that is missing
+    return dict(binding)
+
+
+def _fit(
+    estimator: BaseMixture,
+    data: Data,
+    *,
+    warm: bool = False,
+    thorough: bool = False,
+    progress: bool = False,
+) -> None:
+    _check_size(estimator, data)
+    binding, random_state = estimator.__fastmix__(), as_random_state(estimator.random_state)
+    model = binding.model
+    given = {**model.defaults(data), **binding.given(data.n_features)}
+    if warm:
+        for name, value in _fitted_parameters(binding, data).items():
+            if binding.layout[name].role is not Role.FIXED or name == "dof":
+                given[name] = value
+
+    def run(restart: int) -> tuple[Run, BoundMonitor]:
+        if estimator.verbose:
+            print(f"Initialization {restart}")
+        monitor = BoundMonitor(
+            binding.lower_bound,
+            bound=estimator.lower_bound_ if warm else -np.inf,
+            tol=estimator.tol,
+            verbose=estimator.verbose,
+            interval=estimator.verbose_interval,
+        )
+        start: Parameters = given
+        if not warm:
+            start = first_parameters(
+                model,
+                given,
+                data,
+                random_state,
+                init_params=estimator.init_params,
+                thorough=thorough,
             )
-        if data.n_rows < self.n_components:
-            raise ValueError(
-                "Expected n_samples >= n_components but got "
-                f"n_components = {self.n_components}, n_samples = {data.n_rows}"
-            )
-        self._resolve_defaults(data)
-        return data
+        result = run_em(
+            model,
+            start,
+            data,
+            n_iter=estimator.max_iter,
+            has_converged=monitor.has_converged,
+            progress=progress,
+        )
+        monitor.finish(result.converged)
+        return result, monitor
 
-    def _fit(self, data: Data, progress: bool, online: bool = False) -> None:
-        warm = self.warm_start and hasattr(self, "converged_")
-        random_state = as_random_state(self.random_state)
-        if warm:
-            self._check_attributes()
+    best, monitor = best_of(1 if warm else estimator.n_init, run, lambda pair: pair[1].bound)
+    _publish(binding, best.parameters, best.memory(model), data)
+    estimator.converged_, estimator.n_iter_ = best.converged, len(monitor.history)
+    estimator.lower_bound_, estimator.lower_bounds_ = monitor.bound, monitor.history
 
-        def step() -> float:
-            emission = self._emission(data.accept == "missing", self._cushion())
-            statistics = self._expect(emission, data)
-            self.statistics_ = statistics.to_dict()
-            return self._update(statistics)
 
-        def run(restart: int) -> float:
-            if self.verbose:
-                print(f"Initialization {restart}")
-            bound = self.lower_bound_ if warm else -np.inf
-            monitor = BoundMonitor(bound, self.tol, self.verbose, self.verbose_interval)
-            if not warm:
-                self.__dict__.pop("statistics_", None)
-                # Later batches cannot undo a poor start, so the first earns several tries.
-                self._initialize(data, random_state, thorough=online)
-            self.converged_ = em.iterate(step, monitor, self.max_iter, progress)
-            monitor.finish()
-            self.lower_bound_, self.lower_bounds_ = monitor.bound, monitor.history
-            self.n_iter_ = len(monitor.history)
-            return monitor.bound
-
-        em.keep_best(self, 1 if warm else self.n_init, run)
-        self._publish(data)
-
-    def _initialize(self, data: Data, random_state: np.random.RandomState, thorough: bool) -> None:
-        structure, n_components = self._structure, self.n_components
-        rows = starts.starting_rows(data, n_components, random_state)
-        scale = data.total_weight / rows.total_weight
-        if self.init_params == "kmeans" or rows.labels is not None:
-            statistics = self._cluster(rows, random_state, thorough).statistics(structure.cross)
-        elif self.init_params == "random":
-            statistics = _start.random_responsibilities(rows, n_components, structure, random_state)
-        else:
-            spread_out, scale = self.init_params == "k-means++", 1
-            statistics = _start.single_rows(rows, n_components, structure, random_state, spread_out)
-        self._start_from(statistics if scale == 1 else statistics.scaled(scale))
-
-    def _cluster(
-        self, rows: Dataset, random_state: np.random.RandomState, thorough: bool
-    ) -> kmeans.Clustering:
-        cluster = starts.thorough_kmeans if thorough else kmeans.kmeans
-        return cluster(rows, self.n_components, random_state)
-
-    def _start_from(self, statistics: Statistics) -> None:
-        self._update(statistics)
-
-    def _expect(self, emission: GaussianEmission, data: Data) -> Statistics:
-        collect = functools.partial(independent.collect, with_entropy=self._bound_needs_entropy)
-        return expect(collect, emission, data)
-
-    def _padded(self, statistics: Statistics) -> tuple[Array, Moments]:
-        """Return counts and moments with the count padding and `reg_covar` added."""
-        padding = COUNT_PADDING * min(statistics.weight, 1)  # sample weights may be in any unit
-        moments, counts = statistics.moments, statistics.counts + padding
-        weights = moments.weights + padding
-        means = moments.means * (moments.weights / weights)[:, None]
-        scatter = moments.about(means)
-        diagonal_step = means.shape[1] + 1 if moments.cross else 1
-        scatter.reshape(len(means), -1)[:, ::diagonal_step] += counts[:, None] * self.reg_covar_
-        return counts, Moments(weights, means, scatter)
-
-    def _set_covariances(self, covariances: Array) -> None:
-        # With reg_covar=0 the user asks for no help, and a singular covariance is an error.
-        if self.reg_covar == 0:
-            factors = self._structure.factors(covariances)
-        else:
-            covariances, factors = self._structure.conditioned(covariances, 0.0, 1e-13)
-        if math.isnan(least(factors)):
-            raise ValueError(
-                "Fitting the mixture model failed because some components have ill-defined "
-                "empirical covariance (for instance caused by singleton or collapsed samples). "
-                "Try to decrease the number of components, increase reg_covar, or scale the "
-                "input data."
-            )
-        self.covariances_, self.precisions_cholesky_ = covariances, factors
-
-    def _publish(self, data: Data) -> None:
-        """Set the attributes that iterations have no use for."""
-        self.precisions_ = self._structure.precisions(self.precisions_cholesky_)
-
-    def _check_attributes(self) -> None:
-        self.__dict__.update(self._checked_parameters())
-        if len(self.weights_) != self.n_components:
-            raise ValueError(
-                f"n_components is {self.n_components}, but the fit to continue has "
-                f"{len(self.weights_)} components."
-            )
+def _publish(
+    binding: MixtureBinding, parameters: Parameters, memory: online.Memory | None, data: Data
+) -> None:
+    estimator = binding.estimator
+    form = form_of(estimator.covariance_type)
+    binding.replace(parameters)
+    write_memory(binding, memory)
+    write_precisions(estimator, form, parameters)
+    if binding.keeps_float32 and data.X.dtype == np.float32:
+        round_to_float32(estimator, form)

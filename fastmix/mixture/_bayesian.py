@@ -1,24 +1,42 @@
 """The Gaussian mixture with conjugate priors, fitted by variational inference."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core import conjugate
-from fastmix._core.dataset import Data
-from fastmix._core.emissions import GaussianEmission
-from fastmix._core.estimator import public
-from fastmix._core.independent import overall_moments
-from fastmix._core.statistics import Statistics
-from fastmix._core.validation import Array, as_floats, as_positive, check_number, check_option
-from fastmix.mixture._base import BaseMixture
-from fastmix.mixture._uncertainty import Uncertainty
-from fastmix.mixture._weights import WEIGHT_PRIORS, DirichletWeights
+from fastmix._core.model import Model, Step
+from fastmix._core.validation import Array, Seed, check_number, check_option
+from fastmix._public import public
+from fastmix.families._regularisers import Ridge
+from fastmix.mixture._base import BaseMixture, MixtureBinding
+from fastmix.mixture._posterior import BayesianComponents
+from fastmix.model._binding import require
+from fastmix.model._input import read_data
+from fastmix.model._protocol import store_arguments
+from fastmix.structures import Independent
+from fastmix.structures._weights import DirichletWeights, StickBreakingWeights
+
+_WEIGHTS = {"dirichlet_process": StickBreakingWeights, "dirichlet_distribution": DirichletWeights}
+
+
+class BayesianBinding(MixtureBinding):
+    """The binding of a Bayesian mixture, with the two parts of its posterior."""
+
+    keeps_float32 = False
+
+    def __init__(
+        self, estimator: BaseMixture, weights: DirichletWeights, components: BayesianComponents
+    ) -> None:
+        structure = Independent(weights, with_entropy=True)
+        super().__init__(estimator, Model(estimator.n_components, structure, components))
+        self.weights, self.components = weights, components
+
+    def lower_bound(self, step: Step) -> float:
+        normalisers = (part.log_normaliser(step.after) for part in (self.weights, self.components))
+        return step.statistics.entropy + sum(normalisers)
 
 
 @public("fastmix.mixture")
-class BayesianGaussianMixture(Uncertainty, BaseMixture):
+class BayesianGaussianMixture(BaseMixture):
     """A Gaussian mixture with a posterior over its parameters, which empties unneeded components.
 
     With the same arguments and `random_state`, it gives scikit-learn's components. Parameters
@@ -56,7 +74,19 @@ class BayesianGaussianMixture(Uncertainty, BaseMixture):
     degrees_of_freedom_prior: float | None
     covariance_prior: ArrayLike | None
 
-    _bound_needs_entropy = True
+    __fastmix_absent__ = (
+        "_check_means_parameters",
+        "_check_precision_parameters",
+        "_check_weights_parameters",
+        "_checkcovariance_prior_parameter",
+        "_estimate_means",
+        "_estimate_precisions",
+        "_estimate_weights",
+        "_estimate_wishart_diag",
+        "_estimate_wishart_full",
+        "_estimate_wishart_spherical",
+        "_estimate_wishart_tied",
+    )
 
     def __init__(
         self,
@@ -74,94 +104,85 @@ class BayesianGaussianMixture(Uncertainty, BaseMixture):
         mean_prior: ArrayLike | None = None,
         degrees_of_freedom_prior: float | None = None,
         covariance_prior: ArrayLike | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "error",
     ) -> None:
-        self._store(locals())
+        store_arguments(self, locals())
 
-    @property
-    def _weights(self) -> DirichletWeights:
+    def __fastmix__(self) -> BayesianBinding:
         kind = self.weight_concentration_prior_type
-        check_option("weight_concentration_prior_type", kind, WEIGHT_PRIORS)
-        return WEIGHT_PRIORS[kind]
-
-    def _resolve_defaults(self, data: Data) -> None:
-        super()._resolve_defaults(data)
-        d = data.n_features
-        for name in ("weight_concentration", "mean_precision", "degrees_of_freedom"):
-            prior = f"{name}_prior"
-            check_number(prior, getattr(self, prior), positive=True, optional=True)
-        self.weight_concentration_prior_ = self.weight_concentration_prior or 1 / self.n_components
-        self.mean_precision_prior_ = self.mean_precision_prior or 1.0
-        self.degrees_of_freedom_prior_ = self.degrees_of_freedom_prior or d
-        if self.degrees_of_freedom_prior_ <= d - 1:
-            raise ValueError(
-                f"The parameter 'degrees_of_freedom_prior' should be greater than {d - 1}, "
-                f"but got {self.degrees_of_freedom_prior_:.3f}."
-            )
-        mean = data.means if self.mean_prior is None else self.mean_prior
-        self.mean_prior_ = as_floats("means", mean, (d,)).copy()
-        self.covariance_prior_ = self._covariance_prior(data)
-
-    def _covariance_prior(self, data: Data) -> Any:
-        structure = self._structure
-        if self.covariance_prior is not None:
-            name = f"{structure.name} covariance_prior"
-            return structure.check(name, self.covariance_prior, (), data.n_features).copy()[()]
-        # Weights that sum to about one are shares, not counts of rows.
-        divisor = data.total_weight - 1 if data.total_weight >= 2 else data.total_weight
-        scatter = overall_moments(data, structure.cross).scatter
-        prior = structure.pool(scatter).reshape(structure.shape((), data.n_features)) / divisor
-        # A constant column's prior would be zero, and an empty component's variance with it.
-        return prior + structure.from_variances(self.reg_covar_ * (data.variances == 0))
-
-    def _cushion(self) -> Array:
-        prior = np.asarray(self.covariance_prior_)
-        return self.reg_covar_ + (prior.diagonal() if prior.ndim == 2 else prior)
-
-    def _update(self, statistics: Statistics) -> float:
-        counts, moments = self._padded(statistics)
-        structure, d = self._structure, moments.means.shape[1]
-        self.weight_concentration_ = self._weights.update(counts, self.weight_concentration_prior_)
-        prior = conjugate.MeanPrior(self.mean_prior_, np.float64(self.mean_precision_prior_))
-        self.mean_precision_ = prior.weights + counts
-        self.means_ = prior.updated(moments)
-        scatter = structure.pool(prior.scatter(moments, self.means_))
-        dof = self.degrees_of_freedom_prior_ + counts
-        if structure.name == "tied":  # scikit-learn's convention: an average component's worth
-            scatter, dof = scatter / len(counts), dof.mean()
-            self._set_covariances((self.covariance_prior_ + scatter) / dof)
-        else:
-            self._set_covariances((self.covariance_prior_ + scatter) / structure.pool_counts(dof))
-        self.degrees_of_freedom_ = dof
-        volumes = structure.log_volumes(self.precisions_cholesky_, d) - d / 2 * np.log(dof)
-        components = conjugate.wishart_log_normaliser(dof, volumes, d)
-        components = components - d / 2 * np.log(self.mean_precision_)
-        weights = self._weights.log_normaliser(self.weight_concentration_)
-        return statistics.entropy + weights + float(components.sum())
-
-    def _emission(self, missing: bool, cushion: Any = 0.0) -> GaussianEmission:
-        log_weights = self._weights.expected_log(self.weight_concentration_)
-        gap = conjugate.expected_density_gap(
-            self.degrees_of_freedom_, self.mean_precision_, self.means_.shape[1]
+        check_option("weight_concentration_prior_type", kind, _WEIGHTS)
+        weights = _WEIGHTS[kind](
+            prior=self.weight_concentration_prior, prior_name="weight_concentration_prior"
         )
-        return self._components(log_weights + gap, missing=missing, cushion=cushion)
+        components = BayesianComponents(
+            covariance=self.covariance_type,
+            regulariser=Ridge(self.reg_covar),
+            means_prior=self.mean_prior,
+            mean_precision_prior=self.mean_precision_prior,
+            dof_prior=self.degrees_of_freedom_prior,
+            scale_prior=self.covariance_prior,
+        )
+        return BayesianBinding(self, weights, components)
 
-    def _publish(self, data: Data) -> None:
-        super()._publish(data)
-        self.weights_ = self._weights.mean(self.weight_concentration_)
+    def score_predictive(self, X: ArrayLike) -> Array:
+        """Return each row's log-density under the posterior predictive distribution.
 
-    def _checked_parameters(self) -> dict[str, Array]:
-        checked = super()._checked_parameters()
-        lead = checked["weights_"].shape
-        shapes = {
-            "weight_concentration_": (*self._weights.lead, *lead),
-            "mean_precision_": lead,
-            "degrees_of_freedom_": () if self.covariance_type == "tied" else lead,
+        Unlike `score_samples`, it is a proper density, and widens where the fit saw few rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        require(self, "weights_")
+        binding = self.__fastmix__()
+        return binding.components.predictive_scores(binding, read_data(self, X, sequential=False))
+
+    def credible_intervals(self, level: float = 0.95) -> dict[str, Array]:
+        """Return central credible intervals for the weights and the means.
+
+        Variational posteriors are too narrow where components overlap.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability inside each interval.
+
+        Returns
+        -------
+        dict
+            ``"weights"`` has shape (n_components, 2), and ``"means"`` has shape
+            (n_components, n_features, 2). The last axis holds the lower and the upper end.
+        """
+        check_number("level", level, positive=True)
+        if level >= 1:
+            raise ValueError(f"level must lie between 0 and 1, got {level!r}.")
+        binding, levels = self.__fastmix__(), np.array([1 - level, 1 + level]) / 2
+        return {
+            "weights": binding.weights.quantiles(binding, levels),
+            "means": binding.components.mean_quantiles(binding, levels),
         }
-        for name, shape in shapes.items():
-            checked[name] = as_positive(name, self._fitted(name), shape)
-        return checked
+
+    def n_active_components(self, min_share: float = 0.01) -> int:
+        """Return the number of components in use.
+
+        Parameters
+        ----------
+        min_share : float, default=0.01
+            The share of the training rows that a component must explain to count.
+
+        Returns
+        -------
+        int
+        """
+        check_number("min_share", min_share)
+        binding = self.__fastmix__()
+        counts = binding["mean precisions"] - binding["mean precisions prior"]
+        return int((counts > min_share * counts.sum()).sum())

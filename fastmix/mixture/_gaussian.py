@@ -1,17 +1,24 @@
 """The Gaussian mixture, fitted by maximum likelihood."""
 
 import math
-from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core.dataset import Data
-from fastmix._core.emissions import GaussianEmission
-from fastmix._core.estimator import public
-from fastmix._core.statistics import Statistics
-from fastmix._core.validation import Array, as_floats
-from fastmix.mixture._base import BaseMixture
+from fastmix._core.covariance import form_of
+from fastmix._core.model import Model
+from fastmix._core.parameters import Parameters
+from fastmix._core.validation import Array, Seed, as_floats
+from fastmix._public import public
+from fastmix.families import Gaussian
+from fastmix.families._regularisers import Ridge
+from fastmix.mixture._base import BaseMixture, MixtureBinding
+from fastmix.model._binding import require
+from fastmix.model._protocol import store_arguments
+from fastmix.model._rows import total_score
+from fastmix.structures import Independent
+from fastmix.structures._weights import PaddedWeights
+
+_WEIGHTS_TOLERANCE = 1e-6
 
 
 @public("fastmix.mixture")
@@ -84,65 +91,23 @@ class GaussianMixture(BaseMixture):
         weights_init: ArrayLike | None = None,
         means_init: ArrayLike | None = None,
         precisions_init: ArrayLike | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "error",
     ) -> None:
-        self._store(locals())
+        store_arguments(self, locals())
 
-    def _given_start(self, d: int) -> dict[str, Array]:
-        """Return the attributes that the ``*_init`` parameters fix."""
-        given, lead, structure = {}, (self.n_components,), self._structure
-        if self.weights_init is not None:
-            given["weights_"] = _checked_weights(self.weights_init, lead)
-        if self.means_init is not None:
-            given["means_"] = as_floats("means", self.means_init, (*lead, d)).copy()
-        if self.precisions_init is not None:
-            name = f"{structure.name} precision"
-            precisions = structure.check(name, self.precisions_init, lead, d)
-            given["covariances_"] = structure.invert(precisions)
-            given["precisions_cholesky_"] = structure.factors_of_precisions(precisions)
-        return given
+    def __fastmix__(self) -> MixtureBinding:
+        family = Gaussian(covariance=self.covariance_type, regulariser=Ridge(self.reg_covar))
+        return PointBinding(self, Model(self.n_components, Independent(PaddedWeights()), family))
 
-    def _initialize(self, data: Data, random_state: np.random.RandomState, thorough: bool) -> None:
-        given = self._given_start(data.n_features)
-        if len(given) < 4:
-            super()._initialize(data, random_state, thorough)
-        self.__dict__.update(given)
-
-    def _start_from(self, statistics: Statistics) -> None:
-        self._maximize(statistics, covariances=self.precisions_init is None)
-
-    def _update(self, statistics: Statistics) -> float:
-        self._maximize(statistics, covariances=True)
-        return statistics.log_likelihood / statistics.weight
-
-    def _maximize(self, statistics: Statistics, covariances: bool) -> None:
-        counts, moments = self._padded(statistics)
-        self.weights_, self.means_ = counts / counts.sum(), moments.means
-        if covariances:
-            structure = self._structure
-            self._set_covariances(structure.pool(moments.scatter) / structure.pool_counts(counts))
-
-    def _emission(self, missing: bool, cushion: Any = 0.0) -> GaussianEmission:
-        return self._components(missing=missing, cushion=cushion)
-
-    def _publish(self, data: Data) -> None:
-        super()._publish(data)
-        if data.X.dtype != np.float32 or self._is_nearly_singular():
-            return
-        names = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
-        if all(getattr(self, name).max() < np.finfo(np.float32).max for name in names):
-            for name in names:
-                setattr(self, name, getattr(self, name).astype(np.float32))
-
-    def _is_nearly_singular(self) -> bool:
-        """Whether rounding to float32 could leave a covariance that is not positive definite."""
-        if not self._structure.cross:
-            return False
-        return np.einsum("...ii,...ii->...", self.covariances_, self.precisions_).max() > 1e7
+    def _n_parameters(self) -> int:
+        """Count the free parameters. A subclass may override this, as in scikit-learn."""
+        require(self, "means_")
+        binding = self.__fastmix__()
+        return sum(binding.model.n_free(binding).values())
 
     def n_parameters(self) -> int:
         """Return the number of free parameters, as `aic` and `bic` count them.
@@ -151,8 +116,7 @@ class GaussianMixture(BaseMixture):
         -------
         int
         """
-        n_components, d = np.shape(self._fitted("means_"))
-        return self._structure.n_parameters((n_components,), d) + n_components * (d + 1) - 1
+        return self._n_parameters()
 
     def aic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """Return Akaike's information criterion. Lower is better.
@@ -166,7 +130,7 @@ class GaussianMixture(BaseMixture):
         -------
         float
         """
-        return -2 * self._total_score(X, sample_weight)[0] + 2 * self.n_parameters()
+        return -2 * total_score(self, X, sample_weight)[0] + 2 * self.n_parameters()
 
     def bic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """Return the Bayesian information criterion. Lower is better.
@@ -180,20 +144,36 @@ class GaussianMixture(BaseMixture):
         -------
         float
         """
-        total, weight = self._total_score(X, sample_weight)
+        total, weight = total_score(self, X, sample_weight)
         return -2 * total + self.n_parameters() * math.log(weight)
 
 
-def _checked_weights(value: Any, shape: tuple[int]) -> Array:
+class PointBinding(MixtureBinding):
+    """The binding of a mixture that takes ``weights_init`` and its like."""
+
+    def given(self, n_columns: int) -> Parameters:
+        estimator, given = self.estimator, {}
+        form, shape = form_of(estimator.covariance_type), (estimator.n_components,)
+        if estimator.weights_init is not None:
+            given["weights"] = _checked_weights(estimator.weights_init, shape)
+        if estimator.means_init is not None:
+            given["means"] = as_floats("means", estimator.means_init, (*shape, n_columns)).copy()
+        if estimator.precisions_init is not None:
+            name = f"{form.name} precision"
+            precisions = form.check(name, estimator.precisions_init, shape, n_columns)
+            given["covariances"] = form.invert(precisions)
+            given["factors"] = form.factors_of_precisions(precisions)
+        return given
+
+
+def _checked_weights(value: ArrayLike, shape: tuple[int]) -> Array:
     weights = as_floats("weights", value, shape).copy()
     if weights.min() < 0 or weights.max() > 1:
-        # scikit-learn's wording, which programs match, has the two names the wrong way round.
         raise ValueError(
             "The parameter 'weights' should be in the range [0, 1], but got "
-            f"max value {weights.min():.5f}, min value {weights.max():.5f} "
-            "(the smallest weight, then the largest)"
+            f"min value {weights.min():.5f}, max value {weights.max():.5f}"
         )
-    if abs(weights.sum() - 1) > 1e-6:
+    if abs(weights.sum() - 1) > _WEIGHTS_TOLERANCE:
         raise ValueError(
             "The parameter 'weights' should be normalized, but got "
             f"sum(weights) = {weights.sum():.5f}"

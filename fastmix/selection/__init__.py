@@ -3,5 +3,3 @@
 from fastmix.selection._selector import ModelSelector
 
 __all__ = ["ModelSelector"]
-
-ModelSelector.__module__ = __name__  # so that pickles outlive the file it is written in

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import check_integer, check_option
 from fastmix._progress import progress_bar
+from fastmix._public import public
 from fastmix.selection._candidates import CRITERIA, Outcome, evaluate, starts_of
 from fastmix.selection._collapse import gross_outliers
 from fastmix.selection._data import Data, checked_data
@@ -24,6 +25,7 @@ _STARTS = 10
 _MOST_REPEATS = 5  # One search finds no more outliers than its largest candidate has components.
 
 
+@public("fastmix.selection")
 class ModelSelector(MetaEstimatorMixin, BaseEstimator):
     """Fit a mixture or HMM for each setting in a grid, in parallel, and keep the best.
 

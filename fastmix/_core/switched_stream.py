@@ -1,4 +1,4 @@
-"""One stream of a multiswitch HMM: its declaration, its evidence and its M-step."""
+"""One stream of a multiswitch HMM: its declaration, its evidence and its counts."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from fastmix._core.estimator import public
 from fastmix._core.validation import Array, check_integer, log
 from fastmix._kernels import kernels
+from fastmix._public import public
 
 _NO_SWITCHES = np.zeros((1, 1), np.intp)
 
@@ -92,7 +92,7 @@ def _as_function(stream: SwitchedStream, n_states: int) -> Callable[[Array, Arra
     return lambda states, current, previous: lookup[previous[:, 0], current[:, 0]]
 
 
-def check_ties(ties: Any, shape: tuple[int, ...], name: str) -> Array:
+def check_ties(ties: ArrayLike | None, shape: tuple[int, ...], name: str) -> Array:
     """Return `ties` as an array, if it numbers tables from 0 or has -1. None ties nothing."""
     if ties is None:
         return np.arange(math.prod(shape)).reshape(shape)
@@ -120,7 +120,13 @@ class PackedStream:
     """A stream with its parameters, ready for the kernels."""
 
     def __init__(
-        self, stream: SwitchedStream, table_of: Array, tables: Array, prior: Array, normalize: bool
+        self,
+        stream: SwitchedStream,
+        table_of: Array,
+        tables: Array,
+        prior: Array,
+        *,
+        normalize: bool,
     ) -> None:
         self.stream, self.tables, self.prior = stream, tables, prior
         self._states = np.arange(tables.shape[1])
@@ -167,32 +173,29 @@ class PackedStream:
         opening = posteriors[(current >= 0) & (previous < 0)].sum(axis=0)
         return StreamCounts(symbols, emitted, opening, before, switched)
 
-    def emission_weights(self, parts: Sequence[StreamCounts], pseudo_count: float) -> Array:
-        """Return new emission tables, up to a factor for each row. Zeros stay zero."""
+    def emitted(self, parts: Sequence[StreamCounts]) -> Array:
+        """Return the expected count of each entry of the tables."""
         counts = np.zeros_like(self.tables)
-        if not counts.size:
-            return counts
         for part in parts:
             counts[:, :, part.symbols] += part.emitted.transpose(1, 2, 0)
-        counts += pseudo_count * (self.tables > 0)
-        if not self._normalize:
-            return counts
-        # One minorise-maximise step. What no switch restricted (first steps, pseudo-counts)
-        # could have been any symbol, and so is exposed to them all.
+        return counts
+
+    def exposure(self, parts: Sequence[StreamCounts]) -> Array:
+        """Return how often each entry of normalised tables could have been emitted."""
         switched: dict[int, Array] = {}
         for part in parts:
             for symbol, expected in zip(part.previous.tolist(), part.switched, strict=True):
                 switched[symbol] = switched.get(symbol, 0) + expected
-        exposure = np.zeros((len(counts) + 1, *counts.shape[1:]))
+        exposure = np.zeros((len(self.tables) + 1, *self.tables.shape[1:]))  # and the table -1
         for symbol, expected in switched.items():
             chosen, totals = self.after(symbol)[0], self.totals(symbol)
             rates = np.divide(expected, totals, out=np.zeros_like(totals), where=totals > 0)
             cells = self._table_of[chosen], self._states, np.arange(len(chosen))[:, None]
             exposure[cells] += rates[chosen, self._states]
-        free = pseudo_count * (self.tables > 0).sum(axis=2, dtype=float)
-        free[self._table_of[self.stream.first]] += sum(part.opening for part in parts)
-        exposure = exposure[:-1] + free[..., None]
-        return np.divide(counts, exposure, out=self.tables.copy(), where=exposure > 0)
+        # No switch restricted the first steps, so they could have been any symbol.
+        opening = np.sum([part.opening for part in parts], axis=0)
+        exposure[self._table_of[self.stream.first]] += opening[:, None]
+        return exposure[:-1]
 
     def after(self, previous: int) -> tuple[Array, Array]:
         """Return each symbol's switch and table entry after `previous`, as (n_symbols, K)."""

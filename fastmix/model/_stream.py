@@ -1,14 +1,12 @@
 """State probabilities for rows as they arrive."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._core.chain import Chain
 from fastmix._core.emissions import Emission
-from fastmix._core.estimator import public
 from fastmix._core.expectation import check_possible
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
@@ -16,7 +14,6 @@ from fastmix._kernels import kernels
 MOST_LAG = 1_000_000  # each row costs this many steps
 
 
-@public("fastmix.base")
 class Stream:
     """One endless sequence, in constant memory. Make it with an HMM's ``stream`` method.
 
@@ -34,15 +31,14 @@ class Stream:
         chain: Chain,
         emission: Emission,
         lag: int,
+        *,
         accept: str,
-        n_columns: int | None,
-        read: Callable[[Any], Array],
+        read: Callable[[ArrayLike], Array],
     ) -> None:
         check_integer("lag", lag, 0)
         if lag > MOST_LAG:
             raise ValueError(f"lag must be at most {MOST_LAG:,}, got {lag}.")
-        self.lag, self._accept, self._n_columns, self._read = int(lag), accept, n_columns, read
-        self._n_states = emission.n_states
+        self.lag, self._accept, self._read, self._emission = int(lag), accept, read, emission
         self._waiting = np.empty((0, emission.n_columns))
         self._kernel = kernels.Streamer(
             emission.kernel(), kernels.Rows(self._waiting), chain.kernel(), self.lag
@@ -61,10 +57,7 @@ class Stream:
             One row for each row of `X`, except that the answers run `lag` rows behind.
         """
         rows = self._read(X)
-        if self._n_columns is not None and rows.shape[1] != self._n_columns:
-            raise ValueError(
-                f"X has {rows.shape[1]} features, but the model is expecting {self._n_columns}."
-            )
+        self._emission.check_columns(rows.shape[1])
         if not self.lag:
             return self._answer(rows, len(rows))
         rows = np.concatenate((self._waiting, rows))
@@ -86,7 +79,7 @@ class Stream:
         return due
 
     def _answer(self, rows: Array, n_due: int) -> Array:
-        out = np.empty((n_due, self._n_states))
+        out = np.empty((n_due, self._emission.n_states))
         if len(rows) and not self._kernel.update(kernels.Rows(rows, None, None, self._accept), out):
             check_possible(-np.inf)
         return out

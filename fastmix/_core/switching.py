@@ -1,27 +1,35 @@
 """Exact inference in a multiswitch HMM whose parameters are fixed."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmix._core.dataset import Data
+from fastmix._core.parameters import Parameters
+from fastmix._core.parts import Family
+from fastmix._core.statistics import Summary
+from fastmix._core.switched_stream import PackedStream, StreamCounts
 from fastmix._core.validation import Array, log
 from fastmix._kernels import kernels
-from fastmix.hmm._multiswitch_streams import PackedStream, StreamCounts
 
 _BLOCK_CELLS = 1 << 19  # Steps times states in a block of whole sequences.
 _IMPOSSIBLE = "has probability zero under this model"
 
 
-class Sequences(NamedTuple):
-    """Whole sequences, laid end to end."""
+@dataclasses.dataclass
+class Sequences(Data):
+    """Whole sequences of symbols, laid end to end."""
 
     X: Array  # (n_steps, n_streams)
     bounds: Array  # (n_sequences + 1,)
     starts: Array | None = None  # (n_sequences, n_states), in place of the model's
     allowed: np.ndarray | None = None  # (n_steps, n_states)
     number: int = 0  # Of the first sequence, for messages.
+
+    weights = labels = None
 
     def blocks(self, n_states: int) -> Iterator["Sequences"]:
         """Cut between sequences, at places that do not depend on the number of threads."""
@@ -54,7 +62,21 @@ class Counts(NamedTuple):
     streams: list[StreamCounts]
 
 
-class PackedModel:
+class SwitchingFamily(Family):
+    """A family whose streams also pick the transitions."""
+
+    def packed_streams(self, parameters: Parameters) -> list[PackedStream]:
+        """Return the streams, ready for the kernels."""
+        raise NotImplementedError
+
+    def summary(
+        self, streams: Sequence[PackedStream], counts: Sequence[Sequence[StreamCounts]]
+    ) -> Summary:
+        """Add up each stream's counts from all the blocks."""
+        raise NotImplementedError
+
+
+class SwitchingChain:
     """The parameters in the kernels' layout, and the algorithms on one block of sequences."""
 
     def __init__(
@@ -85,25 +107,25 @@ class PackedModel:
         return np.exp(lattice, out=lattice)
 
     def smooth(self, block: Sequences) -> tuple[Array, Array, Array, Array]:
-        """Return the scores, the posteriors, the switches and the expected moves."""
+        """Return the scores, the posteriors, the switches and the expected transitions."""
         scores, lattice, switches = self._forward(block)
         _refuse_impossible(scores, block)
-        moves = np.zeros_like(self.incoming)
+        transitions = np.zeros_like(self.incoming)
         kernels.multiswitch_smooth(
-            block.bounds, self.incoming, self.matrix_of, switches, lattice, moves
+            block.bounds, self.incoming, self.matrix_of, switches, lattice, transitions
         )
-        return scores, lattice, switches, moves
+        return scores, lattice, switches, transitions
 
     def count(self, block: Sequences) -> Counts:
         """Return the block's expected counts."""
-        scores, posteriors, switches, moves = self.smooth(block)
+        scores, posteriors, switches, transitions = self.smooth(block)
         previous = block.previous()
         streams = [
             self.streams[m].count(block.X[:, m], previous[:, m], posteriors, switches)
             for m in reversed(range(len(self.streams)))
         ]
         starts = posteriors[block.bounds[:-1]].sum(axis=0)
-        return Counts(float(scores.sum()), starts, moves, streams[::-1])
+        return Counts(float(scores.sum()), starts, transitions, streams[::-1])
 
     def viterbi(self, block: Sequences) -> tuple[Array, Array]:
         """Return the log score of each sequence's best path, and the paths."""
@@ -125,9 +147,11 @@ class PackedModel:
         for t in range(n_steps):
             previous = X[t - 1].tolist() if t else [-1] * len(self.streams)
             if t:
-                moves = np.vstack([self.matrices[:, states[t - 1]], each_state == states[t - 1]])
+                transitions = np.vstack(
+                    [self.matrices[:, states[t - 1]], each_state == states[t - 1]]
+                )
                 masses = [s.switch_masses(u) for s, u in zip(self.streams, previous, strict=True)]
-                weights = moves[self.matrix_of]
+                weights = transitions[self.matrix_of]
             else:
                 masses = [stream.totals(-1) for stream in self.streams]
                 weights = np.tile(start, (len(self.matrix_of), 1))
@@ -166,7 +190,7 @@ class MultiswitchFilter:
         The log score of the rows so far.
     """
 
-    def __init__(self, model: PackedModel, start: Array) -> None:
+    def __init__(self, model: SwitchingChain, start: Array) -> None:
         self._model = model
         self._n_symbols = [packed.stream.n_symbols for packed in model.streams]
         self._logs, self._chances = log(start)[None], start.copy()

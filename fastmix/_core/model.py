@@ -1,0 +1,112 @@
+"""A structure and a family, joined into a model with one EM step."""
+
+import dataclasses
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from fastmix._core.dataset import Data
+from fastmix._core.expectation import ImpossibleDataError
+from fastmix._core.independent import Assignment
+from fastmix._core.parameters import Layout, Parameters, Role, sizes_of
+from fastmix._core.parts import Family, Frozen, Packed, Start, Structure
+from fastmix._core.statistics import Statistics
+from fastmix._core.validation import Array
+
+
+class Step(NamedTuple):
+    """One iteration of EM."""
+
+    before: Parameters
+    statistics: Statistics
+    after: Parameters
+
+
+@dataclasses.dataclass
+class Model(Generic[Packed]):
+    """Any family under any structure. Its methods are pure functions of their arguments."""
+
+    n_states: int
+    structure: Structure[Packed]
+    family: Family
+    frozen: Frozen = frozenset()  # the names of the parameters that the M-step leaves alone
+
+    def layout(self) -> Layout:
+        """Return the constraint on each parameter."""
+        return self.structure.layout() | self.family.layout()
+
+    def defaults(self, data: Data) -> Parameters:
+        """Check the settings and the training data, and return the priors that depend on them."""
+        n = self.n_states
+        return {**self.structure.defaults(data, n), **self.family.defaults(data, n)}
+
+    def start(
+        self, given: Parameters, data: Data, random_state: np.random.RandomState, restart: int = 0
+    ) -> Parameters:
+        """Complete the parameters that are `given`, which include the `defaults`."""
+        start = Start(data, self.n_states, random_state, restart)
+        return {**given, **self.structure.start(given, start), **self.family.start(given, start)}
+
+    def expect(self, parameters: Parameters, data: Data) -> Statistics:
+        """Do the E-step."""
+        return self.structure.expect(parameters, self.family, data)
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Statistics:
+        """Return the statistics of rows whose states are known."""
+        return Statistics(
+            structure=self.structure.summarise(assignment),
+            family=self.family.summarise(parameters, assignment),
+            weight=assignment.rows.total_weight,
+        )
+
+    def update(self, parameters: Parameters, statistics: Statistics) -> Parameters:
+        """Do the M-step."""
+        return {
+            **parameters,
+            **self.structure.update(parameters, statistics.structure, self.frozen),
+            **self.family.update(parameters, statistics.family, self.frozen),
+        }
+
+    def maximise(self, parameters: Parameters, statistics: Statistics, data: Data) -> Parameters:
+        """Do the M-step, without sparse priors if their zeros would rule out the `data`."""
+        updated = self.update(parameters, statistics)
+        structure, family = (
+            self.structure.without_sparse_priors(),
+            self.family.without_sparse_priors(),
+        )
+        if structure is self.structure and family is self.family:
+            return updated
+        try:
+            self.expect(updated, data)
+        except ImpossibleDataError:
+            flat = dataclasses.replace(self, structure=structure, family=family)
+            return flat.update(parameters, statistics)
+        return updated
+
+    def step(self, parameters: Parameters, data: Data) -> Step:
+        """Do one iteration of EM."""
+        statistics = self.expect(parameters, data)
+        return Step(parameters, statistics, self.maximise(parameters, statistics, data))
+
+    def log_prior(self, parameters: Parameters) -> float:
+        """Return the log prior up to a constant or, if variational, minus the divergence."""
+        return self.structure.log_prior(parameters) + self.family.log_prior(parameters)
+
+    def objective(self, step: Step) -> float:
+        """Return what EM raises, as it stood before `step`: the log-likelihood and log prior."""
+        return step.statistics.log_likelihood + self.log_prior(step.before)
+
+    def n_free(self, parameters: Parameters) -> dict[str, int]:
+        """Return the number of free values in each parameter that can be learned."""
+        layout = self.layout()
+        sizes = sizes_of(layout, parameters)
+        return {
+            name: constraint.n_free(constraint.resolved(sizes))
+            for name, constraint in layout.items()
+            if constraint.role is Role.LEARNED
+        }
+
+    def reordered(self, parameters: Parameters, order: Array) -> Parameters:
+        """Return the parameters with state ``order[k]`` as state k."""
+        layout = self.layout()
+        return {name: layout[name].reordered(value, order) for name, value in parameters.items()}

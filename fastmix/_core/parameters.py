@@ -1,0 +1,162 @@
+"""Parameters as values, and the constraints by which they are checked, counted and renumbered."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._core.covariance import Form
+from fastmix._core.validation import Array, as_distributions, as_floats, least
+
+# Arrays by name. Nothing writes to one: an update returns new arrays.
+Parameters = Mapping[str, Array]
+
+# A shape names the axes whose lengths depend on the model or on the data.
+Shape = tuple[int | str, ...]
+Sizes = dict[str, int]
+STATES, COLUMNS = "n_components", "n_features"
+
+
+class Role(enum.Enum):
+    """Where a parameter's value comes from."""
+
+    LEARNED = enum.auto()  # the M-step
+    DERIVED = enum.auto()  # other parameters
+    FIXED = enum.auto()  # the settings and the training data, before EM begins
+
+
+@dataclasses.dataclass
+class Real:
+    """Finite numbers, and the base of the other constraints."""
+
+    shape: Shape
+    role: Role = Role.LEARNED
+
+    def check(self, name: str, value: ArrayLike, sizes: Sizes) -> Array:
+        """Return `value` as float64, or raise. `sizes` gains the lengths of axes that are new."""
+        array = as_floats(name, value)
+        if array.ndim == len(self.shape):
+            for axis, length in zip(self.shape, array.shape, strict=True):
+                if isinstance(axis, str) and length:
+                    sizes.setdefault(axis, length)
+        expected = self.resolved(sizes)
+        if array.shape != expected:
+            shown = str(expected).replace("'", "")
+            raise ValueError(
+                f"The parameter '{name}' should have the shape of {shown}, but got {array.shape}"
+            )
+        return self.check_values(name, array, sizes)
+
+    def resolved(self, sizes: Sizes) -> tuple[Any, ...]:
+        """Return the shape, with the lengths in `sizes` in place of their names."""
+        return tuple(
+            [sizes.get(axis, axis) if isinstance(axis, str) else axis for axis in self.shape]
+        )
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        """Return `array`, which has the right shape, if its values are allowed."""
+        return array
+
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        """Return how many values of an array of that shape can vary independently."""
+        return math.prod(shape)
+
+    def reordered(self, array: Array, order: Array) -> Array:
+        """Return `array` with state ``order[k]`` as state k."""
+        for position, axis in enumerate(self.shape):
+            if axis == STATES:
+                array = np.take(array, order, axis=position)
+        return array
+
+
+Constraint = Real
+Layout = dict[str, Constraint]
+
+
+class Positive(Real):
+    """Numbers above zero."""
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        if least(array) <= 0:
+            raise ValueError(f"{name} must be positive, but holds {array.min():g}.")
+        return array
+
+
+@dataclasses.dataclass
+class NotNegative(Real):
+    """Numbers that may be zero, as a rate may. EM never leaves such a zero.
+
+    `evidence` names the statistic that counts the rows behind each estimate. With it, online EM
+    can raise a zero that is only due to a lack of data.
+    """
+
+    evidence: str | None = None
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        if least(array) < 0:
+            raise ValueError(f"{name} must not be negative, but holds {array.min():g}.")
+        return array
+
+    def raised(self, array: Array, allowed: Array, counts: Array) -> Array:
+        """Raise each `allowed` entry to what one more observation would give it."""
+        return np.maximum(array, allowed / (counts + 1))
+
+
+@dataclasses.dataclass
+class Simplex(NotNegative):
+    """Probabilities that sum to one along the last axis, or with `scalable` to any total."""
+
+    scalable: bool = False
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        if self.scalable:
+            return super().check_values(name, array, sizes)
+        return as_distributions(name, array, array.shape)
+
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        return math.prod(shape[:-1]) * (shape[-1] - 1)
+
+    def raised(self, array: Array, allowed: Array, counts: Array) -> Array:
+        floor = allowed / (counts.sum(axis=-1, keepdims=True) + 1) / array.shape[-1]
+        raised = np.maximum(array, floor)
+        return raised / raised.sum(axis=-1, keepdims=True)
+
+
+class Covariance(Real):
+    """Compact covariances of a form, for components of the given shape."""
+
+    def __init__(self, form: Form, component_shape: Shape, role: Role = Role.LEARNED) -> None:
+        super().__init__(form.shape(component_shape, COLUMNS), role)
+        self.form = form
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        self.form.checked_factors(name, array)
+        return array
+
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        return self.form.n_free(shape)
+
+
+class PrecisionFactor(Covariance):
+    """Compact square roots of precisions, which become upper Cholesky factors."""
+
+    def __init__(self, form: Form, component_shape: Shape) -> None:
+        super().__init__(form, component_shape, Role.DERIVED)
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        return self.form.as_factors(name, array)
+
+
+def sizes_of(layout: Layout, parameters: Parameters) -> Sizes:
+    """Return the length of each named axis."""
+    return {
+        axis: length
+        for name, constraint in layout.items()
+        if name in parameters
+        for axis, length in zip(constraint.shape, parameters[name].shape, strict=True)
+        if isinstance(axis, str)
+    }

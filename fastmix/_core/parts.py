@@ -1,0 +1,151 @@
+"""The two parts of every model: a family, for what a state emits, and a structure, for its order.
+
+Parts hold only settings and priors. Parameters and statistics are passed in and returned.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from fastmix._core import starts
+from fastmix._core.dataset import Data
+from fastmix._core.emissions import Emission, PythonEmission
+from fastmix._core.independent import Assignment
+from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Sizes, sizes_of
+from fastmix._core.statistics import Statistics, Summary, of_states
+from fastmix._core.validation import Array
+
+# Draws one row from a state, or a row from each of an array of states.
+Sampler = Callable[[int | Array, np.random.RandomState], Array]
+Frozen = frozenset[str]
+Packed = TypeVar("Packed")
+
+
+class Start(NamedTuple):
+    """What a part may use to choose its first parameters."""
+
+    data: Data
+    n_states: int
+    random_state: np.random.RandomState
+    restart: int = 0  # the first start is the most careful, and later ones vary more
+
+
+class Part:
+    """What families and structures have in common."""
+
+    def layout(self) -> Layout:
+        """Return the constraint on each of the part's parameters, by name."""
+        raise NotImplementedError
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        """Check the settings and the training data, and return the priors that depend on them."""
+        return {}
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Return first values for the parameters that are not `given`."""
+        raise NotImplementedError
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        """Do the M-step. Return new values for the parameters that are not `frozen`."""
+        raise NotImplementedError
+
+    def log_prior(self, parameters: Parameters) -> float:
+        """Return the log prior up to a constant or, if variational, minus the divergence."""
+        return 0.0
+
+    def without_sparse_priors(self) -> Self:
+        """Return the part with flat priors for those that favour zeros, or itself if none does."""
+        return self
+
+
+class Family(Part):
+    """The distribution of a row, given its state.
+
+    A family in NumPy defines `layout`, `log_density`, `statistics` and `update`. One with a
+    kernel of its own overrides `pack` instead of `log_density` and `statistics`. A family whose
+    layout has no axis of columns reads one column.
+    """
+
+    def fixed_sizes(self) -> Sizes:
+        """Return the lengths of the layout's axes that the settings fix."""
+        return {}
+
+    def log_density(self, parameters: Parameters, X: Array) -> Array:
+        """Return each row's log-density in each state, shape (n_rows, n_states)."""
+        raise NotImplementedError
+
+    def statistics(self, parameters: Parameters, X: Array, weights: Array) -> Summary:
+        """Return sums over rows that have `weights` of shape (n_rows, n_states) in the states."""
+        raise NotImplementedError
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> Emission:
+        """Return the densities with which to score, for rows that may have `missing` cells."""
+        sizes = sizes_of(self.layout(), parameters)
+        return self._in_python(dict(parameters), sizes[STATES], sizes.get(COLUMNS, 1))
+
+    def pack_expected(self, parameters: Parameters, *, missing: bool) -> Emission:
+        """Return the densities of the E-step, which in variational families are expectations."""
+        return self.pack(parameters, missing=missing)
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Return the M-step of k-means clusters."""
+        clusters = starts.clusters(start.data, start.n_states, start.random_state, start.restart)
+        assignment = Assignment(clusters.data, start.n_states, states=clusters.clusters)
+        emission = self._in_python(given, start.n_states, start.data.n_features)
+        found = self.update(given, assignment.summary(emission), frozenset(given))
+        return {name: value for name, value in found.items() if name not in given}
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        """Return the summary of rows whose states are known."""
+        missing = assignment.rows.accept == "missing"
+        return assignment.summary(self.pack_expected(parameters, missing=missing))
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        """Return the summary that `counts` rows of each state would have on average.
+
+        Online EM continues from it after a user has edited the parameters. Without it, the
+        family learns afresh from the next batch.
+        """
+        return {}
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        """Return a function that draws rows."""
+        raise NotImplementedError(f"To sample, {type(self).__name__} must define sampler.")
+
+    def _in_python(self, parameters: Parameters, n_states: int, n_columns: int) -> Emission:
+        return PythonEmission(
+            n_states,
+            n_columns,
+            log_density=functools.partial(self.log_density, parameters),
+            statistics=functools.partial(self.statistics, parameters),
+        )
+
+
+class Structure(Part, Generic[Packed]):
+    """The distribution of the rows' states."""
+
+    def pack(self, parameters: Parameters) -> Packed:
+        """Return what the structure's passes need in order to score and decode."""
+        raise NotImplementedError
+
+    def expect(self, parameters: Parameters, family: Family, data: Data) -> Statistics:
+        """Do the E-step."""
+        raise NotImplementedError
+
+    def summarise(self, assignment: Assignment) -> Summary:
+        """Return the summary of rows whose states are known."""
+        raise NotImplementedError
+
+    def implied_summary(self, parameters: Parameters, like: Summary | None = None) -> Summary:
+        """Return the summary that the parameters imply, for as many rows as are behind `like`."""
+        raise NotImplementedError
+
+    def shares(self, summary: Summary) -> Array:
+        """Return the share of the rows that each state has."""
+        raise NotImplementedError
+
+    def reordered(self, summary: Summary, order: Array) -> Summary:
+        """Return the summary with state ``order[k]`` as state k."""
+        return of_states(summary, order)

@@ -1,0 +1,68 @@
+"""An HMM's stopping rule."""
+
+import sys
+from collections import deque
+
+from fastmix._public import public
+
+_ROUNDING = 1e-10  # relative to the log-likelihood
+
+
+@public("fastmix.base")
+class ConvergenceMonitor:
+    """Record the log-likelihood of each EM iteration, and say when to stop.
+
+    Assign another to a model's ``monitor_`` to change the rule: it needs `report`, `converged`
+    and ``_reset``.
+
+    Parameters
+    ----------
+    tol : float
+        EM has converged when an iteration gains less than this.
+    n_iter : int
+        The model's limit on iterations. Reaching it is not convergence.
+    verbose : bool
+        Whether to print each iteration on standard error.
+
+    Attributes
+    ----------
+    history : deque of float
+        The log-likelihood, or a variational model's lower bound, before each M-step.
+    iter : int
+        The number of iterations so far.
+    """
+
+    def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:
+        self.tol, self.n_iter, self.verbose = tol, n_iter, verbose
+        self._reset()
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+    def _reset(self) -> None:
+        self.history: deque[float] = deque()
+        self.iter = 0
+
+    def report(self, log_prob: float) -> None:
+        """Record one iteration.
+
+        Parameters
+        ----------
+        log_prob : float
+            Its log-likelihood or lower bound.
+        """
+        if self.verbose:
+            gain = log_prob - self.history[-1] if self.history else float("nan")
+            print(f"{self.iter + 1:10d} {log_prob:16.8f} {gain:+16.8f}", file=sys.stderr)
+        self.history.append(log_prob)
+        self.iter += 1
+
+    @property
+    def converged(self) -> bool:
+        """Whether the last iteration gained less than `tol`, and did not lose more than that."""
+        if len(self.history) < 2:
+            return False
+        # A prior can pull the likelihood down while the parameters are still on their way.
+        rounding = _ROUNDING * abs(self.history[-1])
+        return bool(-max(self.tol, rounding) <= self.history[-1] - self.history[-2] < self.tol)

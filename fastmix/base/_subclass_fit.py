@@ -1,0 +1,179 @@
+"""Fitting an HMM that a subclass or a monitor takes part in.
+
+They see and change the attributes, so here the attributes hold the parameters at every step.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._core.chain import Chain
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.em import best_of, run_em
+from fastmix._core.emissions import Emission
+from fastmix._core.model import Step
+from fastmix._core.parameters import Parameters
+from fastmix._core.statistics import Statistics
+from fastmix._core.validation import Array, as_random_state
+from fastmix._kernels import kernels
+from fastmix.base._hooks import (
+    EM_HOOKS,
+    IN_PROGRESS,
+    START_HOOKS,
+    AbstractHMM,
+    HookedFit,
+    as_evidence,
+    in_memory,
+    overrides,
+)
+from fastmix.base._monitor import ConvergenceMonitor
+from fastmix.base._raw_statistics import to_raw
+from fastmix.model._memory import write_memory
+from fastmix.model._protocol import Snapshot
+
+
+def is_customised(estimator: AbstractHMM) -> bool:
+    """Return whether anything but fastmix's own code takes part in a fit."""
+    if type(estimator.monitor_) is not ConvergenceMonitor:
+        return True
+    names = {attribute.name for attribute in estimator.__fastmix_attributes__.values()}
+    for cls in type(estimator).__mro__:
+        if not cls.__module__.startswith("fastmix.") and names & vars(cls).keys():
+            return True  # such as a property that constrains a parameter
+    return is_hooked(estimator) or overrides(estimator, *START_HOOKS)
+
+
+def is_hooked(estimator: AbstractHMM) -> bool:
+    """Return whether the steps of EM must go through the hooks."""
+    return overrides(estimator, *EM_HOOKS) or estimator.__fastmix__().has_own_emissions
+
+
+class _Result(NamedTuple):
+    objective: float
+    attributes: Snapshot
+
+
+def fit_customised(estimator: AbstractHMM, data: Data, *, progress: bool) -> None:
+    """Fit from each start, and leave the attributes of the best."""
+    random_state, hooked = as_random_state(estimator.random_state), is_hooked(estimator)
+    write_memory(estimator.__fastmix__(), None)
+    unfitted = Snapshot(estimator)
+
+    def run(restart: int) -> _Result:
+        unfitted.restore()
+        vars(estimator)[IN_PROGRESS] = fit = HookedFit(data, random_state, restart)
+        estimator._init(data.X, np.diff(data.bounds))
+        estimator._check()
+        estimator.monitor_._reset()
+        steps = _HookedSteps(estimator, fit) if hooked else _EngineSteps(estimator)
+        result = run_em(
+            steps,
+            dict(estimator.__fastmix__()),
+            data,
+            n_iter=estimator.n_iter,
+            has_converged=steps.has_converged,
+            progress=progress,
+        )
+        del vars(estimator)[IN_PROGRESS]
+        binding = estimator.__fastmix__()
+        if result.last is None:
+            return _Result(0.0, Snapshot(estimator))
+        if not hooked:
+            write_memory(binding, result.memory(binding.model))
+        objective = steps.monitored
+        if not binding.is_variational:  # a bound includes the prior already
+            objective += binding.model.log_prior(result.last.before)
+        return _Result(objective, Snapshot(estimator))
+
+    best_of(estimator.n_init, run, lambda result: result.objective).attributes.restore()
+
+
+def fill_in_attributes(estimator: AbstractHMM, data: Data) -> None:
+    """Initialise only the attributes that are missing, through any ``_init`` of a subclass's."""
+    init_params, estimator.init_params = estimator.init_params, ""
+    vars(estimator)[IN_PROGRESS] = HookedFit(data, as_random_state(estimator.random_state))
+    estimator._init(data.X, np.diff(data.bounds))
+    del vars(estimator)[IN_PROGRESS]
+    estimator.init_params = init_params
+
+
+class _EngineSteps:
+    """The engine's steps, from and to the attributes."""
+
+    def __init__(self, estimator: AbstractHMM) -> None:
+        self.estimator, self.monitored = estimator, 0.0
+
+    def step(self, parameters: Parameters, data: Data) -> Step:
+        binding = self.estimator.__fastmix__()
+        step = binding.model.step(dict(binding), data)
+        self.monitored = binding.monitored(step.statistics.log_likelihood, step.before)
+        binding.write(step.after)
+        return step
+
+    def has_converged(self, step: Step) -> bool:
+        self.estimator.monitor_.report(self.monitored)
+        return bool(self.estimator.monitor_.converged)
+
+
+class _HookedSteps(_EngineSteps):
+    """Steps through the hooks, one whole sequence at a time. The recursions stay compiled."""
+
+    def __init__(self, estimator: AbstractHMM, fit: HookedFit) -> None:
+        super().__init__(estimator)
+        self.fit = fit
+
+    def step(self, parameters: Parameters, data: Data) -> Step:
+        estimator, fit = self.estimator, self.fit
+        fit.exact = estimator.__fastmix__().empty_summary()
+        fit.handed_out = to_raw(fit.exact)
+        stats = estimator._initialize_sufficient_statistics()
+        estimator._estep_begin()
+        binding, total = estimator.__fastmix__(), 0.0
+        before, chain = dict(binding), binding.markov.pack_expected(binding)
+        given = Emission(estimator.n_components, estimator.n_components)
+        for sequence in in_memory(data).sequences():
+            values = estimator._compute_subnorm_log_likelihood(sequence.X)
+            evidence = sequence.replace(
+                X=as_evidence(estimator, values, sequence.n_rows), accept="any"
+            )
+            posteriors = np.empty(evidence.X.shape)
+            sums = chain.collect(given, evidence, out=posteriors)
+            total += sums.log_likelihood
+            fit.transitions = sums.transitions
+            lattice, forward, backward = _lattices(chain, given, evidence, estimator.implementation)
+            if sequence.weights is not None:
+                fit.starts = sums.starts
+                posteriors *= sequence.weights[:, None]
+            estimator._accumulate_sufficient_statistics(
+                stats, sequence.X, lattice, posteriors, forward, backward
+            )
+        self.monitored = estimator._compute_lower_bound(total)
+        estimator._do_mstep(stats)
+        statistics = Statistics({}, fit.exact, data.total_weight, log_likelihood=total)
+        return Step(before, statistics, estimator.__fastmix__())
+
+
+def _lattices(
+    chain: Chain, given: Emission, evidence: Dataset, implementation: str
+) -> tuple[Array, Array, Array]:
+    """Return the densities and the forward and backward lattices, as hmmlearn scales them."""
+    forward, backward = kernels.log_lattices(given.kernel(), evidence.rows, chain.kernel())
+    forward[0] += chain.log_start
+    forward += _weighed(evidence)
+    if implementation == "log":
+        return evidence.X, forward, backward
+    so_far = np.logaddexp.reduce(forward, axis=1, keepdims=True)
+    before = np.vstack([[0.0], so_far[:-1]])
+    with np.errstate(over="ignore"):
+        return np.exp(evidence.X), np.exp(forward - so_far), np.exp(backward + before - so_far[-1])
+
+
+def _weighed(evidence: Dataset) -> Array:
+    """Return log-densities as the chain sees them, after weights and labels."""
+    values = evidence.X
+    if evidence.weights is not None:
+        values = np.where(evidence.weights[:, None] > 0, values, 0) * evidence.weights[:, None]
+    if evidence.labels is not None:
+        labels = evidence.labels[:, None]
+        values = np.where((labels < 0) | (labels == np.arange(values.shape[1])), values, -np.inf)
+    return values

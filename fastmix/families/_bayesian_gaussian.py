@@ -1,0 +1,184 @@
+"""The Gaussian family with a Normal-Wishart posterior, for variational inference."""
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._core.conjugate import MeanPrior, NormalWishart, expected_density_gap
+from fastmix._core.covariance import LEAST_SHARE, default_units
+from fastmix._core.dataset import Data
+from fastmix._core.gaussian_emission import LOG_2PI, GaussianEmission
+from fastmix._core.parameters import (
+    COLUMNS,
+    STATES,
+    Covariance,
+    Layout,
+    Parameters,
+    Positive,
+    Real,
+    Role,
+    Shape,
+    Sizes,
+)
+from fastmix._core.parts import Frozen, Start
+from fastmix._core.statistics import Moments, Summary
+from fastmix._core.validation import Array, broadcast, least
+from fastmix.families._gaussian import Gaussian
+
+_DEFAULT_SCALE = 1e-3  # for columns in ordinary units
+
+
+class WishartDof(Positive):
+    """Degrees of freedom that make a Wishart distribution proper."""
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        bound = sizes.get(COLUMNS, 1) - 1
+        if least(array) <= bound:
+            raise ValueError(f"{name} must be greater than n_features - 1 = {bound}.")
+        return array
+
+
+@dataclasses.dataclass(kw_only=True)
+class BayesianGaussian(Gaussian):
+    """Real rows, with a posterior over each state's mean and precision.
+
+    The posterior is "means", "mean precisions", "wishart dof" and the compact inverse "scales".
+    Each has a twin "<name> prior". "covariances" are scales / dof, and scoring uses those.
+
+    Parameters
+    ----------
+    means_prior : array-like, optional
+        By default the mean of the data.
+    mean_precision_prior : array-like, optional
+        How many rows that is worth. By default 1.
+    dof_prior : array-like, optional
+        By default the number of columns.
+    scale_prior : array-like, optional
+    with_constant : bool
+        Whether expected log-densities include -log(2 pi) / 2 for each column.
+    """
+
+    means_prior: ArrayLike | None = None
+    mean_precision_prior: ArrayLike | None = None
+    dof_prior: ArrayLike | None = None
+    scale_prior: ArrayLike | None = None
+    with_constant: bool = True
+
+    prior_shape: ClassVar[Shape] = (STATES,)
+
+    def layout(self) -> Layout:
+        form, each, prior = self.form, self.component_shape, self.prior_shape
+        tied = form.name == "tied"
+        return super().layout() | {
+            "covariances": Covariance(form, each, Role.DERIVED),
+            "mean precisions": Positive(each),
+            "scales": Covariance(form, each),
+            "wishart dof": WishartDof(() if tied else each),
+            "means prior": Real((*prior, COLUMNS), Role.FIXED),
+            "mean precisions prior": Positive(prior, Role.FIXED),
+            "scales prior": Covariance(form, prior, Role.FIXED),
+            "wishart dof prior": WishartDof(() if tied else prior, Role.FIXED),
+        }
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        form, d, each = self.form, data.n_features, (n_states,)
+        defaults = super().defaults(data, n_states)
+        scale = form.from_variances(_DEFAULT_SCALE * default_units(defaults["data variances"]))
+        dof_shape = () if form.name == "tied" else each
+
+        def prior(
+            name: str, given: ArrayLike | None, default: ArrayLike, shape: tuple[int, ...]
+        ) -> Array:
+            return broadcast(name, default if given is None else given, shape)
+
+        return {
+            **defaults,
+            "means prior": prior("means_prior", self.means_prior, data.means, (n_states, d)),
+            "mean precisions prior": prior("beta_prior", self.mean_precision_prior, 1.0, each),
+            "wishart dof prior": prior("dof_prior", self.dof_prior, d, dof_shape),
+            "scales prior": prior("scale_prior", self.scale_prior, scale, form.shape(each, d)),
+        }
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        found, total = dict(given), start.data.total_weight
+        counts = np.full(start.n_states, total / start.n_states)
+        if "means" not in given:
+            clusters = self.clusters(start)
+            found["means"] = clusters.centres
+            counts = np.bincount(clusters.clusters, clusters.data.weights, start.n_states)
+            counts = counts * (total / counts.sum())
+        if "means" not in given or "mean precisions" not in given:
+            found["mean precisions"] = given["mean precisions prior"] + counts
+        if "scales" not in given or "wishart dof" not in given:
+            found["wishart dof"] = given["wishart dof prior"] + self.per_wishart(counts)
+        divisor = self.divisor(found["wishart dof"])
+        if "scales" not in given:
+            # Broad states compete for the rows, which lets the spare ones empty.
+            found["scales"] = self.first_covariances(found, None, start)["covariances"] * divisor
+        found["covariances"] = found["scales"] / divisor
+        found["factors"] = self.form.factors(found["covariances"])
+        return {name: value for name, value in found.items() if value is not given.get(name)}
+
+    def per_wishart(self, counts: Array) -> Array:
+        """Return how many rows inform each Wishart distribution."""
+        return counts.sum() if self.form.name == "tied" else counts
+
+    def divisor(self, dof: Array) -> Array:
+        """Shape degrees of freedom to divide compact matrices."""
+        return self.form.pool_counts(np.atleast_1d(dof))
+
+    def pack_expected(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
+        form, emission = self.form, self.expected_densities(parameters, missing=missing)
+        prior = parameters["scales prior"]
+        variances = prior.diagonal(0, -2, -1) if form.cross else prior
+        if form.name == "spherical":
+            variances = np.repeat(variances, emission.n_columns)
+        emission.added_scatter = variances + self.regulariser.least_scatter(parameters, form)
+        return emission
+
+    def expected_densities(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
+        """Return the expected log-densities under the posterior."""
+        means, precisions = parameters["means"], parameters["mean precisions"]
+        gaps = expected_density_gap(parameters["wishart dof"], precisions, means.shape[1])
+        if not self.with_constant:
+            gaps = gaps + means.shape[1] * LOG_2PI / 2
+        return GaussianEmission(self.form, means, self.factors(parameters), gaps, missing=missing)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        counts, moments = self.regulariser.padded(parameters, summary["counts"], summary["moments"])
+        mean_prior = MeanPrior(parameters["means prior"], parameters["mean precisions prior"])
+        if "means" in frozen:
+            updated = {"means": parameters["means"]}
+        else:
+            precisions = mean_prior.weights + counts
+            updated = {"means": mean_prior.updated(moments), "mean precisions": precisions}
+        if "scales" in frozen:
+            return updated
+        dof = parameters["wishart dof prior"] + self.per_wishart(counts)
+        scatter = self.form.pool(mean_prior.scatter(moments, updated["means"]))
+        return {**updated, "wishart dof": dof, **self.scales(parameters, scatter, dof, moments)}
+
+    def scales(
+        self, parameters: Parameters, scatter: Array, dof: Array, moments: Moments
+    ) -> Parameters:
+        """Return the posterior's inverse scales, with their covariances and factors."""
+        divisor = self.divisor(dof)
+        scales, roots = self.form.conditioned(
+            parameters["scales prior"] + scatter, 0.0, LEAST_SHARE
+        )
+        return {
+            "scales": scales,
+            "covariances": scales / divisor,
+            "factors": roots * np.sqrt(divisor),
+        }
+
+    def distribution(self, parameters: Parameters, suffix: str = "") -> NormalWishart:
+        """Return the posterior or, with the suffix " prior", the prior."""
+        names = ("means", "mean precisions", "wishart dof", "scales")
+        return NormalWishart(*(parameters[name + suffix] for name in names))
+
+    def log_prior(self, parameters: Parameters) -> float:
+        prior = self.distribution(parameters, " prior")
+        return -self.distribution(parameters).divergence(prior, self.form)

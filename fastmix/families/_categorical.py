@@ -1,0 +1,149 @@
+"""The family of symbols."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+
+from fastmix._core.conjugate import cumulative_shares, dirichlet_mode, normalised
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.emissions import CategoricalEmission
+from fastmix._core.independent import labelled_rows
+from fastmix._core.parameters import STATES, Layout, Parameters, Sizes
+from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.statistics import Summary
+from fastmix._core.tables import Table
+from fastmix._core.validation import Array, broadcast, check_integer, log
+
+SYMBOLS = "n_symbols"
+# Entries of the emission table. Past this, the symbols are surely identifiers, not numbered.
+MOST_ENTRIES = 200_000_000
+
+
+@dataclasses.dataclass
+class SymbolTable(Table):
+    """Each state's probability of each symbol."""
+
+    def update(self, parameters: Parameters, counts: Array) -> Parameters:
+        prior = broadcast(self.prior_name, self.prior, counts.shape)
+        # A prior below one must not rule out, in every state, a symbol that was seen.
+        prior[:, (counts + prior <= 1).all(axis=0)] = 1
+        return {self.name: dirichlet_mode(counts, prior, parameters[self.name], keep_zeros=False)}
+
+
+@dataclasses.dataclass(kw_only=True)
+class Categorical(Family):
+    """One column of symbols, numbered from 0, with the parameter "probabilities".
+
+    Parameters
+    ----------
+    table : Table
+    n_symbols : int, optional
+        By default, one more than the largest in the training data.
+    """
+
+    table: Table = dataclasses.field(
+        default_factory=lambda: SymbolTable("probabilities", (STATES, SYMBOLS))
+    )
+    n_symbols: int | None = None
+
+    def layout(self) -> Layout:
+        return self.table.layout(evidence="totals")
+
+    def fixed_sizes(self) -> Sizes:
+        if self.n_symbols is None:
+            return {}
+        check_integer("n_features", self.n_symbols, 1)
+        return {SYMBOLS: self.n_symbols}
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        return self.table.defaults((n_states, self._count_symbols(data, n_states)))
+
+    def _count_symbols(self, data: Data, n_states: int) -> int:
+        if data.n_features != 1:
+            raise ValueError(f"X must be one column of symbols, but has {data.n_features} columns.")
+        lowest, highest = _checked_range(data)
+        if not 0 <= lowest <= highest < np.inf or highest % 1:
+            raise ValueError(
+                f"Symbols should be nonnegative integers, but X holds {lowest:g} to {highest:g}."
+            )
+        if self.n_symbols is not None and highest >= self.n_symbols:
+            raise ValueError(
+                f"Largest symbol is {highest:.0f} but the model only emits symbols up to "
+                f"{self.n_symbols - 1}"
+            )
+        n_symbols = int(self.n_symbols or highest + 1)
+        if n_symbols * n_states > MOST_ENTRIES:
+            raise ValueError(
+                f"{n_states} states and {n_symbols} symbols exceed the limit of {MOST_ENTRIES} "
+                "emission probabilities. Number the symbols from 0, for example with "
+                "numpy.unique(X, return_inverse=True)."
+            )
+        return n_symbols
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Start at random, moved toward any labelled rows."""
+
+        def shares() -> Array:
+            shape = (start.n_states, self._count_symbols(start.data, start.n_states))
+            drawn = normalised(self.table.random_weights(given, shape, start.random_state))
+            labelled = labelled_rows(start.data, start.n_states, start.random_state)
+            if labelled is None:
+                return drawn
+            return normalised(drawn + labelled.summary(CategoricalEmission(log(drawn)))["totals"])
+
+        return self.table.start(given, shares, start.data.total_weight / start.n_states)
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> CategoricalEmission:
+        return CategoricalEmission(self.table.logs(parameters))
+
+    def pack_expected(self, parameters: Parameters, *, missing: bool) -> CategoricalEmission:
+        return CategoricalEmission(self.table.expected_logs(parameters))
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        if "probabilities" in frozen:
+            return {}
+        return self.table.update(parameters, summary["totals"])
+
+    def log_prior(self, parameters: Parameters) -> float:
+        return self.table.log_prior(parameters)
+
+    def without_sparse_priors(self) -> Self:
+        table = self.table.without_sparse_prior()
+        return self if table is self.table else dataclasses.replace(self, table=table)
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        return {"totals": counts[:, None] * parameters["probabilities"]}
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        choose = category_sampler(parameters["probabilities"])
+        return lambda states, random_state: np.asarray(choose(states, random_state))[..., None]
+
+
+def category_sampler(
+    probabilities: Array,
+) -> Callable[[int | Array, np.random.RandomState], int | Array]:
+    """Return a function that draws a category from a row of the table, or from each of some."""
+    thresholds = cumulative_shares(probabilities)
+
+    def choose(rows: int | Array, random_state: np.random.RandomState) -> int | Array:
+        if not isinstance(rows, np.ndarray):
+            return int(thresholds[rows].searchsorted(random_state.random_sample(), side="right"))
+        uniforms, chosen = random_state.random_sample(len(rows)), np.empty(len(rows), np.int64)
+        for row in np.unique(rows):
+            members = rows == row
+            chosen[members] = thresholds[row].searchsorted(uniforms[members], side="right")
+        return chosen
+
+    return choose
+
+
+def _checked_range(data: Data) -> tuple[float, float]:
+    data.check_cells()
+    ranges = np.array(data.map(_range_of_part))
+    return np.fmin.reduce(ranges[:, 0]), np.fmax.reduce(ranges[:, 1])
+
+
+def _range_of_part(data: Dataset) -> tuple[float, float]:
+    return float(np.fmin.reduce(data.X, axis=None)), float(np.fmax.reduce(data.X, axis=None))

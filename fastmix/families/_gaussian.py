@@ -1,0 +1,213 @@
+"""The Gaussian family."""
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+
+from fastmix._core import starts
+from fastmix._core.covariance import Form, form_of
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.gaussian_emission import GaussianEmission, moments_about
+from fastmix._core.independent import Assignment, overall_moments
+from fastmix._core.kmeans import Clustering
+from fastmix._core.parameters import (
+    COLUMNS,
+    STATES,
+    Covariance,
+    Layout,
+    Parameters,
+    PrecisionFactor,
+    Real,
+    Shape,
+)
+from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.statistics import Moments, Summary, add_spread
+from fastmix._core.validation import Array, least
+from fastmix.families._regularisers import Prior, Regulariser
+
+# A prior is spread over at least this many rows, or it would inflate a starved state without end.
+_FEWEST_ROWS = 1e-5
+
+
+@dataclasses.dataclass(kw_only=True)
+class Gaussian(Family):
+    """Real rows, with the parameters "means" and compact "covariances".
+
+    Parameters
+    ----------
+    covariance : {"full", "tied", "diag", "spherical"}
+    regulariser : Regulariser
+    widest_first : bool
+        Whether diagonal components draw their widest column first, as NumPy's
+        ``multivariate_normal`` does. It changes only which numbers a seed gives.
+    """
+
+    covariance: str = "full"
+    regulariser: Regulariser = dataclasses.field(default_factory=Prior)
+    widest_first: bool = False
+
+    component_shape: ClassVar[Shape] = (STATES,)
+
+    @property
+    def form(self) -> Form:
+        """The form of the covariances."""
+        return form_of(self.covariance)
+
+    def layout(self) -> Layout:
+        return {
+            "means": Real((*self.component_shape, COLUMNS)),
+            "covariances": Covariance(self.form, self.component_shape),
+            "factors": PrecisionFactor(self.form, self.component_shape),
+            **self.regulariser.layout(),
+        }
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        return self.regulariser.defaults(self.form, self.column_variances(data))
+
+    def column_variances(self, data: Data) -> Array:
+        """Return the variances that scale the defaults."""
+        return data.variances
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Start from k-means centres, and the spread within their clusters."""
+        found, clusters = {}, None
+        if "means" not in given:
+            clusters = self.clusters(start)
+            found["means"] = self.first_means(given, clusters, start)
+        if "covariances" not in given:
+            found.update(self.first_covariances({**given, **found}, clusters, start))
+        return found
+
+    def clusters(self, start: Start) -> Clustering:
+        """Cluster the rows into states."""
+        return starts.clusters(
+            start.data, start.n_states, start.random_state, start.restart, method=self.cluster
+        )
+
+    def cluster(
+        self, rows: Dataset, n_clusters: int, random_state: np.random.RandomState, restart: int
+    ) -> Clustering:
+        """Cluster complete rows in memory."""
+        return starts.varied_kmeans(rows, n_clusters, random_state, restart)
+
+    def first_means(self, given: Parameters, clusters: Clustering, start: Start) -> Array:
+        """Return the means of a start."""
+        return clusters.centres
+
+    def first_covariances(
+        self, parameters: Parameters, clusters: Clustering | None, start: Start
+    ) -> Parameters:
+        """Return covariances that all equal the spread within `clusters`, or else overall."""
+        if clusters is None:
+            moments = overall_moments(start.data, self.form.cross)
+        else:
+            moments = clusters.moments(self.form.cross)
+        scatter = self.form.pool(moments.scatter.sum(axis=0, keepdims=True))
+        pooled = scatter / unbiased_count(moments.weights.sum())
+        shape = parameters["means"].shape
+        return self.regulariser.first_covariances(parameters, self.form, pooled, shape)
+
+    def factors(self, parameters: Parameters) -> Array:
+        """Return the upper Cholesky factors of the precisions."""
+        if "factors" in parameters:
+            return parameters["factors"]
+        return self.form.factors(parameters["covariances"])
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
+        means = parameters["means"]
+        return GaussianEmission(self.form, means, self.factors(parameters), missing=missing)
+
+    def pack_expected(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
+        emission = self.pack(parameters, missing=missing)
+        emission.added_scatter = self.regulariser.least_scatter(parameters, self.form)
+        return emission
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        if assignment.rows.accept == "missing":
+            return super().summarise(parameters, assignment)
+        return assignment.summary(moments_about(parameters["means"], self.form.cross))
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        form, regulariser = self.form, self.regulariser
+        counts, moments = regulariser.padded(parameters, summary["counts"], summary["moments"])
+        mean_prior = regulariser.mean_prior(moments.means.shape)
+        if "means" in frozen:
+            means = parameters["means"]
+        else:
+            means = mean_prior.updated(moments, parameters.get("means"))
+        if "covariances" in frozen:
+            return {"means": means}
+        added, imagined = regulariser.pseudo_rows(parameters, form, means.shape)
+        counts = form.pool_counts(counts) + imagined
+        if least(counts) < _FEWEST_ROWS:
+            added = added * np.minimum(counts / _FEWEST_ROWS, 1)
+        scatter = form.pool(mean_prior.scatter(moments, means)) + added
+        centred = {**parameters, "means": means}
+        return {"means": means, **regulariser.covariances(centred, form, scatter, counts, moments)}
+
+    def log_prior(self, parameters: Parameters) -> float:
+        form, means = self.form, parameters["means"]
+        added, imagined = self.regulariser.pseudo_rows(parameters, form, means.shape)
+        mean_prior = self.regulariser.mean_prior(means.shape)
+        if mean_prior.weights.any():
+            spread = np.zeros((*means.shape, means.shape[-1]) if form.cross else means.shape)
+            added = added + form.pool(
+                add_spread(spread, mean_prior.weights, means - mean_prior.means)
+            )
+        if not np.any(added) and not np.any(imagined):
+            return 0.0
+        factors = self.factors(parameters)
+        scatter = np.broadcast_to(added, factors.shape)
+        return float(form.log_likelihoods(factors, scatter, imagined, means.shape[-1]).sum())
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        form, means = self.form, parameters["means"]
+        covariances = parameters.get("covariances")
+        if covariances is None:
+            covariances = form.invert(form.precisions(parameters["factors"]))
+        if form.cross:
+            scatter = (
+                form.matrices(covariances, counts.shape, means.shape[-1]) * counts[..., None, None]
+            )
+        else:
+            scatter = form.variances(covariances, counts.shape, means.shape[-1]) * counts[..., None]
+        return {"counts": counts, "moments": Moments(counts, means.copy(), scatter)}
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        means, noise = parameters["means"], self.noise_sampler(parameters)
+        means = means.reshape(-1, means.shape[-1])
+        return lambda components, random_state: means[components] + noise(components, random_state)
+
+    def noise_sampler(self, parameters: Parameters) -> Sampler:
+        """Return a function that draws rows of mean zero, from components numbered throughout."""
+        form, shape = self.form, parameters["means"].shape
+        d = shape[-1]
+        roots = form.roots(parameters["covariances"], shape[:-1], d)
+        roots = roots.reshape(-1, d, d) if form.cross else roots.reshape(-1, d)
+        turns = None
+        if self.widest_first and not form.cross:
+            turns = np.argsort(np.argsort(-roots, kind="stable"))
+
+        def colour(white: Array, component: int | Array) -> Array:
+            if form.cross:
+                return white @ roots[component]
+            if turns is not None:
+                white = white[..., turns[component]]
+            return white * roots[component]
+
+        def draw(components: int | Array, random_state: np.random.RandomState) -> Array:
+            if not isinstance(components, np.ndarray):
+                return colour(random_state.standard_normal(d), components)
+            noise = random_state.standard_normal((len(components), d))
+            order = np.argsort(components, kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(components[order])) + 1):
+                noise[rows] = colour(noise[rows], components[rows[0]])
+            return noise
+
+        return draw
+
+
+def unbiased_count(weight: float) -> float:
+    """Return the divisor of a sample covariance. Weights that sum to about one are shares."""
+    return weight - 1 if weight >= 2 else weight

@@ -1,0 +1,86 @@
+"""The family of Poisson counts."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._core.dataset import Data
+from fastmix._core.emissions import CountEmission
+from fastmix._core.independent import labelled_rows
+from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters
+from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.statistics import NO_DATA, Summary
+from fastmix._core.validation import Array, broadcast, check_not_negative
+
+# A start has no rate of zero, which would rule out a count for ever.
+_LEAST_MEAN = 1e-100
+_LEAST_VARIANCE = 1e-6
+
+
+@dataclasses.dataclass(kw_only=True)
+class Poisson(Family):
+    """Columns of independent counts, with the parameter "rates".
+
+    Parameters
+    ----------
+    prior_total, prior_rows : float or array-like
+        A gamma prior: the total count seen in a number of imagined rows, and that number.
+    """
+
+    prior_total: ArrayLike = 0.0
+    prior_rows: ArrayLike = 0.0
+
+    def layout(self) -> Layout:
+        return {"rates": NotNegative((STATES, COLUMNS), evidence="exposures")}
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        check_not_negative("lambdas_prior", self.prior_total)
+        check_not_negative("lambdas_weight", self.prior_rows)
+        return {}
+
+    def _prior(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        return (
+            broadcast("lambdas_prior", self.prior_total, shape),
+            broadcast("lambdas_weight", self.prior_rows, shape),
+        )
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Start from gamma draws with each column's mean and variance, and any labelled rows."""
+        if "rates" in given:
+            return {}
+        means = np.maximum(start.data.means, _LEAST_MEAN)
+        shapes = np.maximum(means * means / np.maximum(start.data.variances, _LEAST_VARIANCE), 1)
+        rates = start.random_state.gamma(shapes, means / shapes, (start.n_states, len(means)))
+        labelled = labelled_rows(start.data, start.n_states, start.random_state)
+        if labelled is not None:
+            found = labelled.summary(CountEmission(rates, multinomial=False))
+            rates = (rates + found["totals"]) / (1 + found["exposures"])
+        return {"rates": rates}
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> CountEmission:
+        return CountEmission(parameters["rates"], multinomial=False)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        if "rates" in frozen:
+            return {}
+        totals, exposures = summary["totals"], summary["exposures"]
+        prior_total, prior_rows = self._prior(totals.shape)
+        seen = exposures > NO_DATA
+        rates = (totals + prior_total) / np.where(seen, exposures + prior_rows, 1)
+        return {"rates": np.where(seen, rates, parameters["rates"])}
+
+    def log_prior(self, parameters: Parameters) -> float:
+        rates = parameters["rates"]
+        prior_total, prior_rows = self._prior(rates.shape)
+        logs = np.log(np.where(rates > 0, rates, 1.0))
+        return float((prior_total * logs - prior_rows * rates).sum())
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        rates = parameters["rates"]
+        exposures = counts[:, None] * np.ones_like(rates)
+        return {"totals": exposures * rates, "exposures": exposures}
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        rates = parameters["rates"]
+        return lambda states, random_state: random_state.poisson(rates[states])

@@ -1,0 +1,218 @@
+"""What keeps a Gaussian's covariances sound: a prior with floors, or a ridge.
+
+Either way the M-step is (scatter + added scatter) / (count + imagined rows).
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._core.conjugate import MeanPrior
+from fastmix._core.covariance import LEAST_SHARE, Form, Shape, default_units
+from fastmix._core.parameters import COLUMNS, Layout, NotNegative, Parameters, Role
+from fastmix._core.statistics import NO_DATA, Moments, count_padding
+from fastmix._core.validation import Array, broadcast, check_number, least
+
+FLAT_MEANS = MeanPrior(0.0, np.zeros(1))
+
+# Defaults that are variances, for columns in ordinary units.
+DEFAULT_RIDGE = 1e-6
+_STARTING_PADDING = 1e-3
+
+# A variance below this share of the squared values is within their rounding, so it is zero.
+_ROUNDING = 1e-29
+_ABOVE_ROUNDING = 1e3
+# Where columns are nearly dependent, each direction keeps this share of the data's variance,
+# but no more than the second share of the component's own.
+_KEPT_OF_DATA, _MOST_KEPT_OF_OWN = 1e-10, 1e-8
+
+
+class Regulariser:
+    """The steps of a Gaussian M-step that depend on how it is regularised."""
+
+    def layout(self) -> Layout:
+        """Return the constraints on what `defaults` returns."""
+        raise NotImplementedError
+
+    def defaults(self, form: Form, variances: Array) -> Parameters:
+        """Check the settings, and scale the defaults to the columns' `variances`."""
+        raise NotImplementedError
+
+    def padded(
+        self, parameters: Parameters, counts: Array, moments: Moments
+    ) -> tuple[Array, Moments]:
+        """Return the statistics from which to estimate."""
+        return counts, moments
+
+    def mean_prior(self, shape: Shape) -> MeanPrior:
+        """Return the prior on means of the given shape."""
+        return FLAT_MEANS
+
+    def pseudo_rows(
+        self, parameters: Parameters, form: Form, shape: Shape
+    ) -> tuple[Array | float, Array | float]:
+        """Return the compact scatter and the number of rows that the prior adds."""
+        return 0.0, 0.0
+
+    def least_scatter(self, parameters: Parameters, form: Form) -> Array | float:
+        """Return scatter that the M-step adds to each column, so that less does not matter."""
+        return 0.0
+
+    def covariances(
+        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, moments: Moments
+    ) -> Parameters:
+        """Return sound covariances near `scatter` / `counts`, and their factors."""
+        raise NotImplementedError
+
+    def first_covariances(
+        self, parameters: Parameters, form: Form, pooled: Array, shape: Shape
+    ) -> Parameters:
+        """Return covariances for means of the given shape that all equal one `pooled` one."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass
+class Prior(Regulariser):
+    """A prior on the means, and floors under the variances. By default it is flat.
+
+    A component without rows keeps its parameters.
+
+    Parameters
+    ----------
+    means, means_weight : float or array-like
+        The prior mean, and how many rows it is worth.
+    min_covar : float, optional
+        A floor on the eigenvalues. By default they are only kept positive.
+    """
+
+    means: ArrayLike = 0
+    means_weight: ArrayLike = 0
+    min_covar: float | None = None
+
+    def layout(self) -> Layout:
+        return {"data variances": NotNegative((COLUMNS,), Role.FIXED)}
+
+    def defaults(self, form: Form, variances: Array) -> Parameters:
+        check_number("min_covar", self.min_covar, optional=True)
+        return {"data variances": variances}
+
+    def mean_prior(self, shape: Shape) -> MeanPrior:
+        if isinstance(self.means_weight, int | float) and not self.means_weight:
+            return FLAT_MEANS
+        return MeanPrior(broadcast("means_prior", self.means, shape), self.mean_weights(shape))
+
+    def mean_weights(self, shape: Shape) -> Array:
+        """Return the weight of each component's prior mean."""
+        return broadcast("means_weight", self.means_weight, shape[:-1])
+
+    def covariances(
+        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, moments: Moments
+    ) -> Parameters:
+        previous = parameters["covariances"]
+        if least(moments.weights) > NO_DATA and least(counts) > 0:
+            best = scatter / counts
+        else:
+            seen = (form.pool_counts(moments.weights) > NO_DATA) & (counts > 0)
+            best = np.where(seen, scatter / np.where(seen, counts, 1), previous)
+        sound, factors = self._sound(parameters, form, best, parameters["means"], previous)
+        if sound is not best and form.cross and not self.min_covar:
+            # A repaired matrix is no longer the best one, and may be worse than the last.
+            d, old_factors = best.shape[-1], form.factors(previous)
+            fits = [form.log_likelihoods(root, best, 1.0, d) for root in (factors, old_factors)]
+            worse = fits[0] < fits[1]
+            sound, factors = np.where(worse, previous, sound), np.where(worse, old_factors, factors)
+        return {"covariances": sound, "factors": factors}
+
+    def first_covariances(
+        self, parameters: Parameters, form: Form, pooled: Array, shape: Shape
+    ) -> Parameters:
+        if self.min_covar is None:
+            padding = _STARTING_PADDING * default_units(parameters["data variances"])
+        else:
+            padding = np.full(shape[-1], self.min_covar)
+        padded = pooled + form.from_variances(padding) + np.zeros(form.shape(shape[:-1], shape[-1]))
+        sound, factors = self._sound(parameters, form, padded, np.zeros(shape), previous=None)
+        return {"covariances": sound, "factors": factors}
+
+    def _sound(
+        self,
+        parameters: Parameters,
+        form: Form,
+        covariances: Array,
+        means: Array,
+        previous: Array | None,
+    ) -> tuple[Array, Array]:
+        """Return covariances that respect `min_covar` and are positive definite, and factors."""
+        component_shape, d = means.shape[:-1], means.shape[-1]
+        data_variances = parameters["data variances"]
+        if self.min_covar:
+            covariances = form.floored(covariances, self.min_covar)
+        rounding = _ROUNDING * (means * means + data_variances)
+        collapsed = form.variances(covariances, component_shape, d) <= rounding
+        if np.count_nonzero(collapsed):
+            small = DEFAULT_RIDGE * default_units(data_variances)
+            rescue = np.maximum(small, _ABOVE_ROUNDING * rounding)
+            if previous is not None:  # never more than it had, so that the likelihood cannot fall
+                rescue = np.minimum(rescue, form.variances(previous, component_shape, d))
+            covariances = form.replace_variances(covariances, collapsed, rescue)
+        return form.conditioned(covariances, _KEPT_OF_DATA * data_variances, _MOST_KEPT_OF_OWN)
+
+
+@dataclasses.dataclass
+class Ridge(Regulariser):
+    """scikit-learn's regulariser: `size` is added to each variance.
+
+    A component without rows has its mean at zero.
+    """
+
+    size: float | None = None
+
+    def layout(self) -> Layout:
+        return {"ridge": NotNegative((COLUMNS,), Role.FIXED)}
+
+    def defaults(self, form: Form, variances: Array) -> Parameters:
+        check_number("reg_covar", self.size, optional=True)
+        if self.size is None:
+            return {"ridge": DEFAULT_RIDGE * default_units(variances)}
+        return {"ridge": np.full(len(variances), float(self.size))}
+
+    def padded(
+        self, parameters: Parameters, counts: Array, moments: Moments
+    ) -> tuple[Array, Moments]:
+        padding = count_padding(counts)
+        counts, weights = counts + padding, moments.weights + padding
+        means = moments.means * (moments.weights / weights)[:, None]
+        scatter = moments.about(means)
+        diagonals = np.einsum("kii->ki", scatter) if moments.cross else scatter  # a view
+        diagonals += counts[:, None] * parameters["ridge"]
+        return counts, Moments(weights, means, scatter)
+
+    def least_scatter(self, parameters: Parameters, form: Form) -> Array:
+        return parameters["ridge"]
+
+    def covariances(
+        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, moments: Moments
+    ) -> Parameters:
+        covariances = scatter / counts
+        if self.size == 0:  # the user asks for no help, so a singular covariance is an error
+            factors = form.factors(covariances)
+        else:
+            covariances, factors = form.conditioned(covariances, 0.0, LEAST_SHARE)
+        if math.isnan(least(factors)):
+            raise ValueError(
+                "Fitting the mixture model failed because some components have ill-defined "
+                "empirical covariance (for instance caused by singleton or collapsed samples). "
+                "Try to decrease the number of components, increase reg_covar, or scale the "
+                "input data."
+            )
+        return {"covariances": covariances, "factors": factors}
+
+    def first_covariances(
+        self, parameters: Parameters, form: Form, pooled: Array, shape: Shape
+    ) -> Parameters:
+        padded = pooled + form.from_variances(parameters["ridge"])
+        covariances = padded + np.zeros(form.shape(shape[:-1], shape[-1]))
+        covariances, factors = form.conditioned(covariances, 0.0, LEAST_SHARE)
+        return {"covariances": covariances, "factors": factors}

@@ -1,0 +1,104 @@
+"""The multivariate Student-t family, which withstands outliers."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import digamma, polygamma
+
+from fastmix._core import starts
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.gaussian_emission import GaussianEmission
+from fastmix._core.kmeans import Clustering
+from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Role
+from fastmix._core.parts import Frozen, Sampler, Start
+from fastmix._core.statistics import NO_DATA, Summary
+from fastmix._core.validation import Array, as_positive, broadcast
+from fastmix.families._gaussian import Gaussian
+
+DOF_RANGE = (0.5, 1000.0)
+_NEWTON_STEPS = 8
+_LEAST_GAP = 1e-6  # of log(x) - digamma(x); its root lies far above the range
+
+
+@dataclasses.dataclass(kw_only=True)
+class Student(Gaussian):
+    """Real rows with heavy tails. "covariances" are scales, and "dof" the degrees of freedom.
+
+    Parameters
+    ----------
+    dof : float or array-like of shape (n_states,)
+    fit_dof : bool
+        Whether `dof` is only a start, from which each state learns its own.
+    """
+
+    dof: ArrayLike = 4.0
+    fit_dof: bool = False
+
+    def layout(self) -> Layout:
+        role = Role.LEARNED if self.fit_dof else Role.FIXED
+        return super().layout() | {"dof": Positive((STATES,), role)}
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        return {**super().defaults(data, n_states), "dof": self._first_dof(n_states)}
+
+    def _first_dof(self, n_states: int) -> Array:
+        return as_positive("dof", broadcast("dof", self.dof, (n_states,)), (n_states,))
+
+    def _dof(self, parameters: Parameters) -> Array:
+        if "dof" in parameters:
+            return parameters["dof"]
+        return self._first_dof(len(parameters["means"]))
+
+    def column_variances(self, data: Data) -> Array:
+        return starts.robust_variances(data)
+
+    def cluster(
+        self, rows: Dataset, n_clusters: int, random_state: np.random.RandomState, restart: int
+    ) -> Clustering:
+        return starts.trimmed_kmeans(rows, n_clusters, random_state, n_init=1 if restart else 3)
+
+    def first_covariances(
+        self, parameters: Parameters, clusters: Clustering | None, start: Start
+    ) -> Parameters:
+        # Outliers would swamp the overall spread.
+        return super().first_covariances(parameters, clusters or self.clusters(start), start)
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
+        means, factors = parameters["means"], self.factors(parameters)
+        dof = self._dof(parameters)
+        return GaussianEmission(self.form, means, factors, dof=dof, missing=missing)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        updated = super().update(parameters, summary, frozen)
+        if not self.fit_dof or "tails" not in summary:  # a start's clusters say nothing of tails
+            return updated
+        return {**updated, "dof": _best_dof(summary["counts"], summary["tails"], parameters["dof"])}
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        half = self._dof(parameters) / 2
+        tails = counts * (digamma(half) - np.log(half) - 1)
+        return super().implied_summary(parameters, counts) | {"tails": tails}
+
+    def noise_sampler(self, parameters: Parameters) -> Sampler:
+        gaussian, dof = super().noise_sampler(parameters), self._dof(parameters)
+
+        def draw(states: int | Array, random_state: np.random.RandomState) -> Array:
+            noise = gaussian(states, random_state)
+            stretch = np.sqrt(dof[states] / random_state.chisquare(dof[states]))
+            return noise * stretch[..., None]
+
+        return draw
+
+
+def _best_dof(counts: Array, tails: Array, previous: Array) -> Array:
+    """Return the degrees of freedom that maximise the expected log-likelihood.
+
+    `tails` are the sums of E[log u - u] over the rows' Student weights u.
+    """
+    seen = counts > NO_DATA
+    gap = np.maximum(-1 - tails / np.where(seen, counts, np.inf), _LEAST_GAP)
+    half = 0.5 / gap  # a lower bound, from which Newton's method rises to the root
+    for _ in range(_NEWTON_STEPS):
+        half = half - (np.log(half) - digamma(half) - gap) / (1 / half - polygamma(1, half))
+    return np.where(seen, np.clip(2 * half, *DOF_RANGE), previous)

@@ -1,0 +1,1 @@
+"""What estimators share: reading input, keeping parameters as attributes, and inference."""

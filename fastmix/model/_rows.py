@@ -1,0 +1,171 @@
+"""Scoring, prediction and sampling, for every mixture."""
+
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils import Tags
+
+from fastmix._core import independent
+from fastmix._core.emissions import Emission
+from fastmix._core.validation import Array, Seed, as_random_state
+from fastmix.model._binding import Binding, cached, require
+from fastmix.model._input import read_data
+from fastmix.model._memory import migrated
+from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_parameters
+from fastmix.structures import Independent
+
+
+class MixtureModel(DensityMixin, BaseEstimator):
+    """What a mixture with parameters can say of rows."""
+
+    n_components: int
+    random_state: Seed
+    weights_: Array
+
+    def __fastmix__(self) -> Binding[Array]:
+        """Return the model that the settings describe, with the attributes as its parameters."""
+        raise NotImplementedError
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        refuse_ignored_overrides(cls)
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(migrated(with_new_parameters(type(self), state)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = getattr(self, "missing", None) == "marginalize"
+        return tags
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return _each_row(self, "best", X, np.int64)
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return each component's probability for each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+        """
+        return _each_row(self, "responsibilities", X)
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return each row's log-density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return _each_row(self, "log_likelihood", X)
+
+    def score(
+        self, X: ArrayLike, y: object = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the mean log-density of the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
+        if sample_weight is None and _is_single(self, X):  # agree with score_samples to the bit
+            return float(self.score_samples(X).mean())
+        total, weight = total_score(self, X, sample_weight)
+        return total / weight
+
+    def impute(self, X: ArrayLike) -> Array:
+        """Replace each NaN by its mean given the rest of its row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            A float64 copy.
+        """
+        return _each_row(self, "imputed", X, np.float64)
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows from the mixture, grouped by component.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        y : ndarray of shape (n_samples,)
+            Each row's component.
+        """
+        require(self, "weights_")
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise ValueError(
+                f"Invalid value for 'n_samples': {n_samples} . The sampling requires at least "
+                "one sample."
+            )
+        binding = self.__fastmix__()
+        structure, draw = binding.model.structure, binding.model.family.sampler(binding)
+        assert isinstance(structure, Independent)
+        return structure.sample(binding, n_samples, draw, as_random_state(self.random_state))
+
+
+def total_score(
+    estimator: MixtureModel, X: ArrayLike, sample_weight: ArrayLike | None
+) -> tuple[float, float]:
+    """Return the total log-likelihood of the rows, and their total weight."""
+    require(estimator, "weights_")
+    data = read_data(estimator, X, sequential=False, sample_weight=sample_weight)
+    emission = _packed(estimator, data.accept == "missing")
+    return independent.log_likelihood(emission, data), data.total_weight
+
+
+@cached
+def _packed(estimator: MixtureModel, missing: bool) -> Emission:
+    binding = estimator.__fastmix__()
+    log_weights = binding.model.structure.pack(binding)
+    return binding.model.family.pack(binding, missing=missing).weighted(log_weights)
+
+
+def _is_single(estimator: MixtureModel, X: ArrayLike) -> bool:
+    """Return whether both the model and the rows are float32, as results then are."""
+    means = getattr(estimator, "means_", None)
+    return all(getattr(array, "dtype", None) == np.float32 for array in (means, X))
+
+
+def _each_row(
+    estimator: MixtureModel, what: str, X: ArrayLike, dtype: DTypeLike | None = None
+) -> Array:
+    require(estimator, "weights_")
+    data = read_data(estimator, X, sequential=False, missing=what == "imputed")
+    if dtype is None:
+        dtype = np.float32 if _is_single(estimator, data.X) else np.float64
+    return independent.rows(what, _packed(estimator, data.accept == "missing"), data, dtype)

@@ -1,0 +1,389 @@
+"""Scoring, decoding, forecasting and sampling, for every HMM."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+
+from fastmix._core.chain import Chain
+from fastmix._core.conjugate import normalised
+from fastmix._core.dataset import Data, Dataset, as_readable
+from fastmix._core.emissions import Emission
+from fastmix._core.parts import Sampler
+from fastmix._core.validation import Array, Seed, as_random_state, check_integer, check_option
+from fastmix.model._binding import Binding, cached, require
+from fastmix.model._input import lengths_by_name, marginalizes, read_data, read_table
+from fastmix.model._memory import migrated
+from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_parameters
+from fastmix.model._stream import Stream
+from fastmix.structures import Markov
+from fastmix.structures._markov import long_run_shares
+
+ALGORITHMS = ("viterbi", "map")
+
+
+class PackedHMM(NamedTuple):
+    """An HMM's parameters, ready for the kernels."""
+
+    chain: Chain
+    emission: Emission
+    # If densities come from a subclass's hooks: turns rows into the log-densities to read.
+    evidence: Callable[[Data], Dataset] | None = None
+
+
+class SequenceBinding(Binding[Chain]):
+    """The binding of an HMM."""
+
+    @property
+    def markov(self) -> Markov:
+        """The model's structure."""
+        assert isinstance(self.model.structure, Markov)
+        return self.model.structure
+
+    def pack(self, missing: bool) -> PackedHMM:
+        """Check and pack the parameters."""
+        return PackedHMM(self.markov.pack(self), self.model.family.pack(self, missing=missing))
+
+    def sampler(self) -> Sampler:
+        """Return a function that draws a row from a state."""
+        return self.model.family.sampler(self)
+
+
+class SequenceModel(BaseEstimator):
+    """What an HMM with parameters can say of sequences.
+
+    `X` holds the sequences one after another, and `lengths` their numbers of rows.
+    """
+
+    n_components: int
+    algorithm: str
+    random_state: Seed
+    startprob_: Array
+    transmat_: Array
+
+    def __fastmix__(self) -> SequenceBinding:
+        """Return the model that the settings describe, with the attributes as its parameters."""
+        raise NotImplementedError
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        refuse_ignored_overrides(cls)
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(migrated(with_new_parameters(type(self), state)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = getattr(self, "missing", None) == "marginalize"
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "startprob_")
+
+    @lengths_by_name
+    def score(
+        self,
+        X: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        """Return the total log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences, one after another.
+        lengths : array-like of shape (n_sequences,), optional
+            The number of rows in each. By default `X` is one sequence.
+        sample_weight : array-like of shape (n_samples,), optional
+            As in `fit`.
+
+        Returns
+        -------
+        float
+        """
+        return float(self.score_sequences(X, lengths, sample_weight=sample_weight).sum())
+
+    def score_sequences(
+        self,
+        X: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+    ) -> Array:
+        """Return each sequence's log-likelihood.
+
+        Parameters
+        ----------
+        X, lengths, sample_weight
+            As in `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_sequences,)
+        """
+        chain, emission, data = _ready(self, X, lengths, sample_weight=sample_weight)
+        return np.concatenate(data.map(functools.partial(chain.scores, emission)))
+
+    def score_samples(self, X: ArrayLike, lengths: ArrayLike | None = None) -> tuple[float, Array]:
+        """Return the total log-likelihood and the posteriors.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        log_likelihood : float
+        posteriors : ndarray of shape (n_samples, n_components)
+        """
+        score, posteriors = _probabilities(self, Chain.posteriors, X, lengths)
+        return float(score), posteriors
+
+    def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Array:
+        """Return each row's state probabilities, given its whole sequence.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+        """
+        return _probabilities(self, Chain.posteriors, X, lengths)[1]
+
+    def decode(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, algorithm: str | None = None
+    ) -> tuple[float, Array]:
+        """Return a path of states and its joint log-probability with `X`.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+        algorithm : {"viterbi", "map"}, optional
+            The likeliest path, or each row's likeliest state. By default the model's.
+
+        Returns
+        -------
+        log_probability : float
+            Minus infinity if the path is impossible.
+        states : ndarray of shape (n_samples,)
+        """
+        score, path = _decode(self, X, lengths, algorithm or self.algorithm)
+        return float(score), path
+
+    def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Array:
+        """Return the states that `decode` finds.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        if type(self).decode is not SequenceModel.decode:
+            return self.decode(X, lengths)[1]
+        return _decode(self, X, lengths, self.algorithm)[1]
+
+    def filter(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Array:
+        """Return each row's state probabilities, given only the rows up to it.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+        """
+        return _probabilities(self, Chain.filtered, X, lengths)[1]
+
+    def forecast(
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, n_steps: int = 1
+    ) -> Array:
+        """Return the state probabilities of the steps after the last row.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+        n_steps : int, default=1
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_components)
+            With `lengths`, one such table for each sequence.
+        """
+        check_integer("n_steps", n_steps, 1)
+        chain, emission, data = _ready(self, X, lengths)
+        now = np.concatenate(data.map(functools.partial(chain.final, emission)))
+        ahead = np.empty((len(now), n_steps, self.n_components))
+        transitions = np.asarray(self.transmat_, float)
+        with np.errstate(under="ignore"):
+            for step in range(n_steps):
+                ahead[:, step] = now = normalised(now @ transitions)
+        return ahead[0] if lengths is None else ahead
+
+    def stream(self, lag: int = 0) -> Stream:
+        """Begin a sequence whose rows arrive one at a time, or in chunks.
+
+        Parameters
+        ----------
+        lag : int, default=0
+            How many later rows each answer waits for. Zero gives the results of `filter`.
+
+        Returns
+        -------
+        Stream
+        """
+        frozen, missing = copy.deepcopy(self), marginalizes(self)
+        require(frozen, "startprob_")
+        chain, emission, evidence = frozen.__fastmix__().pack(missing)
+        accept = "missing" if missing else "finite"
+        if evidence is None:
+            read = functools.partial(_arriving_rows, frozen)
+            return Stream(chain, emission, lag, accept=accept, read=read)
+
+        def read_evidence(X: ArrayLike) -> Array:
+            rows = _arriving_rows(frozen, X)
+            if not len(rows):
+                return np.empty((0, emission.n_states))
+            return evidence(Dataset(rows, accept=accept)).X
+
+        return Stream(chain, emission, lag, accept="any", read=read_evidence)
+
+    def sample(
+        self, n_samples: int = 1, random_state: Seed = None, currstate: int | None = None
+    ) -> tuple[Array, Array]:
+        """Draw one sequence.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int or RandomState, optional
+            By default the model's.
+        currstate : int, optional
+            The first state. By default it is drawn from ``startprob_``.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        states : ndarray of shape (n_samples,)
+        """
+        check_integer("n_samples", n_samples, 1)
+        require(self, "startprob_")
+        binding = self.__fastmix__()
+        if currstate is not None and currstate not in range(self.n_components):
+            raise ValueError(
+                f"currstate must be from 0 to {self.n_components - 1}, got {currstate}."
+            )
+        return binding.markov.sample(
+            binding,
+            n_samples,
+            binding.sampler(),
+            as_random_state(self.random_state if random_state is None else random_state),
+            first_state=None if currstate is None else int(currstate),
+        )
+
+    def get_stationary_distribution(self) -> Array:
+        """Return the share of time that the chain spends in each state in the long run.
+
+        If that depends on where the chain begins, it begins as ``startprob_`` says.
+
+        Returns
+        -------
+        ndarray of shape (n_components,)
+        """
+        binding, n = self.__fastmix__(), self.n_components
+        return long_run_shares(binding.get("initial", np.full(n, 1 / n)), binding["transitions"])
+
+
+def impute(self: SequenceModel, X: ArrayLike, lengths: ArrayLike | None = None) -> Array:
+    """Replace each NaN by its mean given the rest of its sequence.
+
+    Parameters
+    ----------
+    X, lengths
+        As in `score`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_features)
+        A float64 copy.
+    """
+    require(self, "startprob_")
+    if _packed(self, True).evidence is not None:
+        raise ValueError("impute cannot know the means of a subclass's own densities.")
+    chain, emission, data = _ready(self, X, lengths, missing=True)
+    return data.map_rows(functools.partial(chain.imputed, emission), np.float64, data.n_features)[1]
+
+
+@cached
+def _packed(estimator: SequenceModel, missing: bool) -> PackedHMM:
+    return estimator.__fastmix__().pack(missing)
+
+
+def _ready(
+    estimator: SequenceModel,
+    X: ArrayLike,
+    lengths: ArrayLike | None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    missing: bool = False,
+) -> tuple[Chain, Emission, Data]:
+    require(estimator, "startprob_")
+    data = read_data(
+        estimator, X, sequential=True, lengths=lengths, sample_weight=sample_weight, missing=missing
+    )
+    chain, emission, evidence = _packed(estimator, data.accept == "missing")
+    if evidence is not None:
+        data = evidence(data)
+    emission.check_columns(data.n_features)
+    return chain, emission, data
+
+
+def _probabilities(
+    estimator: SequenceModel,
+    method: Callable[[Chain, Emission, Dataset], tuple[float, Array]],
+    X: ArrayLike,
+    lengths: ArrayLike | None,
+) -> tuple[float, Array]:
+    chain, emission, data = _ready(estimator, X, lengths)
+    return data.map_rows(functools.partial(method, chain, emission), np.float64, emission.n_states)
+
+
+def _decode(
+    estimator: SequenceModel, X: ArrayLike, lengths: ArrayLike | None, algorithm: str
+) -> tuple[float, Array]:
+    check_option("algorithm", algorithm, ALGORITHMS)
+    chain, emission, data = _ready(estimator, X, lengths)
+    method = chain.viterbi if algorithm == "viterbi" else chain.modes
+    return data.map_rows(functools.partial(method, emission), np.int64)
+
+
+def _arriving_rows(estimator: SequenceModel, X: Any) -> Array:
+    """Return one row or a chunk of a stream as a table."""
+    if type(X) is not np.ndarray:
+        is_named_row = hasattr(X, "to_frame") and len(X) and isinstance(X.index[0], str)
+        if is_named_row and list(X.index) != list(getattr(estimator, "feature_names_in_", X.index)):
+            X = X.to_frame().T  # so that its values are refused for being out of order
+        if hasattr(X, "columns") and len(X):
+            X = read_table(estimator, X, reset=False)
+        X = np.asanyarray(X)
+    if X.ndim > 2:
+        raise ValueError(f"X must be one row or a table of rows, but has shape {X.shape}.")
+    return as_readable(X if X.ndim == 2 else X.reshape(1, -1))

@@ -1,0 +1,7 @@
+"""Structures: how the states of a model's rows depend on each other."""
+
+from fastmix.structures._independent import Independent
+from fastmix.structures._markov import Markov
+from fastmix.structures._switching import Switching
+
+__all__ = ["Independent", "Markov", "Switching"]

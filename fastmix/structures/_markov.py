@@ -1,0 +1,161 @@
+"""Rows whose states form a Markov chain: a hidden Markov model."""
+
+import bisect
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+from fastmix._core.chain import Chain
+from fastmix._core.conjugate import cumulative_shares, normalised
+from fastmix._core.dataset import Data
+from fastmix._core.expectation import expect
+from fastmix._core.independent import Assignment
+from fastmix._core.parameters import STATES, Layout, Parameters
+from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
+from fastmix._core.statistics import Statistics, Summary
+from fastmix._core.tables import Table
+from fastmix._core.validation import Array
+
+_MOST_SQUARINGS = 1100  # 2 ** 1100 steps leave even a transition of 1e-308 behind
+_SETTLED = 1e-13
+
+
+@dataclasses.dataclass
+class Markov(Structure[Chain]):
+    """A sequence's first state is drawn from `initial`, and each later one from `transitions`.
+
+    Parameters
+    ----------
+    initial, transitions : Table
+    uneven_start : bool
+        Whether the first transitions are random. Emissions that start at random learn sooner
+        from such a chain than from a uniform one.
+    """
+
+    initial: Table = dataclasses.field(default_factory=lambda: Table("initial", (STATES,)))
+    transitions: Table = dataclasses.field(
+        default_factory=lambda: Table("transitions", (STATES, STATES))
+    )
+    uneven_start: bool = False
+
+    def layout(self) -> Layout:
+        return self.initial.layout("starts") | self.transitions.layout("transitions")
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        n = n_states
+        return {**self.initial.defaults((n,)), **self.transitions.defaults((n, n))}
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        n, data = start.n_states, start.data
+        return {
+            **self.initial.start(given, lambda: np.full(n, 1 / n), len(data.bounds) - 1),
+            **self.transitions.start(given, lambda: self._first_matrix(start), data.n_rows / n),
+        }
+
+    def _first_matrix(self, start: Start) -> Array:
+        """Return transitions with no entry near zero, which EM is slow to leave."""
+        n = start.n_states
+        if not self.uneven_start:
+            return np.full((n, n), 1 / n)
+        weights = start.random_state.uniform(0.5, 1.5, (n, n))
+        if start.restart % 2 == 0:  # every other start favours staying, as real states do
+            weights += n * np.eye(n)
+        return normalised(weights)
+
+    def pack(self, parameters: Parameters) -> Chain:
+        return Chain(self.initial.logs(parameters), self.transitions.logs(parameters))
+
+    def pack_expected(self, parameters: Parameters) -> Chain:
+        """Return the chain of the E-step. If it is variational, its rows sum to less than one."""
+        return Chain(
+            self.initial.expected_logs(parameters), self.transitions.expected_logs(parameters)
+        )
+
+    def expect(self, parameters: Parameters, family: Family, data: Data) -> Statistics:
+        emission = family.pack_expected(parameters, missing=data.accept == "missing")
+        sums, summary = expect(self.pack_expected(parameters).collect, emission, data)
+        return Statistics(
+            structure={"starts": sums.starts, "transitions": sums.transitions},
+            family=summary,
+            weight=data.total_weight,
+            log_likelihood=sums.log_likelihood,
+        )
+
+    def summarise(self, assignment: Assignment) -> Summary:
+        n, states, bounds = assignment.n_states, assignment.likeliest(), assignment.rows.bounds
+        pairs = np.delete(states[:-1] * n + states[1:], bounds[1:-1] - 1)
+        return {
+            "starts": np.bincount(states[bounds[:-1]], minlength=n).astype(float),
+            "transitions": np.bincount(pairs, minlength=n * n).reshape(n, n).astype(float),
+        }
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        updated: dict[str, Array] = {}
+        if "initial" not in frozen:
+            updated.update(self.initial.update(parameters, summary["starts"]))
+        if "transitions" not in frozen:
+            updated.update(self.transitions.update(parameters, summary["transitions"]))
+        return updated
+
+    def log_prior(self, parameters: Parameters) -> float:
+        return self.initial.log_prior(parameters) + self.transitions.log_prior(parameters)
+
+    def without_sparse_priors(self) -> Self:
+        initial = self.initial.without_sparse_prior()
+        transitions = self.transitions.without_sparse_prior()
+        if initial is self.initial and transitions is self.transitions:
+            return self
+        return dataclasses.replace(self, initial=initial, transitions=transitions)
+
+    def implied_summary(self, parameters: Parameters, like: Summary | None = None) -> Summary:
+        n_sequences = 1.0 if like is None else like["starts"].sum()
+        departures = 1.0 if like is None else like["transitions"].sum(axis=1, keepdims=True)
+        return {
+            "starts": parameters["initial"] * n_sequences,
+            "transitions": parameters["transitions"] * departures,
+        }
+
+    def shares(self, summary: Summary) -> Array:
+        return normalised(summary["starts"] + summary["transitions"].sum(axis=0))
+
+    def reordered(self, summary: Summary, order: Array) -> Summary:
+        return {
+            "starts": summary["starts"][order],
+            "transitions": summary["transitions"][np.ix_(order, order)],
+        }
+
+    def sample(
+        self,
+        parameters: Parameters,
+        n_rows: int,
+        draw: Sampler,
+        random_state: np.random.RandomState,
+        *,
+        first_state: int | None = None,
+    ) -> tuple[Array, Array]:
+        """Return one sequence's rows and states."""
+        thresholds = cumulative_shares(parameters["transitions"]).tolist()
+        state = first_state
+        if state is None:
+            initial = cumulative_shares(parameters["initial"]).tolist()
+            state = bisect.bisect(initial, random_state.random_sample())
+        states, rows = [state], [draw(state, random_state)]
+        for _ in range(n_rows - 1):
+            state = bisect.bisect(thresholds[state], random_state.random_sample())
+            states.append(state)
+            rows.append(draw(state, random_state))
+        return np.reshape(rows, (n_rows, -1)), np.array(states)
+
+
+def long_run_shares(initial: Array, transitions: Array) -> Array:
+    """Return the share of time that a chain spends in each state, from the given first one."""
+    # Staying put half the time removes periods. Squaring never subtracts, so even the smallest
+    # transitions keep their precision.
+    power = (transitions + np.eye(len(transitions))) / 2
+    with np.errstate(under="ignore"):
+        for _ in range(_MOST_SQUARINGS):
+            previous, power = power, normalised(power @ power)
+            if np.allclose(power, previous, rtol=_SETTLED, atol=0):
+                break
+        return normalised(initial @ power)
