@@ -257,16 +257,12 @@ def _principal_axes(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         _, values, axes = np.linalg.svd(factor, full_matrices=False)
         values[values < values[0] * max(factor.shape) * _EPSILON] = 0
         return values, axes
-    # A plain SVD is accurate only relative to the widest column. Jacobi's method is accurate
-    # for each (Drmač and Veselić, 2008), and the rank is judged with all on one scale.
-    values, axes, _, scale, _, info = scipy.linalg.lapack.dgejsv(
-        factor.T, joba=2, jobu=0, jobv=3, jobr=1, jobt=1, jobp=0
-    )
-    if info:
-        raise ValueError("The singular value decomposition of X did not converge.")
-    values = values * (scale[0] / scale[1])
+    # A plain SVD is accurate only relative to the widest column. After pivoted QR, it is for
+    # each of them (Drmač, 2017). The rank is judged with all columns on one scale.
+    triangle, order = scipy.linalg.qr(factor, mode="r", pivoting=True)
+    _, values, axes = scipy.linalg.svd(triangle, full_matrices=False, lapack_driver="gesvd")
     values[np.linalg.matrix_rank(factor[:, varying] / spreads[varying]) :] = 0
-    return values, axes.T
+    return values, axes[:, np.argsort(order)]
 
 
 def _scatter_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

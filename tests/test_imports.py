@@ -13,10 +13,11 @@ ROOT = Path(__file__).parents[1]
 
 # The table of docs/architecture.md. A part may import from its own layer and from earlier ones.
 LAYERS = {
-    "plumbing": {"_extras", "_io", "_progress"},
+    "plumbing": {"_extras", "_io", "_progress", "_public"},
     "kernels": {"_kernels"},
     "core": {"_core", "_config"},
-    "estimators": {"mixture", "base", "hmm", "vhmm", "decomposition"},
+    "parts": {"families", "structures"},
+    "estimators": {"model", "mixture", "base", "hmm", "vhmm", "decomposition"},
     "tools": {"selection", "plot", "_components"},
     "applications": {"sensors", "routes"},
     "command line": {"cli", "__main__"},
@@ -46,7 +47,8 @@ OWN_IMPORTS = [
     for name in names
     if module != "fastmix" and name.startswith("fastmix.")
 ]
-PUBLIC_MODULES = sorted(name for name in IMPORTS if not re.search(r"\._|\.cli", name))
+INTERNAL = r"\._|^fastmix\.(cli|model|families|structures)\b"
+PUBLIC_MODULES = sorted(name for name in IMPORTS if not re.search(INTERNAL, name))
 
 
 def part_of(name):
@@ -67,7 +69,7 @@ def test_parts_do_not_import_each_other_in_a_circle():
         if part_of(module) != part_of(name):
             graph.add(part_of(module), part_of(name))
     order = list(graph.static_order())  # raises CycleError
-    assert order.index("base") < order.index("hmm") < order.index("vhmm")
+    assert order.index("model") < order.index("base") < order.index("hmm")
 
 
 def test_tools_and_applications_use_only_public_names_and_plumbing():

@@ -55,11 +55,10 @@ def remember(model: Model, start: Parameters, last: Step) -> Memory:
 
 def implied_statistics(model: Model, parameters: Parameters, like: Statistics | None) -> Statistics:
     """Return the statistics that the parameters imply, for as many rows as are behind `like`."""
-    structure = model.structure.implied_summary(parameters, like and like.structure)
-    weight = 1.0 if like is None else like.weight
-    family = model.family.implied_summary(parameters, weight * model.structure.shares(structure))
-    if like is None:
-        return Statistics(structure, family, weight)
+    like = like or Statistics(model.structure.implied_summary(parameters), {}, weight=1.0)
+    structure = model.structure.implied_summary(parameters, like.structure)
+    counts = like.weight * model.structure.shares(structure)
+    family = model.family.implied_summary(parameters, counts)
     return dataclasses.replace(like, structure=structure, family=family)
 
 

@@ -61,7 +61,7 @@ def fit_customised(estimator: AbstractHMM, data: Data, *, progress: bool) -> Non
 
     def run(restart: int) -> _Result:
         unfitted.restore()
-        vars(estimator)[IN_PROGRESS] = fit = HookedFit(data, random_state, restart)
+        estimator.__dict__[IN_PROGRESS] = fit = HookedFit(data, random_state, restart)
         estimator._init(data.X, np.diff(data.bounds))
         estimator._check()
         estimator.monitor_._reset()
@@ -74,7 +74,7 @@ def fit_customised(estimator: AbstractHMM, data: Data, *, progress: bool) -> Non
             has_converged=steps.has_converged,
             progress=progress,
         )
-        del vars(estimator)[IN_PROGRESS]
+        del estimator.__dict__[IN_PROGRESS]
         binding = estimator.__fastmix__()
         if result.last is None:
             return _Result(0.0, Snapshot(estimator))
@@ -91,9 +91,9 @@ def fit_customised(estimator: AbstractHMM, data: Data, *, progress: bool) -> Non
 def fill_in_attributes(estimator: AbstractHMM, data: Data) -> None:
     """Initialise only the attributes that are missing, through any ``_init`` of a subclass's."""
     init_params, estimator.init_params = estimator.init_params, ""
-    vars(estimator)[IN_PROGRESS] = HookedFit(data, as_random_state(estimator.random_state))
+    estimator.__dict__[IN_PROGRESS] = HookedFit(data, as_random_state(estimator.random_state))
     estimator._init(data.X, np.diff(data.bounds))
-    del vars(estimator)[IN_PROGRESS]
+    del estimator.__dict__[IN_PROGRESS]
     estimator.init_params = init_params
 
 

@@ -198,7 +198,7 @@ class Gaussian(Family):
 
         def draw(components: int | Array, random_state: np.random.RandomState) -> Array:
             if not isinstance(components, np.ndarray):
-                return colour(random_state.standard_normal(d), components)
+                return colour(random_state.standard_normal((d,)), components)
             noise = random_state.standard_normal((len(components), d))
             order = np.argsort(components, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(components[order])) + 1):

@@ -93,5 +93,5 @@ def migrated(state: State) -> State:
     if "totals" in present and "counts" in present:
         present["exposures"] = present.pop("counts")
     numbers = {name: flat.get(name) for name in ("weight", "log_likelihood", "entropy")}
-    summaries = {"structure": structure or {"counts": flat.get("counts")}, "family": present}
+    summaries: State = {"structure": structure or {"counts": flat.get("counts")}, "family": present}
     return state | {"statistics_": summaries | numbers}

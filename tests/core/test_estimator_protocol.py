@@ -98,8 +98,7 @@ def test_pickles_hold_public_names_only(cls):
     payload = pickle.dumps(model.partial_fit(X))
     assert pickle.loads(payload).score(X) == model.score(X)
     words = {word for _, word, _ in pickletools.genops(payload) if isinstance(word, str)}
-    assert {word for word in words if "fastmix" in word} <= {cls.__module__, "fastmix.base"}
-    assert "._" not in cls.__module__
+    assert {word for word in words if "fastmix" in word and "._" in word} == {"fastmix._public"}
     assert {word for word in words if word.startswith("_")} <= {"_reconstruct", "_frombuffer"}
 
 

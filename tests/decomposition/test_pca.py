@@ -113,3 +113,35 @@ def test_scikit_learns_solver_arguments_change_nothing():
     scores = PCA(2, svd_solver="randomized", random_state=42, copy=False).fit_transform(X)
     assert_allclose(scores, PCA(2).fit_transform(correlated()), rtol=0)
     assert_allclose(X, correlated(), rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(300, 6), (300, 40), (5, 9)])
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_in_very_different_units_keep_their_variances(shape, seed):
+    """With each unit far below the last, a variance is that of a regression's residuals."""
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=shape) @ (np.eye(shape[1]) + 0.3)
+    units = 1e120 * 1e-6 ** np.arange(shape[1])
+    residuals = np.linalg.qr(rows - rows.mean(axis=0), mode="r").diagonal()
+    rank = min(shape[0] - 1, shape[1])
+    expected = np.square(residuals[:rank] * units[:rank]) / (shape[0] - 1)
+    found = PCA().fit(rng.permutation(rows * units, axis=1)).explained_variance_
+    assert_allclose(found[:rank], expected, 1e-8)
+    assert not found[rank:].any()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tied_loadings_have_one_sign_in_any_order_of_rows(seed):
+    rows = np.random.default_rng(seed).normal(size=(200, 2)) @ [[1, 0.6], [0, 0.8]]
+    rows /= rows.std(axis=0)
+    assert_allclose(PCA().fit(rows).components_, np.sqrt(0.5) * np.array([[1, 1], [1, -1]]))
+
+
+def test_dask_arrays_of_unknown_size_and_with_masks():
+    array = pytest.importorskip("dask.array")
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    lazy = array.from_array(rows, chunks=(50, 3))
+    expected = PCA(2).fit_transform(rows[rows[:, 0] > 0])
+    assert_allclose(PCA(2).fit_transform(lazy[lazy[:, 0] > 0]), expected)
+    with pytest.raises(ValueError, match="NaN"):
+        PCA(2).fit(array.ma.masked_greater(lazy, 2))
