@@ -49,6 +49,7 @@ include "emissions/weighted.pxi"
 include "independent/mixture.pxi"
 include "independent/kmeans.pxi"
 
+include "chains/sparse.pxi"
 include "chains/chain.pxi"
 include "chains/recursion.pxi"
 include "chains/posterior.pxi"

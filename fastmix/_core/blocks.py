@@ -53,7 +53,7 @@ class Blocks:
             self.edges, self.joined = data.hints["edges"]
         self.split = n > self.block_rows and self.joined.any()
         self.points = kernels.Checkpoints(chain, data.bounds, self.edges, self.joined, finals)
-        work = n * (emission.work_per_row + _RECURSIONS * n_states * n_states + _WORK_PER_ROW)
+        work = n * (emission.work_per_row + _RECURSIONS * chain.work_per_step + _WORK_PER_ROW)
         self.tasks = ranges(len(self.edges) - 1, work, emission.most_tasks(n))
 
     def trellis(self) -> kernels.Trellis:

@@ -10,7 +10,7 @@
 #         `width` vectors of mantissas, then as many of exponents.
 # BEST    Logarithms with max for sum: Viterbi.
 #
-# Uses: vector, memory.
+# Uses: vector, memory, sparse.
 
 cdef enum Arithmetic:
     SCALED
@@ -22,6 +22,7 @@ cdef enum:
     BACKWARD
     FEW_STATES = 8  # up to this many, loops over states are unrolled
     TIDY_STEPS = 16  # too few for a wide mantissa to drift out of range
+    WORK_PER_WIDE_TERM = 4  # in multiplications
 
 cdef extern from *:
     """
@@ -43,10 +44,13 @@ cdef extern from *:
     const double BEST_ROUNDING, SCALED_NEGLIGIBLE, BEST_LOW, WIDE_LOW
     const int SCALED_HIGH_EXPONENT
 
+# Viterbi's steps cost less for each entry of a whole matrix, so it keeps one that is this full.
+cdef double MOST_SPARSE_SHARE = 0.75
+
 
 cdef struct Matrix:
-    vec* rows  # laid out as messages
-    Py_ssize_t* reach  # for each vector of columns, the pairs of rows that are not all zero
+    vec* rows  # laid out as messages; or NULL, and the matrix is in `sparse`
+    Sparse sparse  # a wide entry is a vector of mantissas, then one of exponents
 
 
 @cython.final
@@ -61,57 +65,73 @@ cdef class PackedChain:
     cdef readonly Py_ssize_t work_per_step  # roughly, in multiplications
     cdef Py_ssize_t width, pitch
     cdef Arithmetic arithmetic
+    cdef bint mixes  # whether every transition is at least 1e-50
     cdef const double[::1] log_start
     cdef Matrix matrices[2]
     cdef vec* ones  # the message at either end of a sequence
 
     def __cinit__(self, log_start, const double[:, :] log_transitions, bint best=False):
-        cdef Py_ssize_t i, j, n = log_transitions.shape[0]
+        cdef Py_ssize_t j, n = log_transitions.shape[0]
         self.log_start, self.n_states, self.width = log_start, n, padded_pitch(n)
-        self.arithmetic = BEST if best else SCALED
-        if not best and np.min(log_transitions) < LEAST_SCALED_TRANSITION:
-            self.arithmetic = WIDE
-        self.pitch = 2 * self.width if self.arithmetic == WIDE else self.width
-        self.work_per_step = n * self.pitch * LANES
         self.memory = Memory()
-        self.pack(FORWARD, log_transitions)
-        self.pack(BACKWARD, log_transitions)
+        self.mixes = all_at_least(log_transitions, LEAST_SCALED_TRANSITION)
+        self.arithmetic = BEST if best else SCALED if self.mixes else WIDE
+        self.pitch = 2 * self.width if self.arithmetic == WIDE else self.width
+        if self.mixes or not self.pack_sparse(log_transitions):
+            self.pack_whole(FORWARD, log_transitions)
+            self.pack_whole(BACKWARD, log_transitions.T)
+            self.work_per_step = n * self.width * LANES
         self.ones = self.memory.vectors(self.pitch)
         for j in range(self.width * LANES):
             (<double*> self.ones)[j] = 0 if j < n else -INFINITY
-        self.encode(self.ones)
+        self.encode(self.ones, self.width)
         if self.arithmetic == SCALED:
             for j in range(self.width):
                 self.ones[j] *= SCALED_HIGH
 
-    cdef int pack(self, int direction, const double[:, :] logs) except -1:
-        cdef Matrix* matrix = &self.matrices[direction]
-        cdef Py_ssize_t i, j, v, n = self.n_states
+    cdef int pack_whole(self, int direction, const double[:, :] logs) except -1:
+        cdef Py_ssize_t i, j, n = self.n_states
+        cdef vec* rows = self.memory.vectors((n + n % 2) * self.pitch)
         cdef double* row
-        matrix.rows = self.memory.vectors((n + n % 2) * self.pitch)
-        matrix.reach = self.memory.indices(2 * self.width)
         for i in range(n + n % 2):
-            row = <double*> (matrix.rows + i * self.pitch)
+            row = <double*> (rows + i * self.pitch)
             for j in range(self.width * LANES):
-                row[j] = -INFINITY
-                if i < n and j < n:
-                    row[j] = logs[i, j] if direction == FORWARD else logs[j, i]
-                if row[j] > -INFINITY:
-                    v = j // LANES
-                    if matrix.reach[2 * v + 1] == 0:
-                        matrix.reach[2 * v] = i - i % 2
-                    matrix.reach[2 * v + 1] = i - i % 2 + 2
-            self.encode(<vec*> row)
+                row[j] = logs[i, j] if i < n and j < n else -INFINITY
+            self.encode(<vec*> row, self.width)
+        self.matrices[direction].rows = rows
         return 0
 
-    cdef void encode(self, vec* row) noexcept nogil:
-        """Turn a row of logarithms into this chain's arithmetic."""
+    cdef bint pack_sparse(self, const double[:, :] logs) except -1:
+        """Pack the matrix without its zeros, or return False if it is better whole."""
+        cdef Py_ssize_t i, n = self.n_states, size = self.width * n
+        cdef Py_ssize_t entry_pitch = 2 if self.arithmetic == WIDE else 1
+        cdef uint8_t* allowed = <uint8_t*> self.memory.bytes(2 * size, 1, True)
+        cdef Py_ssize_t n_entries = mark_allowed(logs, allowed, allowed + size)
+        cdef Sparse* matrix
+        cdef int direction
+        if self.arithmetic == BEST and (n <= FEW_STATES or n_entries > MOST_SPARSE_SHARE * size):
+            return False
+        if n <= FEW_STATES:  # unrolled loops take every row
+            memset(allowed, True, 2 * size)
+        for direction in range(2):
+            matrix = &self.matrices[direction].sparse
+            compress(matrix, logs, allowed + direction * size, self.width, entry_pitch, self.memory)
+            for i in range(matrix.firsts[self.width]):
+                self.encode(matrix.entries + i * entry_pitch, 1)
+            logs = logs.T
+        self.work_per_step = n_entries * LANES
+        if self.arithmetic == WIDE:
+            self.work_per_step *= WORK_PER_WIDE_TERM
+        return True
+
+    cdef void encode(self, vec* row, Py_ssize_t width) noexcept nogil:
+        """Turn `width` vectors of logarithms into this chain's arithmetic."""
         cdef Py_ssize_t v
-        for v in range(self.width):
+        for v in range(width):
             if self.arithmetic == SCALED:
                 row[v] = vexp(row[v])
             elif self.arithmetic == WIDE:
-                row[v] = vexp_wide(row[v], row + self.width + v)
+                row[v] = vexp_wide(row[v], row + width + v)
 
     cdef double log_total(self, const vec* message) noexcept nogil:
         """The logarithm of a message's sum, or in Viterbi's arithmetic its maximum."""
@@ -166,6 +186,15 @@ cdef class PackedChain:
         return most - least <= (BEST_ROUNDING if self.arithmetic == BEST else ROUNDING * least)
 
 
+cdef bint all_at_least(const double[:, :] values, double least) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(values.shape[0]):
+        for j in range(values.shape[1]):
+            if values[i, j] < least:
+                return False
+    return True
+
+
 cdef inline vec row_max(const vec* row, Py_ssize_t width) noexcept nogil:
     cdef vec top = row[0]
     cdef Py_ssize_t v
@@ -180,21 +209,31 @@ cdef inline void predict(
 ) noexcept nogil:
     """out = message @ matrix. If `few`, then `n` is even and known to the compiler."""
     cdef const double* values = <const double*> message
-    cdef Py_ssize_t v, first = 0, stop = n, width = padded_pitch(n)
-    if few and arithmetic != WIDE:
+    cdef const Sparse* sparse = &matrix.sparse
+    cdef Py_ssize_t v, first, size, width = padded_pitch(n)
+    if few and arithmetic == WIDE:
+        for v in range(width):
+            predict_wide(values, NULL, sparse.entries + 2 * v * n, n, width, out + v)
+    elif few:
         for v in range(width):
             out[v] = predict_held(arithmetic, message, n, matrix.rows + v, width)
-        return
-    if arithmetic == SCALED:
+    elif arithmetic == SCALED:
         combine_rows(values, n, matrix.rows, width, out, width)
-        return
-    for v in range(width):
-        if not few:
-            first, stop = matrix.reach[2 * v], matrix.reach[2 * v + 1]
-        if arithmetic == BEST:
-            out[v] = max_plus(values, first, stop, matrix.rows + v, width, splat(-INFINITY))
-        else:
-            predict_wide(values, first, stop, matrix.rows + v, width, out + v)
+    elif arithmetic == BEST and matrix.rows != NULL:
+        for v in range(width):
+            out[v] = max_plus(values, NULL, matrix.rows + v, width, n + n % 2, splat(-INFINITY))
+    else:
+        for v in range(width):
+            first, size = sparse.firsts[v], sparse.firsts[v + 1] - sparse.firsts[v]
+            if arithmetic == BEST:
+                out[v] = max_plus(
+                    values, sparse.sources + first, sparse.entries + first, 1, size,
+                    splat(-INFINITY),
+                )
+            else:
+                predict_wide(
+                    values, sparse.sources + first, sparse.entries + 2 * first, size, width, out + v
+                )
 
 
 cdef inline vec predict_held(
@@ -220,37 +259,39 @@ cdef inline vec predict_held(
 
 
 cdef inline vec max_plus(
-    const double* logs, Py_ssize_t first, Py_ssize_t stop,
-    const vec* column, Py_ssize_t pitch, vec least,
+    const double* logs, const int32_t* sources, const vec* entries, Py_ssize_t pitch,
+    Py_ssize_t n, vec least,
 ) noexcept nogil:
-    """The largest log + entry of a column, over an even number of rows."""
-    cdef vec top = least
+    """The largest sum of an entry and its source's logarithm, over an even number of entries."""
+    cdef vec first, second, top = least
     cdef Py_ssize_t i
-    for i in range(first, stop, 2):
-        top = vmax(vmax(logs[i] + column[i * pitch], logs[i + 1] + column[(i + 1) * pitch]), top)
+    for i in range(0, n, 2):
+        first = logs[source_of(sources, i)] + entries[i * pitch]
+        second = logs[source_of(sources, i + 1)] + entries[(i + 1) * pitch]
+        top = vmax(vmax(first, second), top)
     return top
 
 
 cdef inline void predict_wide(
-    const double* message, Py_ssize_t first, Py_ssize_t stop,
-    const vec* column, Py_ssize_t width, vec* out,
+    const double* message, const int32_t* sources, const vec* entries, Py_ssize_t n,
+    Py_ssize_t width, vec* out,
 ) noexcept nogil:
+    """Predict one vector of states from an even number of entries."""
     cdef const double* exponents = message + width * LANES
     cdef vec even = splat(-0.0), odd = splat(-0.0)
-    cdef Py_ssize_t i, pitch = 2 * width
+    cdef Py_ssize_t i, first, second
     # A finite top keeps -inf - top from being NaN.
-    cdef vec top = max_plus(exponents, first, stop, column + width, pitch, splat(-DBL_MAX))
-    for i in range(first, stop, 2):
-        even += message[i] * aligned(column + i * pitch, width, exponents[i], top)
-        odd += message[i + 1] * aligned(column + (i + 1) * pitch, width, exponents[i + 1], top)
+    cdef vec top = max_plus(exponents, sources, entries + 1, 2, n, splat(-DBL_MAX))
+    for i in range(0, n, 2):
+        first, second = source_of(sources, i), source_of(sources, i + 1)
+        even += message[first] * aligned(entries + 2 * i, exponents[first], top)
+        odd += message[second] * aligned(entries + 2 * i + 2, exponents[second], top)
     out[0], out[width] = even + odd, top
 
 
-cdef inline vec aligned(
-    const vec* entry, Py_ssize_t width, double exponent, vec top
-) noexcept nogil:
+cdef inline vec aligned(const vec* entry, double exponent, vec top) noexcept nogil:
     """A wide entry times 2^(exponent - top), as a plain number."""
-    return scale_down(entry[0], (exponent + entry[width]) - top)
+    return scale_down(entry[0], (exponent + entry[1]) - top)
 
 
 cdef inline double absorb(

@@ -24,7 +24,7 @@ cdef class Lattice:
         self, Emission emission, Rows rows, bounds, PackedChain chain, Py_ssize_t capacity
     ):
         self.emission, self.chain, self.bounds, self.memory = emission, chain, bounds, Memory()
-        self.tile = Tile(rows, emission.work_per_row + 4 * chain.n_states * chain.pitch * LANES)
+        self.tile = Tile(rows, emission.work_per_row + 4 * chain.work_per_step)
         self.capacity = capacity + STRIP * LANES  # tiles are written in whole strips
         self.evidence = self.allocate()
         self.shifts = <double*> self.memory.bytes(self.capacity, sizeof(double), False)

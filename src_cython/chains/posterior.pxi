@@ -1,6 +1,6 @@
 # Where forward messages meet backward predictions: posteriors and transition counts.
 #
-# Uses: vector, chain.
+# Uses: vector, memory, sparse, chain.
 
 cdef enum:
     COUNTED_ROWS = 64  # transitions are counted over this many rows at once, few enough for L1
@@ -69,11 +69,18 @@ cdef void end_sequence(PackedChain chain, vec* share, vec* posterior) noexcept n
             posterior[chain.width + v] = splat(INFINITY)
 
 
+cdef vec* new_counts(PackedChain chain, Memory memory) except NULL:
+    """Make room for transition counts, which are laid out like the backward matrix."""
+    if chain.arithmetic == WIDE:
+        return memory.vectors(chain.matrices[BACKWARD].sparse.firsts[chain.width])
+    return memory.vectors(chain.width * LANES * chain.width)
+
+
 cdef void count_transitions(
     PackedChain chain, const vec* shares, const vec* posteriors, const vec* later,
     Py_ssize_t n_rows, vec* counts,
 ) noexcept nogil:
-    """Add, transposed, each row's transitions to the next, whose backward message is `later`.
+    """Add each row's transitions to the next, whose backward message is `later`.
 
     Scaled counts leave out the transition probabilities, a factor that is the same at each step.
     """
@@ -91,19 +98,36 @@ cdef inline void count_wide(
     vec* counts,
 ) noexcept nogil:
     """Divide each state's posterior among the terms that made its prediction."""
-    cdef Py_ssize_t v, j, t, i, width = chain.width, pitch = chain.pitch
-    cdef const Matrix* matrix = &chain.matrices[BACKWARD]
+    cdef Py_ssize_t v, at, t, i, width = chain.width, pitch = chain.pitch
+    cdef const Sparse* matrix = &chain.matrices[BACKWARD].sparse
     cdef const double* message
     cdef vec sums[2]
     for v in range(width):
-        for j in range(matrix.reach[2 * v], matrix.reach[2 * v + 1], 2):
+        for at in range(matrix.firsts[v], matrix.firsts[v + 1], 2):
             sums[0] = sums[1] = splat(0)
             for t in range(n):
-                message = <const double*> (later + t * pitch) + j
                 for i in range(2):
-                    sums[i] += (message[i] * shares[t * pitch + v]) * aligned(
-                        matrix.rows + (j + i) * pitch + v, width, message[width * LANES + i],
-                        tops[t * pitch + v],
+                    message = <const double*> (later + t * pitch) + matrix.sources[at + i]
+                    sums[i] += (message[0] * shares[t * pitch + v]) * aligned(
+                        matrix.entries + 2 * (at + i), message[width * LANES], tops[t * pitch + v]
                     )
-            counts[j * width + v] += sums[0]
-            counts[(j + 1) * width + v] += sums[1]
+            counts[at] += sums[0]
+            counts[at + 1] += sums[1]
+
+
+cdef object expected_transitions(PackedChain chain, const vec* counts):
+    """Return the counts as an array (K, K), from each state to each."""
+    cdef Py_ssize_t i, j, at, n = chain.n_states, stride = chain.width * LANES
+    cdef const double* values = <const double*> counts
+    cdef const double* probabilities = <const double*> chain.matrices[FORWARD].rows
+    cdef const Sparse* matrix = &chain.matrices[BACKWARD].sparse
+    result = np.zeros((n, n))
+    cdef double[:, ::1] out = result
+    for i in range(n):
+        if chain.arithmetic == SCALED:
+            for j in range(n):
+                out[i, j] = values[j * stride + i] * probabilities[i * stride + j] / SHARE_SCALE
+        else:
+            for at in range(matrix.firsts[i // LANES], matrix.firsts[i // LANES + 1]):
+                out[i, matrix.sources[at]] += values[at * LANES + i % LANES]
+    return result

@@ -1,7 +1,7 @@
 # The forward, backward and Viterbi recursions over a run of rows within one sequence.
 # They know nothing of emissions: the evidence is a lattice with one message for each row.
 #
-# Uses: vector, chain.
+# Uses: vector, sparse, chain.
 
 cdef struct Run:
     Py_ssize_t n_rows
@@ -121,6 +121,8 @@ cdef inline Py_ssize_t predecessor(
 
     Finding it again costs less than storing it for every state on the way forward.
     """
+    if chain.matrices[BACKWARD].rows == NULL:
+        return sparse_predecessor(&chain.matrices[FORWARD].sparse, <const double*> message, state)
     cdef const vec* arriving = chain.matrices[BACKWARD].rows + state * chain.pitch
     cdef double score, top = (<const double*> message)[state] + (<const double*> arriving)[state]
     cdef Py_ssize_t v, k, best = state
@@ -134,6 +136,19 @@ cdef inline Py_ssize_t predecessor(
             score = (<const double*> message)[k] + (<const double*> arriving)[k]
             if score >= top:
                 best, top = k, score
+    return best
+
+
+cdef inline Py_ssize_t sparse_predecessor(
+    const Sparse* matrix, const double* message, Py_ssize_t state
+) noexcept nogil:
+    cdef const double* arriving = <const double*> matrix.entries + state % LANES
+    cdef Py_ssize_t i, best = state
+    cdef double score, top = -DBL_MAX
+    for i in range(matrix.firsts[state // LANES], matrix.firsts[state // LANES + 1]):
+        score = message[matrix.sources[i]] + arriving[i * LANES]
+        if score >= top:
+            best, top = matrix.sources[i], score
     return best
 
 

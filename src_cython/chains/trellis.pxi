@@ -190,7 +190,7 @@ cdef class Trellis:
         self.posteriors = self.lattice.allocate()
         self.starts = self.lattice.memory.vectors(width)
         if with_sums:
-            self.counts = self.lattice.memory.vectors(width * LANES * width)
+            self.counts = new_counts(self.chain, self.lattice.memory)
             self.lattice.emission.begin_sums()
         with FlushDenormals(), nogil:
             for i in range(stop - first):
@@ -215,7 +215,10 @@ cdef class Trellis:
                 if with_sums or filled != NULL:
                     self.hand_to_emission(filled)
                 self.points._done[block] = True
-        return (self.lattice.emission.sums(), *self.chain_sums()) if with_sums else None
+        if not with_sums:
+            return None
+        starts = np.array([(<double*> self.starts)[k] for k in range(self.chain.n_states)])
+        return self.lattice.emission.sums(), starts, expected_transitions(self.chain, self.counts)
 
     cdef void count(self, Py_ssize_t block) noexcept nogil:
         """Add the block's starts, and the transitions out of each of its rows."""
@@ -264,20 +267,6 @@ cdef class Trellis:
             elif self.lattice.tile.has_missing:
                 self.lattice.emission.impute(self.lattice.tile, imputed)
         return 0
-
-    cdef tuple chain_sums(self):
-        cdef Py_ssize_t i, j, n = self.chain.n_states, stride = self.chain.width * LANES
-        cdef const double* counts = <const double*> self.counts
-        cdef const double* matrix = <const double*> self.chain.matrices[FORWARD].rows
-        result = np.empty((n + 1, n))
-        cdef double[:, ::1] out = result
-        for i in range(n):
-            out[n, i] = (<double*> self.starts)[i]
-            for j in range(n):
-                out[i, j] = counts[j * stride + i]
-                if self.chain.arithmetic == SCALED:
-                    out[i, j] = out[i, j] * matrix[i * stride + j] / SHARE_SCALE
-        return result[n], result[:n]
 
     def decode(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, int64_t[::1] path):
         """Write the blocks' best paths. One that ends inside a sequence looks ahead to guess."""

@@ -17,6 +17,7 @@ from model_cases import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastmix._kernels import kernels
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM, StudentHMM
 
 pytestmark = STRICT
@@ -203,3 +204,71 @@ def test_a_stream_goes_on_after_a_flush():
     later = np.vstack([stream.update(X[80:]), stream.flush()])
     assert_allclose(later[0], oracles.infer(model, X[:181]).posteriors[80], 1e-9)
     assert_allclose(later[-101:], oracles.infer(model, X).posteriors[-101:], 1e-9)
+
+
+def scattered_case(k, n):
+    """Return a model in which each state has a few successors, and rows that follow them.
+
+    State 0 is also a hub that half of the states lead to, and no state leads to state 1.
+    """
+    rng, (model, _) = np.random.default_rng(k), random_case(GaussianHMM, k=k, d=2)
+    allowed = np.zeros((k, k))
+    allowed[np.arange(k).repeat(3), rng.integers(2, k, 3 * k)] = 1
+    allowed[::2, 0] = 1
+    model.transmat_ = oracles.normalised(model.transmat_ * allowed)
+    model.means_ = 3 * model.means_
+    return model, model.sample(n, random_state=0)[0]
+
+
+@pytest.mark.parametrize("k", [5, 9, 16, 41, 203])
+def test_scattered_transitions(k):
+    model, X = scattered_case(k, 1200 if k < 100 else 90)
+    model.params = "stm"
+    inferred = check_inference(model, X, [len(X) - 40, 1, 39])
+    stream = model.stream(len(X))
+    stream.update(X[-39:])
+    assert_allclose(stream.flush(), inferred.posteriors[-39:], 1e-9, 1e-300)
+    allowed, visited = model.transmat_ > 0, inferred.moves.sum(axis=1) > 1e-200
+    model.fit(X, [len(X) - 40, 1, 39])
+    assert_allclose(
+        model.transmat_[visited], oracles.normalised(inferred.moves[visited]), 1e-9, 1e-100
+    )
+    assert not model.transmat_[~allowed].any()
+
+
+@pytest.mark.parametrize("best", [False, True])
+def test_the_work_of_a_step_follows_the_allowed_transitions(best):
+    def work(k):
+        model = scattered_case(k, 1)[0]
+        logs = oracles.log(model.startprob_), oracles.log(model.transmat_)
+        return kernels.PackedChain(*logs, best=best).work_per_step
+
+    assert work(800) < 4.5 * work(200)
+
+
+def test_a_buried_state_can_still_win_among_many():
+    k, depth = 40, 600
+    transitions = np.eye(k)
+    transitions[7, [7, 31]] = 0.99, 0.01
+    model = assigned(
+        GaussianHMM(k),
+        startprob_=np.eye(k)[7],
+        transmat_=transitions,
+        means_=np.c_[2.0 * (np.arange(k) == 31)],
+        covars_=np.ones((k, 1)),
+    )
+    X = np.c_[[2.0] * depth + [0.0] * (depth + 100)]
+    assert check_inference(model, X).posteriors[depth, 7] > 0.99
+
+
+def test_sparse_viterbi_ties_go_to_the_highest_predecessor():
+    k = 40
+    transitions = (np.eye(k) + np.roll(np.eye(k), 13, axis=1)) / 2
+    model = assigned(
+        GaussianHMM(k),
+        startprob_=np.full(k, 1 / k),
+        transmat_=transitions,
+        means_=np.zeros((k, 1)),
+        covars_=np.ones((k, 1)),
+    )
+    assert model.predict(np.zeros((4, 1))).tolist() == [27, 27, 27, 0]
