@@ -1,16 +1,22 @@
 """Fast, exact Gaussian mixtures, Bayesian mixtures and hidden Markov models."""
 
+from fastmix import families
 from fastmix._config import __version__, show_config
 from fastmix._core.threads import threads
 from fastmix._io.model_files import load, save
 from fastmix.hmm import GaussianHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
+from fastmix.model._hmm import HMM
+from fastmix.model._mixture import Mixture
 
 __all__ = [
+    "HMM",
     "BayesianGaussianMixture",
     "GaussianHMM",
     "GaussianMixture",
+    "Mixture",
     "__version__",
+    "families",
     "load",
     "save",
     "show_config",

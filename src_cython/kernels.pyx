@@ -30,6 +30,7 @@ from libc.string cimport memcmp, memcpy, memmove, memset
 include "foundation/vector.pxi"
 include "foundation/memory.pxi"
 include "foundation/tile.pxi"
+include "foundation/ranges.pxi"
 include "foundation/checks.pxi"
 include "foundation/cholesky.pxi"
 
@@ -45,6 +46,7 @@ include "emissions/counts.pxi"
 include "emissions/callback.pxi"
 include "emissions/grouped.pxi"
 include "emissions/weighted.pxi"
+include "emissions/product.pxi"
 
 include "independent/mixture.pxi"
 include "independent/kmeans.pxi"

@@ -47,7 +47,7 @@ OWN_IMPORTS = [
     for name in names
     if module != "fastmix" and name.startswith("fastmix.")
 ]
-INTERNAL = r"\._|^fastmix\.(cli|model|families|structures)\b"
+INTERNAL = r"\._|^fastmix\.(cli|model|structures)\b"
 PUBLIC_MODULES = sorted(name for name in IMPORTS if not re.search(INTERNAL, name))
 
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastmix._core.statistics import NO_DATA, Moments
 from fastmix._core.threads import parallel_map, spans
 from fastmix._core.validation import Array, aligned, least
+from fastmix._core.view import View
 from fastmix._kernels import kernels
 
 Result = TypeVar("Result")
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 # Above this many rows, a fit starts from a sample.
 SAMPLE_ABOVE = 4_000_000
 SAMPLE_ROWS = 500_000
+MOST_COPIED_CELLS = 2**22  # 32 MB; a larger view is gathered on every pass, and sampled for a start
+_FEWEST_DRAWN = 10_000
 
 _SUSPECT_SCATTER = 1e-200  # less may be a constant column, or one whose squares underflow
 _TINY = 1e-130  # the rounding errors of smaller values underflow when they are squared
@@ -31,6 +34,7 @@ class Data:
     labels: Array | None
     bounds: Array  # each sequence's first row, then the number of rows
     accept: str  # "finite", "missing" (NaN too) or "any" (log-densities, already checked)
+    n_conditioned = 0  # rows before each sequence that the user's table has only for their lags
     # Not functools.cached_property: in Python 3.11, all instances would share one lock.
     _total_weight: float | None = None
     _columns: Moments | None = None
@@ -97,6 +101,22 @@ class Data:
         """Return some of the rows in memory, as one sequence."""
         raise NotImplementedError
 
+    def of_columns(self, columns: slice) -> "Data":
+        """Return the same rows with only some of the columns, without a copy."""
+        raise NotImplementedError
+
+    def is_modelled(self) -> Array:
+        """Return which rows of the user's table these are."""
+        p, firsts = self.n_conditioned, self.bounds[:-1]
+        return np.insert(np.ones(self.n_rows, bool), firsts.repeat(p), False)
+
+    def for_every_row(self, results: Any) -> Any:
+        """Return `results` with each sequence's first repeated for its conditioned rows."""
+        if not self.n_conditioned:
+            return results
+        is_modelled = self.is_modelled()
+        return results[np.cumsum(is_modelled) - is_modelled]
+
     def draw(self, size: int, random_state: np.random.RandomState) -> "Dataset":
         """Return about `size` random rows in order, with labelled ones however rare those are."""
         if self.weights is None:
@@ -124,9 +144,10 @@ class Data:
 
 
 class Dataset(Data):
-    """Rows in this process: an array or a memory map, never copied."""
+    """Rows in this process: an array, a memory map or a `View` of one, never copied."""
 
     X: Array
+    rows: kernels.Rows
 
     def __init__(
         self,
@@ -139,7 +160,10 @@ class Dataset(Data):
         weights, labels, bounds = aligned(weights), aligned(labels), aligned(bounds)
         self.X, self.weights, self.labels, self.accept = X, weights, labels, accept
         self.bounds = np.array((0, len(X)), np.int64) if bounds is None else bounds
-        self.rows = kernels.Rows(X, weights, labels, accept)
+        if isinstance(X, View):
+            self.rows = kernels.Rows(X.source, weights, labels, accept, X.gather())
+        else:
+            self.rows = kernels.Rows(X, weights, labels, accept)
         # What one pass learns that can speed up the next.
         self.hints: dict[str, Any] = {}
 
@@ -158,6 +182,8 @@ class Dataset(Data):
 
     def sample(self, random_state: np.random.RandomState) -> "Dataset":
         """Return all the rows, or a sample if there are millions."""
+        if isinstance(self.X, View):  # starts need an array, which must stay small
+            return self.draw(max(MOST_COPIED_CELLS // self.n_features, _FEWEST_DRAWN), random_state)
         if self.n_rows <= SAMPLE_ABOVE:
             return self
         return self.draw(SAMPLE_ROWS, random_state)
@@ -165,6 +191,10 @@ class Dataset(Data):
     def take(self, index: Array | slice) -> "Dataset":
         """Return some of the rows, as one sequence."""
         return Dataset(self.X[index], *self._annotations(index), accept=self.accept)
+
+    def of_columns(self, columns: slice) -> "Dataset":
+        """Return the same rows with only some of the columns, without a copy."""
+        return self.replace(X=self.X[:, columns])
 
     def sequences(self) -> Iterator["Dataset"]:
         """Yield each sequence."""

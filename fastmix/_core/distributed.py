@@ -87,6 +87,11 @@ class DaskDataset(Data):
             return self.take(slice(None))
         return self.draw(SAMPLE_ROWS, random_state)
 
+    def of_columns(self, columns: slice) -> "DaskDataset":
+        """Return the same rows with only some of the columns."""
+        X = self.X[:, columns]
+        return DaskDataset(X, self.weights, self.labels, self.bounds, self.accept, self.sequential)
+
     def take(self, index: Array | slice) -> Dataset:
         """Bring some of the rows to this process, as one sequence."""
         rows = as_readable(self.X[index].compute())

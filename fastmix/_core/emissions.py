@@ -113,7 +113,21 @@ class PythonEmission(Emission):
         self.log_density, self.statistics = log_density, statistics
 
     def kernel(self) -> kernels.Emission:
-        return kernels.Callback(self.n_states, self.log_density, self.statistics)
+        return kernels.Callback(self.n_states, self._observed_density, self._observed_statistics)
+
+    # A row with nothing observed has a density of one, and the functions never see it.
+    def _observed_density(self, X: Array) -> Array:
+        empty = np.isnan(X).all(axis=1)
+        if not empty.any():
+            return self.log_density(X)
+        scores = np.zeros((len(X), self.n_states))
+        if not empty.all():
+            scores[~empty] = self.log_density(X[~empty])
+        return scores
+
+    def _observed_statistics(self, X: Array, weights: Array) -> Summary:
+        observed = ~np.isnan(X).all(axis=1)
+        return self.statistics(X[observed], weights[observed])
 
     def unpack(self, sums: Summary) -> Unpacked:
         return Unpacked(sums)

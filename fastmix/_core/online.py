@@ -53,6 +53,16 @@ def remember(model: Model, start: Parameters, last: Step) -> Memory:
     return Memory(last.statistics, zeros)
 
 
+def reordered(model: Model, memory: Memory, order: Array) -> Memory:
+    """Return the memory with state ``order[k]`` as state k."""
+    statistics = dataclasses.replace(
+        memory.statistics,
+        structure=model.structure.reordered(memory.statistics.structure, order),
+        family=of_states(memory.statistics.family, order),
+    )
+    return Memory(statistics, dict(model.reordered(memory.learned_zeros, order)))
+
+
 def implied_statistics(model: Model, parameters: Parameters, like: Statistics | None) -> Statistics:
     """Return the statistics that the parameters imply, for as many rows as are behind `like`."""
     like = like or Statistics(model.structure.implied_summary(parameters), {}, weight=1.0)
@@ -104,17 +114,9 @@ def _following_edits(model: Model, parameters: Parameters, memory: Memory) -> Me
     remembered = model.update(parameters, memory.statistics)
     if _agree(model, parameters, remembered):
         return memory
-    order, layout = _matching_states(model, parameters, remembered), model.layout()
-    statistics = dataclasses.replace(
-        memory.statistics,
-        structure=model.structure.reordered(memory.statistics.structure, order),
-        family=of_states(memory.statistics.family, order),
-    )
+    statistics, zeros = reordered(model, memory, _matching_states(model, parameters, remembered))
     if not _agree(model, parameters, model.update(parameters, statistics)):
         statistics = implied_statistics(model, parameters, statistics)
-    zeros = {
-        name: layout[name].reordered(mask, order) for name, mask in memory.learned_zeros.items()
-    }
     return Memory(statistics, zeros)
 
 

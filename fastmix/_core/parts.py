@@ -3,9 +3,12 @@
 Parts hold only settings and priors. Parameters and statistics are passed in and returned.
 """
 
+import copy
+import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Generic, NamedTuple, Self, TypeVar
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -15,11 +18,14 @@ from fastmix._core.emissions import Emission, PythonEmission
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Sizes, sizes_of
 from fastmix._core.statistics import Statistics, Summary, of_states
+from fastmix._core.support import REALS, Support
 from fastmix._core.validation import Array
 
 # Draws one row from a state, or a row from each of an array of states.
 Sampler = Callable[[int | Array, np.random.RandomState], Array]
 Frozen = frozenset[str]
+# A column of the user's table by name or position, or several.
+Columns = str | int | Sequence[str | int] | None
 Packed = TypeVar("Packed")
 
 
@@ -59,14 +65,63 @@ class Part:
         """Return the part with flat priors for those that favour zeros, or itself if none does."""
         return self
 
+    def numbers_states(self) -> bool:
+        """Return whether the settings tell states apart, so that they cannot be renumbered."""
+        return False
 
+
+@dataclasses.dataclass(eq=False)
 class Family(Part):
-    """The distribution of a row, given its state.
+    """The distribution of a row, given its state, and the base of a family of your own.
 
     A family in NumPy defines `layout`, `log_density`, `statistics` and `update`. One with a
     kernel of its own overrides `pack` instead of `log_density` and `statistics`. A family whose
-    layout has no axis of columns reads one column.
+    layout has no axis of columns reads one column, and is repeated if it is given several.
+
+    Parameters
+    ----------
+    columns : str, int or list of those, optional
+        The columns to model, by name or position. By default, all that nothing else uses.
     """
+
+    columns: Columns = None
+
+    # Families that are regressions have these among their settings.
+    inputs = None  # type: Columns
+    lags = 0
+    has_mean: ClassVar[bool] = True  # with which to impute
+
+    @property
+    def support(self) -> Support:
+        """The values that the family can model."""
+        return REALS
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the settings by name, as a scikit-learn estimator does."""
+        # Fields that are left out of the repr are for the drop-in classes to set.
+        hidden = {field.name for field in dataclasses.fields(self) if not field.repr}
+        names = inspect.signature(type(self)).parameters
+        return {name: getattr(self, name) for name in names if name not in hidden}
+
+    def set_params(self, **settings: Any) -> Self:
+        """Change some settings, and return the family."""
+        known = self.get_params()
+        for name, value in settings.items():
+            if name not in known:
+                raise ValueError(f"{type(self).__name__} has no setting {name!r}: {list(known)}.")
+            setattr(self, name, value)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.deepcopy(self)  # it holds nothing but settings
+
+    def reads_one_column(self) -> bool:
+        """Return whether each of several columns needs a copy of the family."""
+        return not any(COLUMNS in constraint.shape for constraint in self.layout().values())
+
+    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> "Family":
+        """Check the settings, and return the family to fit to columns, then inputs, then lags."""
+        return self
 
     def fixed_sizes(self) -> Sizes:
         """Return the lengths of the layout's axes that the settings fix."""
@@ -113,6 +168,16 @@ class Family(Part):
     def sampler(self, parameters: Parameters) -> Sampler:
         """Return a function that draws rows."""
         raise NotImplementedError(f"To sample, {type(self).__name__} must define sampler.")
+
+    def draw(
+        self,
+        parameters: Parameters,
+        states: Array,
+        inputs: Array,
+        random_state: np.random.RandomState,
+    ) -> Array:
+        """Return a row from each of the `states` of one sequence, given a row of `inputs` each."""
+        return self.sampler(parameters)(states, random_state)
 
     def _in_python(self, parameters: Parameters, n_states: int, n_columns: int) -> Emission:
         return PythonEmission(

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from fastmix._core.dataset import Data, Dataset
+from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import TOLERANCE, Clustering, complete, distances_to, kmeans, lloyd
 from fastmix._core.statistics import NO_DATA
 from fastmix._core.validation import Array
@@ -14,6 +15,7 @@ from fastmix._core.validation import Array
 _SWAP_TRIALS = 32  # rows tried as the new place of a centre
 _ROWS_TO_FILL = 10_000
 _ROWS_TO_SORT = 20_000
+_SHARED_OUT = 0.01  # of each row, among all the states of a start
 _TRIMMED_SHARES = (0.05, 0.25)
 
 
@@ -30,6 +32,29 @@ def clusters(
     if rows.n_rows < n_clusters:
         raise ValueError(f"X has {rows.n_rows} rows, too few to start {n_clusters} states from.")
     return (method or varied_kmeans)(rows, n_clusters, random_state, restart)
+
+
+def soft_clusters(
+    rows: Dataset,
+    columns: slice,
+    n_clusters: int,
+    random_state: np.random.RandomState,
+    restart: int,
+) -> Assignment:
+    """Share `rows` among k-means clusters of some `columns`, whatever their units."""
+    own = rows.of_columns(columns)
+    X = (own.X - own.means) / np.sqrt(np.where(own.variances > 0, own.variances, 1))
+    standard = own.replace(X=np.nan_to_num(X), accept="finite")
+    found = varied_kmeans(standard, n_clusters, random_state, restart)
+    return softened(rows, found.clusters, n_clusters)
+
+
+def softened(rows: Dataset, states: Array, n_states: int) -> Assignment:
+    """Give every state a little of each row, so that none starts with a probability of zero."""
+    if rows.labels is not None:
+        states = np.where(rows.labels < 0, states, rows.labels)
+    shares = (1 - _SHARED_OUT) * np.eye(n_states) + _SHARED_OUT / n_states
+    return Assignment(rows, n_states, responsibilities=shares[states])
 
 
 def varied_kmeans(

@@ -24,6 +24,8 @@ FORMAT_VERSION = 1
 
 # A file can name only the classes that these export.
 PUBLIC_MODULES = (
+    "fastmix",
+    "fastmix.families",
     "fastmix.mixture",
     "fastmix.hmm",
     "fastmix.vhmm",
@@ -146,7 +148,7 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
         if value.dtype == object:
             return ["objects", nodes(value.flat), value.shape]
     elif class_name := _public_name(kind):
-        state = value.__getstate__() or {}
+        state = value.get_params() if _is_family(class_name) else value.__getstate__() or {}
         fields = {name: _encode(item, arrays, f"{where}.{name}") for name, item in state.items()}
         return ["instance", class_name, fields]
     raise TypeError(
@@ -156,7 +158,7 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
 
 
 def _public_name(cls: type) -> str | None:
-    for module in PUBLIC_MODULES:
+    for module in reversed(PUBLIC_MODULES):  # "fastmix" repeats some names of the others
         name = f"{module}.{cls.__name__}"
         if module in sys.modules and _public_class(name) is cls:
             return name
@@ -169,9 +171,15 @@ def _public_class(name: str) -> type | None:
         return None
     module = import_module(module_name)
     found = getattr(module, class_name) if class_name in getattr(module, "__all__", ()) else None
-    if isinstance(found, type) and (issubclass(found, BaseEstimator) or name == _MONITOR):
+    # Estimators and families have get_params.
+    if isinstance(found, type) and (hasattr(found, "get_params") or name == _MONITOR):
         return found
     return None
+
+
+def _is_family(name: str) -> bool:
+    """Return whether a public class is a family, which its settings describe in full."""
+    return name.startswith("fastmix.families.")
 
 
 def _check_entries(archive: zipfile.ZipFile, file_size: int) -> None:
@@ -264,6 +272,8 @@ def _instance(name: str, state: dict[str, Any]) -> Any:
         if name.rpartition(".")[0] in PUBLIC_MODULES:
             raise _NewerFileError(f"this one has no model {name!r}")
         raise ValueError(f"{name!r} is not a fastmix class")
+    if _is_family(name):
+        return cls(**state)
     # Parameters added since the file was written take their defaults.
     defaults = {
         parameter.name: parameter.default

@@ -1,6 +1,6 @@
 # The interface of src_cython/kernels.pyx, the same for every instruction set.
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,6 +10,17 @@ _Array = NDArray[Any]
 N_LANES: int
 TILE_ROWS: int
 
+class Gather:
+    def __init__(
+        self,
+        *,
+        sources: Sequence[int],
+        lags: Sequence[int],
+        categories: Sequence[_Array | None],
+        bounds: _Array,
+        n_skipped: int,
+    ) -> None: ...
+
 class Rows:
     def __init__(
         self,
@@ -17,9 +28,11 @@ class Rows:
         weights: _Array | None = None,
         labels: _Array | None = None,
         accept: str = "finite",
+        gather: Gather | None = None,
     ) -> None: ...
     def trust(self) -> None: ...
 
+def column_ranges(rows: Rows, start: int, stop: int) -> tuple[_Array, _Array, _Array, _Array]: ...
 def least_finite(array: Any) -> float: ...
 def range_of_sums(array: _Array) -> tuple[float, float]: ...
 def fingerprint(attributes: dict[str, Any], ignored: frozenset[str]) -> list[Any] | None: ...
@@ -69,6 +82,9 @@ class Grouped(Emission):
 
 class Weighted(Emission):
     def __init__(self, inner: Emission, log_weights: _Array) -> None: ...
+
+class Product(Emission):
+    def __init__(self, parts: list[Emission], edges: Sequence[int]) -> None: ...
 
 class Callback(Emission):
     def __init__(

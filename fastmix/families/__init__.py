@@ -1,21 +1,26 @@
-"""Families: the distribution of a row, given its state."""
+"""Families: the distribution of some columns, given a row's state."""
 
-from fastmix.families._bayesian_gaussian import BayesianGaussian
+from fastmix._core.parameters import COLUMNS, STATES, NotNegative, Positive, Real, Simplex
+from fastmix._core.parts import Family
+from fastmix._core.support import Support
 from fastmix.families._categorical import Categorical
 from fastmix.families._gaussian import Gaussian
-from fastmix.families._gaussian_groups import GaussianGroups
 from fastmix.families._multinomial import Multinomial
 from fastmix.families._poisson import Poisson
 from fastmix.families._student import Student
-from fastmix.families._switched import SwitchedStreams
 
 __all__ = [
-    "BayesianGaussian",
+    "COLUMNS",
+    "STATES",
     "Categorical",
+    "Family",
     "Gaussian",
-    "GaussianGroups",
     "Multinomial",
+    "NotNegative",
     "Poisson",
+    "Positive",
+    "Real",
+    "Simplex",
     "Student",
-    "SwitchedStreams",
+    "Support",
 ]

@@ -1,20 +1,22 @@
 """The family of symbols."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
 from fastmix._core.conjugate import cumulative_shares, dirichlet_mode, normalised
-from fastmix._core.dataset import Data, Dataset
+from fastmix._core.dataset import Data
 from fastmix._core.emissions import CategoricalEmission
 from fastmix._core.independent import labelled_rows
 from fastmix._core.parameters import STATES, Layout, Parameters, Sizes
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Summary
+from fastmix._core.support import CODES, ranges_of
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array, broadcast, check_integer, log
+from fastmix._public import public
 
 SYMBOLS = "n_symbols"
 # Entries of the emission table. Past this, the symbols are surely identifiers, not numbered.
@@ -32,21 +34,31 @@ class SymbolTable(Table):
         return {self.name: dirichlet_mode(counts, prior, parameters[self.name], keep_zeros=False)}
 
 
+@public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Categorical(Family):
-    """One column of symbols, numbered from 0, with the parameter "probabilities".
+    """Integers, strings or a categorical type, with "probabilities" for the sorted categories.
 
     Parameters
     ----------
-    table : Table
-    n_symbols : int, optional
-        By default, one more than the largest in the training data.
+    columns : str, int or list of those, optional
+        Each has probabilities of its own. By default, all that nothing else uses.
+    categories : list, optional
+        All the values that can occur. By default, those of the training data.
     """
 
+    categories: Sequence[object] | None = None
+    # The engine sees one column of symbols, numbered from 0, by default up to the largest.
     table: Table = dataclasses.field(
-        default_factory=lambda: SymbolTable("probabilities", (STATES, SYMBOLS))
+        default_factory=lambda: SymbolTable("probabilities", (STATES, SYMBOLS)), repr=False
     )
-    n_symbols: int | None = None
+    n_symbols: int | None = dataclasses.field(default=None, repr=False)
+
+    support = CODES
+    has_mean = False
+
+    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
+        return dataclasses.replace(self, n_symbols=n_categories)
 
     def layout(self) -> Layout:
         return self.table.layout(evidence="totals")
@@ -63,7 +75,8 @@ class Categorical(Family):
     def _count_symbols(self, data: Data, n_states: int) -> int:
         if data.n_features != 1:
             raise ValueError(f"X must be one column of symbols, but has {data.n_features} columns.")
-        lowest, highest = _checked_range(data)
+        ranges = ranges_of(data)
+        lowest, highest = ranges.lowest[0], ranges.highest[0]
         if not 0 <= lowest <= highest < np.inf or highest % 1:
             raise ValueError(
                 f"Symbols should be nonnegative integers, but X holds {lowest:g} to {highest:g}."
@@ -137,13 +150,3 @@ def category_sampler(
         return chosen
 
     return choose
-
-
-def _checked_range(data: Data) -> tuple[float, float]:
-    data.check_cells()
-    ranges = np.array(data.map(_range_of_part))
-    return np.fmin.reduce(ranges[:, 0]), np.fmax.reduce(ranges[:, 1])
-
-
-def _range_of_part(data: Dataset) -> tuple[float, float]:
-    return float(np.fmin.reduce(data.X, axis=None)), float(np.fmax.reduce(data.X, axis=None))

@@ -24,28 +24,30 @@ from fastmix._core.parameters import (
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, least
+from fastmix._public import public
 from fastmix.families._regularisers import Prior, Regulariser
 
 # A prior is spread over at least this many rows, or it would inflate a starved state without end.
 _FEWEST_ROWS = 1e-5
 
 
+@public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Gaussian(Family):
     """Real rows, with the parameters "means" and compact "covariances".
 
     Parameters
     ----------
-    covariance : {"full", "tied", "diag", "spherical"}
-    regulariser : Regulariser
-    widest_first : bool
-        Whether diagonal components draw their widest column first, as NumPy's
-        ``multivariate_normal`` does. It changes only which numbers a seed gives.
+    columns : str, int or list of those, optional
+        By default, all that nothing else uses.
+    covariance : {"full", "tied", "diag", "spherical"}, default="full"
     """
 
     covariance: str = "full"
-    regulariser: Regulariser = dataclasses.field(default_factory=Prior)
-    widest_first: bool = False
+    regulariser: Regulariser = dataclasses.field(default_factory=Prior, repr=False)
+    # Whether diagonal components draw their widest column first, as NumPy's multivariate_normal
+    # does. It changes only which numbers a seed gives.
+    widest_first: bool = dataclasses.field(default=False, repr=False)
 
     component_shape: ClassVar[Shape] = (STATES,)
 

@@ -12,13 +12,16 @@ from fastmix._core.independent import labelled_rows
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Role
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Summary
+from fastmix._core.support import COUNTS
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array
+from fastmix._public import public
 
 _TABLE = Table("probabilities", (STATES, COLUMNS))
 _BLOCK_ROWS = 65_536  # totals are found for this many rows at a time
 
 
+@public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Multinomial(Family):
     """Counts of each symbol in a number of trials, with the parameter "probabilities".
@@ -27,11 +30,15 @@ class Multinomial(Family):
 
     Parameters
     ----------
+    columns : list of str or int, optional
+        One for each symbol. By default, all that nothing else uses.
     n_trials : int or array-like of shape (n_rows,), optional
         What each training row sums to. By default, anything.
     """
 
     n_trials: ArrayLike | None = None
+
+    support = COUNTS
 
     def layout(self) -> Layout:
         return _TABLE.layout(evidence="totals") | {"trials": NotNegative((), Role.FIXED)}

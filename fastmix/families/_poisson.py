@@ -11,25 +11,31 @@ from fastmix._core.independent import labelled_rows
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
+from fastmix._core.support import COUNTS
 from fastmix._core.validation import Array, broadcast, check_not_negative
+from fastmix._public import public
 
 # A start has no rate of zero, which would rule out a count for ever.
 _LEAST_MEAN = 1e-100
 _LEAST_VARIANCE = 1e-6
 
 
+@public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Poisson(Family):
     """Columns of independent counts, with the parameter "rates".
 
     Parameters
     ----------
-    prior_total, prior_rows : float or array-like
-        A gamma prior: the total count seen in a number of imagined rows, and that number.
+    columns : str, int or list of those, optional
+        By default, all that nothing else uses.
     """
 
-    prior_total: ArrayLike = 0.0
-    prior_rows: ArrayLike = 0.0
+    # A gamma prior: the total count seen in a number of imagined rows, and that number.
+    prior_total: ArrayLike = dataclasses.field(default=0.0, repr=False)
+    prior_rows: ArrayLike = dataclasses.field(default=0.0, repr=False)
+
+    support = COUNTS
 
     def layout(self) -> Layout:
         return {"rates": NotNegative((STATES, COLUMNS), evidence="exposures")}

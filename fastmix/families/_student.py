@@ -14,6 +14,7 @@ from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Role
 from fastmix._core.parts import Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array, as_positive, broadcast
+from fastmix._public import public
 from fastmix.families._gaussian import Gaussian
 
 DOF_RANGE = (0.5, 1000.0)
@@ -21,14 +22,17 @@ _NEWTON_STEPS = 8
 _LEAST_GAP = 1e-6  # of log(x) - digamma(x); its root lies far above the range
 
 
+@public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Student(Gaussian):
     """Real rows with heavy tails. "covariances" are scales, and "dof" the degrees of freedom.
 
     Parameters
     ----------
-    dof : float or array-like of shape (n_states,)
-    fit_dof : bool
+    columns, covariance
+        As in `Gaussian`.
+    dof : float or array-like of shape (n_components,), default=4.0
+    fit_dof : bool, default=False
         Whether `dof` is only a start, from which each state learns its own.
     """
 
@@ -38,6 +42,9 @@ class Student(Gaussian):
     def layout(self) -> Layout:
         role = Role.LEARNED if self.fit_dof else Role.FIXED
         return super().layout() | {"dof": Positive((STATES,), role)}
+
+    def numbers_states(self) -> bool:
+        return len(np.unique(self.dof)) > 1
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
         return {**super().defaults(data, n_states), "dof": self._first_dof(n_states)}

@@ -20,7 +20,7 @@ from fastmix._core.tables import Table
 from fastmix._core.validation import Array
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(kw_only=True)
 class SwitchedStreams(SwitchingFamily):
     """Stream m has the parameters "switches m" and, if it has symbols, "emissions m".
 

@@ -7,7 +7,7 @@ from fastmix._public import public
 from fastmix.base import BaseHMM
 from fastmix.base._attributes import CompactCovars
 from fastmix.base._hooks import store_hmm_arguments
-from fastmix.families import GaussianGroups
+from fastmix.families._gaussian_groups import GaussianGroups
 from fastmix.hmm._priors import GroupsPrior, prior_of
 from fastmix.model import _sequences
 

@@ -30,7 +30,7 @@ from fastmix._core.validation import (
 from fastmix._public import public
 from fastmix.base import ConvergenceMonitor
 from fastmix.base._attributes import frozen_by
-from fastmix.families import SwitchedStreams
+from fastmix.families._switched import SwitchedStreams
 from fastmix.model._binding import Attribute, Binding, require
 from fastmix.model._input import lengths_by_name
 from fastmix.model._protocol import State, store_arguments, with_new_parameters
@@ -310,7 +310,7 @@ class SwitchBinding(Binding[SwitchingChain]):
         if not streams or not all(isinstance(stream, SwitchedStream) for stream in streams):
             raise ValueError("streams must be a list of one or more SwitchedStream.")
         self.family = SwitchedStreams(
-            streams,
+            streams=streams,
             normalize=estimator.normalize,
             emissions_prior=estimator.emissionprob_prior,
             switches_prior=estimator.switchprob_prior,

@@ -36,6 +36,18 @@ def read_data(
 ) -> Data:
     """Check input. `reset` notes its columns, and `missing` accepts NaN whatever the model does."""
     accept = "missing" if marginalizes(estimator) or missing else "finite"
+    if sequential:
+        _refuse_list_of_sequences(X)
+    if hasattr(estimator, "__fastmix_read__"):  # a composed model chooses among the columns
+        return estimator.__fastmix_read__(
+            X,
+            sequential=sequential,
+            lengths=lengths,
+            sample_weight=sample_weight,
+            labels=labels,
+            reset=reset,
+            accept=accept,
+        )
     X = read_table(estimator, X, reset=reset)
     weights = as_weights(sample_weight, len(X))
     states = as_labels(labels, len(X), estimator.n_components)
@@ -43,6 +55,17 @@ def read_data(
     if is_dask_array(X):
         return DaskDataset(X, weights, states, bounds, accept, sequential)
     return Dataset(as_readable(X), weights, states, bounds, accept)
+
+
+def _refuse_list_of_sequences(X: object) -> None:
+    if not isinstance(X, list | tuple) or not len(X):
+        return
+    is_ragged = np.ndim(X[0]) == 1 and any(np.size(row) != len(X[0]) for row in X)
+    if np.ndim(X[0]) > 1 or is_ragged:
+        raise ValueError(
+            "X is a list of sequences, but must be one table. Join them, and give their lengths: "
+            "np.concatenate(sequences), lengths=[len(sequence) for sequence in sequences]."
+        )
 
 
 def read_table(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:

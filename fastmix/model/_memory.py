@@ -68,7 +68,7 @@ def read_memory(binding: Binding, parameters: Parameters) -> Memory | None:
 def _checked(stored: dict[str, Any], like: Summary) -> Summary:
     """Return the summary, if it has the names and the shapes of `like`."""
     if not like:  # the part does not say what to expect
-        return dict(stored)
+        return {name: Moments(**v) if isinstance(v, dict) else v for name, v in stored.items()}
     checked: Summary = {}
     for name, example in like.items():
         if isinstance(example, Moments):

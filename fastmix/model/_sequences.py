@@ -210,7 +210,12 @@ class SequenceModel(BaseEstimator):
         -------
         ndarray of shape (n_samples, n_components)
         """
-        return _probabilities(self, Chain.filtered, X, lengths)[1]
+        chain, emission, data = _ready(self, X, lengths)
+        method = functools.partial(chain.filtered, emission)
+        filtered = data.map_rows(method, np.float64, emission.n_states)[1]
+        if not data.n_conditioned:
+            return filtered
+        return np.where(data.is_modelled()[:, None], data.for_every_row(filtered), self.startprob_)
 
     def forecast(
         self, X: ArrayLike, lengths: ArrayLike | None = None, *, n_steps: int = 1
@@ -226,7 +231,7 @@ class SequenceModel(BaseEstimator):
         Returns
         -------
         ndarray of shape (n_steps, n_components)
-            With `lengths`, one such table for each sequence.
+            With `lengths` or a column of sequence ids, one such table for each sequence.
         """
         check_integer("n_steps", n_steps, 1)
         chain, emission, data = _ready(self, X, lengths)
@@ -236,7 +241,7 @@ class SequenceModel(BaseEstimator):
         with np.errstate(under="ignore"):
             for step in range(n_steps):
                 ahead[:, step] = now = normalised(now @ transitions)
-        return ahead[0] if lengths is None else ahead
+        return ahead[0] if lengths is None and not _has_sequence_ids(self) else ahead
 
     def stream(self, lag: int = 0) -> Stream:
         """Begin a sequence whose rows arrive one at a time, or in chunks.
@@ -284,20 +289,10 @@ class SequenceModel(BaseEstimator):
         X : ndarray of shape (n_samples, n_features)
         states : ndarray of shape (n_samples,)
         """
-        check_integer("n_samples", n_samples, 1)
         require(self, "startprob_")
         binding = self.__fastmix__()
-        if currstate is not None and currstate not in range(self.n_components):
-            raise ValueError(
-                f"currstate must be from 0 to {self.n_components - 1}, got {currstate}."
-            )
-        return binding.markov.sample(
-            binding,
-            n_samples,
-            binding.sampler(),
-            as_random_state(self.random_state if random_state is None else random_state),
-            first_state=None if currstate is None else int(currstate),
-        )
+        generator = as_random_state(self.random_state if random_state is None else random_state)
+        return draw_sequence(binding, n_samples, binding.sampler(), generator, currstate)
 
     def get_stationary_distribution(self) -> Array:
         """Return the share of time that the chain spends in each state in the long run.
@@ -310,6 +305,22 @@ class SequenceModel(BaseEstimator):
         """
         binding, n = self.__fastmix__(), self.n_components
         return long_run_shares(binding.get("initial", np.full(n, 1 / n)), binding["transitions"])
+
+
+def draw_sequence(
+    binding: SequenceBinding,
+    n_samples: int,
+    draw: Sampler,
+    random_state: np.random.RandomState,
+    currstate: int | None,
+) -> tuple[Array, Array]:
+    """Check the arguments of `sample`, and return one sequence's rows and states."""
+    check_integer("n_samples", n_samples, 1)
+    n_states = binding.model.n_states
+    if currstate is not None and currstate not in range(n_states):
+        raise ValueError(f"currstate must be from 0 to {n_states - 1}, got {currstate}.")
+    first_state = None if currstate is None else int(currstate)
+    return binding.markov.sample(binding, n_samples, draw, random_state, first_state=first_state)
 
 
 def impute(self: SequenceModel, X: ArrayLike, lengths: ArrayLike | None = None) -> Array:
@@ -330,6 +341,11 @@ def impute(self: SequenceModel, X: ArrayLike, lengths: ArrayLike | None = None) 
         raise ValueError("impute cannot know the means of a subclass's own densities.")
     chain, emission, data = _ready(self, X, lengths, missing=True)
     return data.map_rows(functools.partial(chain.imputed, emission), np.float64, data.n_features)[1]
+
+
+def _has_sequence_ids(estimator: SequenceModel) -> bool:
+    is_composed = hasattr(estimator, "__fastmix_design__")
+    return is_composed and estimator.__fastmix_design__().sequence is not None
 
 
 @cached
@@ -363,7 +379,9 @@ def _probabilities(
     lengths: ArrayLike | None,
 ) -> tuple[float, Array]:
     chain, emission, data = _ready(estimator, X, lengths)
-    return data.map_rows(functools.partial(method, chain, emission), np.float64, emission.n_states)
+    run = functools.partial(method, chain, emission)
+    score, probabilities = data.map_rows(run, np.float64, emission.n_states)
+    return score, data.for_every_row(probabilities)
 
 
 def _decode(
@@ -372,7 +390,8 @@ def _decode(
     check_option("algorithm", algorithm, ALGORITHMS)
     chain, emission, data = _ready(estimator, X, lengths)
     method = chain.viterbi if algorithm == "viterbi" else chain.modes
-    return data.map_rows(functools.partial(method, emission), np.int64)
+    score, path = data.map_rows(functools.partial(method, emission), np.int64)
+    return score, data.for_every_row(path)
 
 
 def _arriving_rows(estimator: SequenceModel, X: Any) -> Array:

@@ -7,7 +7,7 @@ from fastmix._public import public
 from fastmix.base import VariationalBaseHMM
 from fastmix.base._attributes import CompactCovars, CovarianceMatrices
 from fastmix.base._hooks import store_hmm_arguments
-from fastmix.families import BayesianGaussian
+from fastmix.families._bayesian_gaussian import BayesianGaussian
 from fastmix.model import _sequences
 
 

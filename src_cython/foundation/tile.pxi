@@ -25,6 +25,65 @@ ctypedef fused number:
 
 
 @cython.final
+cdef class Gather:
+    """The cells of a table that make up another, which is never stored.
+
+    Column j comes from column `sources[j]`, `lags[j]` rows earlier. Each sequence loses its first
+    `n_skipped` rows, and `bounds` are those of what is left. If `categories[j]` is not None, a
+    cell becomes its position among those sorted values, or -1.
+    """
+
+    cdef const int64_t[::1] sources, lags, bounds, firsts
+    cdef const double[::1] categories  # those of column j begin at firsts[j]
+    cdef Py_ssize_t n_skipped
+
+    def __init__(self, *, sources, lags, categories, bounds, Py_ssize_t n_skipped):
+        self.sources, self.lags = np.array(sources, np.int64), np.array(lags, np.int64)
+        self.bounds, self.n_skipped = np.array(bounds, np.int64), n_skipped
+        known = [() if values is None else values for values in categories]
+        self.firsts = np.cumsum([0, *map(len, known)], dtype=np.int64)
+        self.categories = np.concatenate(known, dtype=np.float64)
+
+    cdef int check(self, Py_ssize_t n_rows, Py_ssize_t n_columns) except -1:
+        """Raise unless every cell lies in a table of that shape."""
+        sources, lags, bounds = map(np.asarray, (self.sources, self.lags, self.bounds))
+        if not (
+            len(sources) == len(lags) == len(self.firsts) - 1
+            and 0 <= sources.min() <= sources.max() < n_columns
+            and 0 <= lags.min() <= lags.max() <= self.n_skipped
+            and bounds.min() == bounds[0] == 0
+            and (np.diff(bounds) > 0).all()
+            and bounds.max() + self.n_skipped * (len(bounds) - 1) == n_rows
+        ):
+            raise ValueError("The columns, lags or sequences do not fit the table.")
+        return 0
+
+    cdef Py_ssize_t sequence_of(self, Py_ssize_t row) noexcept nogil:
+        cdef Py_ssize_t middle, low = 0, high = self.bounds.shape[0] - 1
+        while high - low > 1:
+            middle = (low + high) // 2
+            if self.bounds[middle] <= row:
+                low = middle
+            else:
+                high = middle
+        return low
+
+    cdef void encode(self, Py_ssize_t j, double* x, Py_ssize_t n) noexcept nogil:
+        cdef Py_ssize_t i, at, half, left, size = self.firsts[j + 1] - self.firsts[j]
+        if not size:
+            return
+        cdef const double* values = &self.categories[self.firsts[j]]
+        for i in range(n):
+            at, left = 0, size
+            while left > 1:  # a binary search without a branch to mispredict
+                half = left // 2
+                at += half * (values[at + half] <= x[i])
+                left -= half
+            if not isnan(x[i]):
+                x[i] = at if values[at] == x[i] else -1
+
+
+@cython.final
 cdef class Rows:
     """A table of numbers that is never copied, with optional weights and known states.
 
@@ -37,10 +96,16 @@ cdef class Rows:
     cdef bint checked, accept_missing, weighted, labelled
     cdef const double[::1] weights
     cdef const int64_t[::1] labels
+    cdef Gather gather
 
-    def __cinit__(self, X, weights=None, labels=None, str accept="finite"):
+    def __cinit__(self, X, weights=None, labels=None, str accept="finite", Gather gather=None):
         PyObject_GetBuffer(X, &self.view, PyBUF_STRIDES)
         self.n_rows, self.n_columns = self.view.shape[0], self.view.shape[1]
+        self.gather = gather
+        if gather is not None:
+            gather.check(self.n_rows, self.n_columns)
+            self.n_rows = gather.bounds[gather.bounds.shape[0] - 1]
+            self.n_columns = gather.sources.shape[0]
         self.kind = X.dtype.kind
         self.checked = self.kind == "f" and accept != "any"
         self.accept_missing = accept == "missing"
@@ -88,10 +153,13 @@ cdef inline void deal_narrow_rows(const floating* cells, Py_ssize_t d, double* x
         deal_rows(cells, 4, x)
 
 
-cdef void copy_transposed(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) noexcept nogil:
+cdef void copy_transposed(
+    Rows rows, Py_ssize_t start, Py_ssize_t n, Py_ssize_t column, Py_ssize_t d, double* x
+) noexcept nogil:
+    """Copy `n` rows from `start`, and `d` columns from `column`."""
     cdef const Py_ssize_t* strides = rows.view.strides
-    cdef const char* first = <const char*> rows.view.buf + start * strides[0]
-    cdef Py_ssize_t i, j, done = 0, d = rows.n_columns, size = rows.view.itemsize
+    cdef const char* first = <const char*> rows.view.buf + start * strides[0] + column * strides[1]
+    cdef Py_ssize_t i, j, done = 0, size = rows.view.itemsize
     cdef bint contiguous = strides[1] == size and strides[0] == d * size
     if rows.kind == "f" and contiguous and n == TILE and d <= 4:
         if size == 8:
@@ -130,6 +198,21 @@ cdef void copy_transposed(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) 
         copy_columns(<const uint8_t*> first, strides, n, d, x)
 
 
+cdef void copy_gathered(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) noexcept nogil:
+    cdef Py_ssize_t j, row, size, done = 0, sequence = rows.gather.sequence_of(start)
+    while done < n:
+        size = min(n, rows.gather.bounds[sequence + 1] - start) - done
+        row = start + done + (sequence + 1) * rows.gather.n_skipped
+        for j in range(rows.n_columns):
+            copy_transposed(
+                rows, row - rows.gather.lags[j], size, rows.gather.sources[j], 1,
+                x + j * STRIDE + done,
+            )
+        done, sequence = done + size, sequence + 1
+    for j in range(rows.n_columns):
+        rows.gather.encode(j, x + j * STRIDE, n)
+
+
 @cython.final
 cdef class Tile:
     """Up to TILE rows, with samples across lanes.
@@ -146,6 +229,8 @@ cdef class Tile:
     cdef vec* weights
 
     def __cinit__(self, Rows rows, Py_ssize_t work_per_row):
+        if rows is None:  # a tile that will `show` columns that lie elsewhere
+            return
         self.rows, self.n_columns = rows, rows.n_columns
         self.work_per_tile = TILE * (work_per_row + WORK_TO_LOAD_A_ROW)
         self.memory = Memory()
@@ -158,7 +243,10 @@ cdef class Tile:
         cdef double* x = <double*> self.x
         self.start, self.n_rows = start, n
         self.n_vectors = (vectors_for(n) + STRIP - 1) // STRIP * STRIP
-        copy_transposed(self.rows, start, n, x)
+        if self.rows.gather is None:
+            copy_transposed(self.rows, start, n, 0, self.n_columns, x)
+        else:
+            copy_gathered(self.rows, start, n, x)
         if n < TILE:
             for j in range(self.n_columns):
                 for i in range(n, self.n_vectors * LANES):
@@ -168,6 +256,12 @@ cdef class Tile:
         if self.rows.checked and not self.is_finite():
             self.check_cells()
         return self.spend(self.work_per_tile)
+
+    cdef void show(self, Tile whole, vec* x, Py_ssize_t n_columns) noexcept nogil:
+        """Stand for the rows of `whole`, with the columns at `x`. It cannot `load`."""
+        self.start, self.n_rows, self.n_vectors = whole.start, whole.n_rows, whole.n_vectors
+        self.x, self.n_columns, self.weights = x, n_columns, whole.weights
+        self.has_missing = whole.has_missing and not self.is_finite()
 
     cdef inline void look_ahead(self, Py_ssize_t v) noexcept nogil:
         """Start fetching the strip at vector `v` of the next tile, while this one is worked on.

@@ -17,7 +17,7 @@ import numpy as np
 from sklearn.base import clone
 
 import fastmix
-from fastmix import hmm, mixture, routes, sensors, vhmm
+from fastmix import families, hmm, mixture, routes, sensors, vhmm
 from fastmix._io.model_files import FORMAT_VERSION
 from fastmix.decomposition import PCA
 from fastmix.selection import ModelSelector
@@ -32,6 +32,7 @@ REALS = _random.normal(size=(80, 2)) + 3 * _STATES
 COUNTS = _random.poisson(2 + 6 * _STATES, size=(80, 2))
 SYMBOLS = _random.randint(3, size=(80, 1)) + _STATES
 TRIALS = np.c_[SYMBOLS, 3 - SYMBOLS]
+MIXED = np.c_[REALS, COUNTS[:, 0], 10 * SYMBOLS]
 
 
 class Example(NamedTuple):
@@ -53,6 +54,7 @@ def _probabilistic(model, X):
 
 
 _STREAM = hmm.SwitchedStream(4, 1 - np.eye(4, dtype=int), n_switches=2)
+_FAMILIES = [families.Gaussian([0, 1]), families.Poisson(2), families.Categorical(3)]
 _TWO = {"n_components": 2, "random_state": 0}
 EXAMPLES = {
     type(model).__name__: _probabilistic(model, X)
@@ -69,6 +71,8 @@ EXAMPLES = {
         (hmm.MultiswitchHMM(streams=[_STREAM], **_TWO), SYMBOLS),
         (vhmm.VariationalGaussianHMM(**_TWO), REALS),
         (vhmm.VariationalCategoricalHMM(**_TWO), SYMBOLS),
+        (fastmix.Mixture(emission=_FAMILIES, **_TWO), MIXED),
+        (fastmix.HMM(emission=_FAMILIES, **_TWO), MIXED),
         (ModelSelector(hmm.GaussianHMM(random_state=0), {"n_components": range(1, 3)}), REALS),
     ]
 }

@@ -56,6 +56,8 @@ def test_every_model_has_an_example_on_file():
     exported = [getattr(module, name) for module in modules for name in module.__all__]
     models = {x.__name__ for x in exported if isinstance(x, type) and issubclass(x, BaseEstimator)}
     assert models == set(EXAMPLES)
+    if FORMAT_VERSION == 1:  # these came later
+        models -= {"HMM", "Mixture"}
     assert models == {file.stem for file in FOLDER.glob(f"v{FORMAT_VERSION}/*.npz")}
 
 

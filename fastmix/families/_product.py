@@ -1,0 +1,188 @@
+"""Families on neighbouring groups of columns, which are independent given the state."""
+
+import copy
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastmix._core import independent, starts
+from fastmix._core.dataset import Data
+from fastmix._core.emissions import Emission, Unpacked
+from fastmix._core.independent import Assignment
+from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Role, Sizes
+from fastmix._core.parts import Family, Frozen, Start
+from fastmix._core.statistics import Summary
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+
+Value = TypeVar("Value")
+
+
+class Factor(NamedTuple):
+    """One family of a product. The names of its parameters, sums and axes begin with `prefix`."""
+
+    prefix: str
+    family: Family
+    span: slice  # its columns, then its inputs
+
+    def own(self, named: Mapping[str, Value]) -> dict[str, Value]:
+        """Return the family's share of the product's parameters or summary."""
+        n = len(self.prefix)
+        return {name[n:]: named[name] for name in named if name.startswith(self.prefix)}
+
+    def named(self, own: Mapping[str, Value]) -> dict[str, Value]:
+        """Return the family's parameters or summary under the product's names."""
+        return {self.prefix + name: value for name, value in own.items()}
+
+    def layout(self) -> Layout:
+        """Return the family's constraints, with axes that no other family shares."""
+        layout = {}
+        for name, constraint in self.family.layout().items():
+            layout[name] = renamed = copy.copy(constraint)
+            renamed.shape = tuple(
+                self.prefix + axis if isinstance(axis, str) and axis != STATES else axis
+                for axis in constraint.shape
+            )
+            if isinstance(renamed, NotNegative) and renamed.evidence:
+                renamed.evidence = self.prefix + renamed.evidence
+        return self.named(layout)
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        """Return the family's summary of its own columns, under its own names."""
+        own = assignment._replace(rows=assignment.rows.of_columns(self.span))
+        return self.family.summarise(self.own(parameters), own)
+
+    def fitted_to(self, assignment: Assignment, parameters: Parameters) -> Parameters:
+        """Return the M-step of a sample, with no zero that would rule out the other rows."""
+        summary = self.summarise(parameters, assignment)
+        found = dict(self.family.update(self.own(parameters), summary, frozenset()))
+        for name, constraint in self.family.layout().items():
+            if isinstance(constraint, NotNegative) and constraint.evidence:
+                everywhere = np.ones(found[name].shape, bool)
+                found[name] = constraint.raised(
+                    found[name], everywhere, summary[constraint.evidence]
+                )
+        return self.named(found)
+
+
+class ProductEmission(Emission):
+    """The emissions of a product's factors, for rows of `n_columns`, which may have more."""
+
+    def __init__(self, factors: list[Factor], parts: list[Emission], n_columns: int) -> None:
+        super().__init__(parts[0].n_states, n_columns)
+        self.factors, self.parts = factors, parts
+        self.work_per_row = sum(part.work_per_row for part in parts)
+        self.sums_size = sum(part.sums_size for part in parts)
+        for factor, part in zip(factors, parts, strict=True):
+            part.check_columns(factor.span.stop - factor.span.start)
+
+    def kernel(self) -> kernels.Emission:
+        edges = [0, *(factor.span.stop for factor in self.factors)]
+        return kernels.Product([part.kernel() for part in self.parts], edges)
+
+    def unpack(self, sums: tuple[Any, ...]) -> Unpacked:
+        found = [part.unpack(own) for part, own in zip(self.parts, sums, strict=True)]
+        summary = _joined(f.named(own.summary) for f, own in zip(self.factors, found, strict=True))
+        gap_entropy = sum(own.gap_entropy for own in found)
+        if all(own.recentred is None for own in found):
+            return Unpacked(summary, gap_entropy)
+        parts = [own.recentred or part for part, own in zip(self.parts, found, strict=True)]
+        return Unpacked(summary, gap_entropy, ProductEmission(self.factors, parts, self.n_columns))
+
+    def unpooled(self) -> "ProductEmission":
+        parts = [part.unpooled() for part in self.parts]
+        return ProductEmission(self.factors, parts, self.n_columns)
+
+
+@dataclasses.dataclass(kw_only=True)
+class Product(Family):
+    """The product of `factors`, whose spans follow each other from the first column.
+
+    Rows have `n_columns`. Those after the last span are for the structure to read.
+    """
+
+    factors: list[Factor]
+    n_columns: int
+
+    def layout(self) -> Layout:
+        return _joined(factor.layout() for factor in self.factors)
+
+    def fixed_sizes(self) -> Sizes:
+        return _joined(
+            f.named({COLUMNS: f.span.stop - f.span.start} | f.family.fixed_sizes())
+            for f in self.factors
+        )
+
+    def numbers_states(self) -> bool:
+        return any(factor.family.numbers_states() for factor in self.factors)
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        return _joined(
+            f.named(f.family.defaults(data.of_columns(f.span), n_states)) for f in self.factors
+        )
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Start every factor from the same sharing of the rows, so that their states agree.
+
+        Factors with given values decide it. Without any, k-means does.
+        """
+        first, layout = dict(given), self.layout()
+        hints = {
+            name: name for name in given if name in layout and layout[name].role is Role.LEARNED
+        }
+        leaders = [factor for factor in self.factors if factor.own(hints)]
+        if len(self.factors) == 1:
+            leaders = self.factors
+        for factor in self.factors:
+            restart = start.restart if factor in leaders else 1  # a rough start will do
+            own = start._replace(data=start.data.of_columns(factor.span), restart=restart)
+            first.update(factor.named(factor.family.start(factor.own(given), own)))
+        if len(leaders) < len(self.factors):
+            assignment = self._led(leaders, first, start) if leaders else self._clustered(start)
+            for factor in self.factors:
+                if factor not in leaders:
+                    first.update(factor.fitted_to(assignment, first))
+        return {name: value for name, value in first.items() if name not in given}
+
+    def _clustered(self, start: Start) -> Assignment:
+        rows, own = start.data.sample(start.random_state), slice(self.factors[-1].span.stop)
+        return starts.soft_clusters(rows, own, start.n_states, start.random_state, start.restart)
+
+    def _led(self, leaders: list[Factor], parameters: Parameters, start: Start) -> Assignment:
+        rows = start.data.sample(start.random_state)
+        scores = np.zeros((rows.n_rows, start.n_states))
+        for f in leaders:
+            emission = f.family.pack(f.own(parameters), missing=rows.accept == "missing")
+            scores += independent.rows("log_densities", emission, rows.of_columns(f.span))
+        return starts.softened(rows, scores.argmax(axis=1), start.n_states)
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> ProductEmission:
+        parts = [f.family.pack(f.own(parameters), missing=missing) for f in self.factors]
+        return ProductEmission(self.factors, parts, self.n_columns)
+
+    def pack_expected(self, parameters: Parameters, *, missing: bool) -> ProductEmission:
+        parts = [f.family.pack_expected(f.own(parameters), missing=missing) for f in self.factors]
+        return ProductEmission(self.factors, parts, self.n_columns)
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        return _joined(f.named(f.summarise(parameters, assignment)) for f in self.factors)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        names = dict.fromkeys(frozen)
+        return _joined(
+            f.named(f.family.update(f.own(parameters), f.own(summary), frozenset(f.own(names))))
+            for f in self.factors
+        )
+
+    def log_prior(self, parameters: Parameters) -> float:
+        return sum(f.family.log_prior(f.own(parameters)) for f in self.factors)
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        parts = [f.named(f.family.implied_summary(f.own(parameters), counts)) for f in self.factors]
+        return _joined(parts) if all(parts) else {}
+
+
+def _joined(parts: Iterable[Mapping[str, Value]]) -> dict[str, Value]:
+    return {name: value for part in parts for name, value in part.items()}

@@ -1,0 +1,286 @@
+"""The hidden Markov model of any families."""
+
+import copy
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._core.chain import Chain
+from fastmix._core.parts import Family
+from fastmix._core.validation import Array, Seed, as_random_state
+from fastmix._public import public
+from fastmix.model import _learning
+from fastmix.model._binding import require
+from fastmix.model._composition import Alias, Composed, ComposedBinding, training_labels
+from fastmix.model._design import Design
+from fastmix.model._frames import Label
+from fastmix.model._input import lengths_by_name, read_data
+from fastmix.model._protocol import store_arguments
+from fastmix.model._results import draw_table, read_inputs, with_gaps_filled
+from fastmix.model._sequences import SequenceBinding, SequenceModel, draw_sequence, impute
+from fastmix.model._stream import Stream
+from fastmix.model._table_stream import TableStream
+from fastmix.structures import Markov
+
+
+class HMMBinding(ComposedBinding[Chain], SequenceBinding):
+    """The binding of a composed HMM."""
+
+
+@public("fastmix")
+class HMM(Composed, SequenceModel):
+    """A hidden Markov model whose states have a family of distributions for each group of columns.
+
+    `X` is a pandas or polars frame, an array, a memory map or a Dask array. Columns that nothing
+    names are ignored. With lags, the first rows of each sequence are conditioned on and not
+    modelled. In results, they stand for the state of the first row that is.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of states.
+    emission : Family or list of Family, optional
+        What each state emits, from `fastmix.families`. Several families are independent given
+        the state. By default, ``Gaussian()``.
+    sequence : str or int, optional
+        The column that says which sequence a row belongs to. A sequence's rows must be together.
+        Methods that are given `lengths` use those instead.
+    algorithm : {"viterbi", "map"}, default="viterbi"
+        How `predict` decodes.
+    init : dict, optional
+        Starting values, under the names that they have in ``parameters_``.
+    frozen : list of str, default=()
+        The parameters that keep their values from `init`.
+    search : bool, default=True
+        Whether to look for the best optimum. Otherwise EM runs from one start.
+    max_iter : int, default=1000
+        The most iterations in one run of EM. Zero keeps the start.
+    tol : float, default=0.01
+        EM stops when the total log-likelihood is within this of its limit.
+    missing : {"error", "marginalize"}, default="error"
+        What to do about missing values in the modelled columns. Inputs cannot be missing.
+    random_state : int or RandomState, optional
+
+    Attributes
+    ----------
+    parameters_ : dict of ndarray
+        Every parameter by name, which you may edit. With several families, a family's names
+        begin with its first column and a dot, as in ``"count.rates"``.
+    startprob_, transmat_ : ndarray
+        Other names for the parameters "initial" and "transitions".
+    means_, covariances_ : ndarray
+        The same for "means" and "covariances", where the model has those names.
+    categories_ : dict of ndarray
+        The sorted categories of each ``Categorical`` column.
+    log_likelihood_ : float
+        The total on the data of `fit`.
+    converged_ : bool
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+
+    Notes
+    -----
+    States come in ascending order of the first family's first parameter, such as the mean of
+    its first column. Later values break ties. If `labels`, `init` or a setting tells the states
+    apart, they keep those numbers instead.
+    """
+
+    startprob_ = Alias("initial")
+    transmat_ = Alias("transitions")
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        emission: Family | Sequence[Family] | None = None,
+        *,
+        sequence: Label | None = None,
+        algorithm: str = "viterbi",
+        init: Mapping[str, ArrayLike] | None = None,
+        frozen: Collection[str] = (),
+        search: bool = True,
+        max_iter: int = 1000,
+        tol: float = 0.01,
+        missing: str = "error",
+        random_state: Seed = None,
+    ) -> None:
+        store_arguments(self, locals())
+
+    def __fastmix__(self) -> HMMBinding:
+        return HMMBinding(self, Markov(uneven_start=True))
+
+    def __fastmix_design__(self) -> Design:
+        return Design(self.emission, training_labels(self), sequence=self.sequence)
+
+    @lengths_by_name
+    def fit(
+        self,
+        X: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Find the parameters of greatest likelihood. A fit that fails leaves the model as it was.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+            The sequences, one after another.
+        lengths : array-like of shape (n_sequences,), optional
+            The number of rows in each. By default the `sequence` column says, or `X` is one.
+        sample_weight : array-like of shape (n_samples,), optional
+            A row's density is raised to this power. A step of weight zero passes unobserved.
+        labels : array-like of shape (n_samples,), optional
+            Each row's known state, or -1 where it is unknown.
+        progress : bool, default=False
+            Whether to show a progress bar. It needs the ``progress`` extra.
+
+        Returns
+        -------
+        self
+        """
+        _learning.fit(
+            self,
+            X,
+            progress,
+            sequential=True,
+            lengths=lengths,
+            sample_weight=sample_weight,
+            labels=labels,
+        )
+        return self
+
+    @lengths_by_name
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from one more batch of sequences, by stepwise EM.
+
+        An unfitted model is fitted to the batch, so the first should visit every state.
+
+        Parameters
+        ----------
+        X, lengths, sample_weight, labels
+            As in `fit`. Each batch begins new sequences.
+
+        Returns
+        -------
+        self
+        """
+        _learning.partial_fit(
+            self, X, sequential=True, lengths=lengths, sample_weight=sample_weight, labels=labels
+        )
+        return self
+
+    def aic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return Akaike's information criterion. Lower is better.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        float
+        """
+        return 2 * (self.n_parameters() - self.score(X, lengths))
+
+    def bic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return the Bayesian information criterion, by the number of modelled rows.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        float
+        """
+        scores = self.score_sequences(X, lengths)
+        n_rows = np.shape(X)[0] - len(scores) * self.__fastmix_design__().n_conditioned
+        return self.n_parameters() * math.log(n_rows) - 2 * float(scores.sum())
+
+    def impute(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+        """Replace each missing value of the modelled columns by its mean given its sequence.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+
+        Returns
+        -------
+        frame or ndarray
+            A copy of `X`.
+        """
+        imputed = impute(self, X, lengths)
+        if self.__fastmix_design__().n_conditioned:
+            data = read_data(self, X, sequential=True, lengths=lengths, missing=True)
+            return with_gaps_filled(self, X, imputed, data.is_modelled())
+        return with_gaps_filled(self, X, imputed, slice(None))
+
+    def stream(self, lag: int = 0) -> Stream:
+        """Begin a sequence whose rows arrive one at a time, or in chunks.
+
+        Parameters
+        ----------
+        lag : int, default=0
+            How many later rows each answer waits for. Zero gives the results of `filter`.
+
+        Returns
+        -------
+        Stream
+            It takes frames and arrays, and one row as a dict, a series or an array.
+        """
+        require(self, "parameters_")
+        return TableStream(copy.deepcopy(self), lag)
+
+    def sample(
+        self,
+        n_samples: int = 1,
+        random_state: Seed = None,
+        currstate: int | None = None,
+        *,
+        inputs: ArrayLike | None = None,
+    ) -> tuple[Any, Array]:
+        """Draw one sequence. Lags begin at the means of the training data.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int or RandomState, optional
+            By default the model's.
+        currstate : int, optional
+            The first state. By default it is drawn from ``startprob_``.
+        inputs : frame or array-like of shape (n_samples, n_features), optional
+            A table like `X`, from which a model with inputs reads them.
+
+        Returns
+        -------
+        X : frame or ndarray
+            Like the training table. A frame lacks the unused columns, and an array has NaN there.
+        states : ndarray of shape (n_samples,)
+        """
+        require(self, "parameters_")
+        binding = self.__fastmix__()
+        generator = as_random_state(self.random_state if random_state is None else random_state)
+        given = read_inputs(binding, inputs, n_samples)
+        states = draw_sequence(binding, n_samples, _nothing, generator, currstate)[1]
+        return draw_table(binding, states, given, generator), states
+
+
+def _nothing(state: int | Array, random_state: np.random.RandomState) -> Array:
+    """Stand in for the families, which draw all their rows at once when the states are known."""
+    return np.zeros(1)

@@ -1,0 +1,137 @@
+"""Fitting a composed model: to a whole table, or to one batch after another."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from fastmix._core import online
+from fastmix._core.dataset import Data
+from fastmix._core.em import Run, best_of, run_em
+from fastmix._core.model import Model, Step
+from fastmix._core.parameters import STATES, Parameters, Role
+from fastmix._core.validation import Array, as_random_state, check_integer, check_number
+from fastmix.model._composition import Composed
+from fastmix.model._input import read_data
+from fastmix.model._memory import read_memory, write_memory
+from fastmix.model._protocol import all_or_nothing
+
+_N_STARTS = 10
+# Values closer than this share of their range count as equal when states are ordered, since
+# fits from different seeds differ by that much.
+_TIE = 1e-4
+
+
+def fit(estimator: Composed, X: ArrayLike, progress: bool, **reading: Any) -> None:
+    """Fit to `X`, which is read with the keywords of `read_data`."""
+    with all_or_nothing(estimator):
+        _check_settings(estimator)
+        _fit(estimator, read_data(estimator, X, reset=True, **reading), progress=progress)
+    if estimator.max_iter and not estimator.converged_:
+        warnings.warn(
+            f"{type(estimator).__name__} did not converge in {estimator.max_iter} iterations. "
+            "Increase max_iter or tol.",
+            ConvergenceWarning,
+            stacklevel=4 if reading["sequential"] else 3,  # an HMM's method has a wrapper
+        )
+
+
+def partial_fit(estimator: Composed, X: ArrayLike, **reading: Any) -> None:
+    """Take one step of online EM toward `X`, or fit to it if it is the first batch."""
+    with all_or_nothing(estimator):
+        _check_settings(estimator)
+        is_first = not hasattr(estimator, "parameters_")
+        data = read_data(estimator, X, reset=is_first, **reading)
+        if is_first:
+            _fit(estimator, data, progress=False)
+            return
+        binding = estimator.__fastmix__()
+        binding.check_learned(binding.model.frozen)
+        parameters = dict(binding)
+        memory = read_memory(binding, parameters)
+        step, memory = online.learn(binding.model, parameters, memory, data)
+        binding.write(step.after)
+        write_memory(binding, memory)
+
+
+def _check_settings(estimator: Composed) -> None:
+    check_integer("n_components", estimator.n_components, 1)
+    check_integer("max_iter", estimator.max_iter, 0)
+    check_number("tol", estimator.tol)
+    if not isinstance(estimator.search, bool | np.bool_):
+        raise ValueError(f"search must be True or False, got {estimator.search!r}.")
+
+
+def _fit(estimator: Composed, data: Data, *, progress: bool) -> None:
+    binding = estimator.__fastmix__()
+    model, init = binding.model, binding.given()
+    if data.n_rows < model.n_states and not init:
+        raise ValueError(
+            f"X has too few rows to fit: n_samples = {data.n_rows}, but n_components = "
+            f"{model.n_states}."
+        )
+    run, n_iter = _maximise(estimator, model, {**model.defaults(data), **init}, data, progress)
+    parameters, memory = run.parameters, run.memory(model)
+    is_numbered = model.structure.numbers_states() or model.family.numbers_states()
+    is_numbered |= any(STATES in binding.layout[name].shape for name in init)
+    if not is_numbered and data.labels is None:
+        order = _standard_order(model, parameters)
+        parameters = model.reordered(parameters, order)
+        memory = None if memory is None else online.reordered(model, memory, order)
+    estimator.log_likelihood_ = model.expect(parameters, data).log_likelihood
+    estimator.converged_, estimator.n_iter_ = run.converged, n_iter
+    binding.replace(parameters)
+    write_memory(binding, memory)
+
+
+def _maximise(
+    estimator: Composed, model: Model, given: Parameters, data: Data, progress: bool
+) -> tuple[Run, int]:
+    """Return the best run of EM, and its number of iterations."""
+    random_state = as_random_state(estimator.random_state)
+
+    def run(restart: int) -> tuple[Run, int]:
+        history = [-math.inf, -math.inf]
+
+        def has_converged(step: Step) -> bool:
+            history.append(model.objective(step))
+            gain, gain_before = history[-1] - history[-2], history[-2] - history[-3]
+            # Gains shrink geometrically, which says how much is still to come (Aitken).
+            rate = gain / gain_before if gain_before > gain > 0 else 1.0
+            return gain <= estimator.tol * (1 - rate) / 10
+
+        start = model.start(given, data, random_state, restart)
+        result = run_em(
+            model,
+            start,
+            data,
+            n_iter=estimator.max_iter,
+            has_converged=has_converged,
+            progress=progress,
+        )
+        return result, len(history) - 2
+
+    searching = estimator.search and estimator.max_iter and model.n_states > 1
+    return best_of(_N_STARTS if searching else 1, run, lambda pair: pair[0].objective(model))
+
+
+def _standard_order(model: Model, parameters: Parameters) -> Array:
+    """Return the states in ascending order of the families' parameters, the first deciding."""
+    n = model.n_states
+    tables = [
+        parameters[name].reshape(n, -1)
+        for name, constraint in model.family.layout().items()
+        if constraint.role is Role.LEARNED and constraint.shape[:1] == (STATES,)
+    ]
+    ranks = np.zeros(n, np.int64)
+    for values in (column for table in tables for column in table.T):
+        ascending = np.sort(values)
+        is_apart = np.diff(ascending) > _TIE * (ascending[-1] - ascending[0])
+        own = np.searchsorted(ascending[1:][is_apart], values, side="right")
+        ranks = np.unique(ranks * n + own, return_inverse=True)[1]
+        if ranks.max() == n - 1:
+            break
+    return np.argsort(ranks, kind="stable")
