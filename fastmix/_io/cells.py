@@ -30,6 +30,7 @@ _CLOCK = r"(\d{1,2}):(\d\d):(\d\d)(?:([.,:])(\d+))?(?: ?([AaPp])\.?[Mm]\.?)?"
 _DATE = r"^\d{1,4}([-/.])\d\d?\1\d|[A-Za-z]{3}.*\b\d{4}\b(?![.,]\d)|^\d{8}T"
 _STRAY_ZONE = r"UTC|GMT|\dZ|:\d\d\S* ?(?:[AP]M ?)?[+-]\d"
 _DAY = 86400.0
+_FEWEST_HUNDREDS = 5  # Fewer whole numbers among fractions may be chance.
 # Longer times are parsed one by one. The margin keeps ":mm:ss." after any colon inside the width.
 _LONGEST_TIME, _SECONDS_REACH = 48, 8
 
@@ -59,7 +60,21 @@ def to_numbers(cells: Any, decimal: str) -> Floats:
             raise CellError(cells, unread, "is not a number")
     if np.isinf(values).any():
         raise CellError(cells, np.isinf(values), "is not a finite number")
+    if (grouped := _grouped_thousands(values)).any():
+        advice = "is ambiguous among whole numbers: save it with no thousands separator"
+        raise CellError(cells, grouped, advice)
     return values
+
+
+def _grouped_thousands(values: Floats) -> NDArray[np.bool_]:
+    """Find 1.004 in a column that runs 992, 996, 1.004: counts with a thousands separator."""
+    size = np.abs(values)
+    hundreds = size[size >= 100]
+    if len(hundreds) < _FEWEST_HUNDREDS or hundreds.max() >= 1000 or (hundreds % 1).any():
+        return np.zeros(len(values), bool)
+    fractional = size % 1 > 0
+    parts = size[fractional]
+    return fractional & np.all((parts > 1) & (parts == parts.round(3)))
 
 
 def time_unit(heading: str) -> float | None:
@@ -231,7 +246,8 @@ def _split_minutes(cells: Any) -> tuple[NDArray[np.intp], Any, Floats]:
     for place in np.flatnonzero(np.bincount(first_colon)).tolist():
         _take_seconds(chars, place + len(":mm:"), first_colon == place, seconds)
     starts = np.flatnonzero(np.r_[True, text[1:] != text[:-1]])
-    minutes = type(cells)(text[starts].astype(str), index=cells.index[starts], dtype=object)
+    pandas = require("pandas", "sensors")
+    minutes = pandas.Series(text[starts].astype(str), index=cells.index[starts], dtype=object)
     return starts, minutes.mask(cells.iloc[starts].isna().to_numpy()), seconds
 
 

@@ -7,11 +7,13 @@ goes through it with `pieces` holds only one piece in memory at a time.
 import mmap
 import tempfile
 import weakref
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from typing import IO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 PIECE_ROWS = 1 << 19
 MOST_BYTES_IN_MEMORY = 1 << 25  # The three axes of four hours at 100 Hz.
@@ -78,3 +80,24 @@ def release(*arrays: NDArray[np.generic]) -> None:
         # Windows has no such call, and takes the pages back when it needs them.
         if isinstance(owner, mmap.mmap) and owner in _OWN_MAPS and hasattr(mmap, "MADV_DONTNEED"):
             owner.madvise(mmap.MADV_DONTNEED)
+
+
+def kept_rows(array: NDArray[Scalar], keep: NDArray[np.bool_]) -> NDArray[Scalar]:
+    """Move the rows where `keep` is true to the front of `array`, and return them."""
+    n_kept = 0
+    for rows in pieces(array):
+        kept = array[rows][keep[rows]]
+        array[n_kept : n_kept + len(kept)] = kept
+        n_kept += len(kept)
+    return array[:n_kept]
+
+
+def rows_after(
+    array: NDArray[np.float64], is_wanted: Callable[[NDArray[np.float64]], NDArray[np.bool_]]
+) -> NDArray[np.intp]:
+    """Return each row whose step from the one before it `is_wanted`."""
+    found = [
+        rows.start + 1 + np.flatnonzero(is_wanted(np.diff(array[rows])))
+        for rows in pieces(array, overlap=1)
+    ]
+    return np.concatenate([np.empty(0, np.intp), *found])

@@ -73,6 +73,7 @@ def test_every_way_of_saving_reads_alike(text, block_rows, monkeypatch):
         (CLEAN + "3.5,oops,a\n", "column 'x', line 5: 'oops' is not a number"),
         (CLEAN + "3.5,inf,a\n", "line 5: 'inf' is not a finite"),
         (CLEAN + '3.5,"1,234",a\n', "ambiguous"),
+        ("time,x,label\n" + "1,996,a\n" * 5 + "2,1.004,a\n", "line 7: '1.004' is ambiguous"),
         (CLEAN + "3.5,1,5,a\n", "line 5: 'a' is beyond"),
         (CLEAN + "3.5,1", "cut short"),
         ("time,label,x\n" + "1.0E0,a,1.5E-1\n" * 20 + "2.0E0,a,1.5", "cut short"),

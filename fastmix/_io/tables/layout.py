@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,12 +24,28 @@ class Layout:
     separator: str
     decimal: str
     skipped_rows: int
+    first_rows: Rows
+    row_end: str = ""
 
 
-def find_layout(lines: Sequence[str]) -> Layout | None:
-    """Return the layout that reads these first lines best, or None if they are not a table."""
+def find_layout(lines: Sequence[str], skipped: int = 0) -> Layout | None:
+    """Return the layout that reads these first lines best, or None if they are not a table.
+
+    The first `skipped` lines are known to be a preamble.
+    """
+    row_end = _row_end(lines[skipped:])
+    lines = [line.removesuffix(row_end) for line in lines[skipped:]]
     found = [layout for mark in _SEPARATORS if (layout := _layout(lines, mark))]
-    return max(found, key=lambda layout: _merit(layout, lines), default=_layout(lines, " "))
+    best = max(found, key=lambda layout: _merit(layout, lines), default=_layout(lines, " "))
+    if best is None:
+        return None
+    return replace(best, skipped_rows=skipped + best.skipped_rows, row_end=row_end)
+
+
+def _row_end(lines: Sequence[str]) -> str:
+    """Return ";" if that closes the rows, as in ``1,2,3;``, and does not separate their cells."""
+    closed = sum(line.endswith(";") and line.count(";") == 1 for line in lines)
+    return ";" if closed > 0.9 * sum(map(bool, lines)) - 1 > 0 else ""
 
 
 def _layout(lines: Sequence[str], separator: str) -> Layout | None:
@@ -37,7 +53,8 @@ def _layout(lines: Sequence[str], separator: str) -> Layout | None:
     if not (header := _find_header(rows)):
         return None
     columns, skipped = header
-    return Layout(columns, separator, _decimal_mark(rows[skipped:], separator), skipped)
+    data = [row for row in rows[skipped:] if any(row)]
+    return Layout(columns, separator, _decimal_mark(data, separator), skipped, data)
 
 
 def _merit(layout: Layout, lines: Sequence[str]) -> tuple[bool, int, int]:
@@ -89,6 +106,8 @@ def _find_header(rows: Rows) -> tuple[list[str], int] | None:
     if not candidates:
         first = next((i for i, row in enumerate(rows) if any(row)), 0)
         headless = values[first] > words[first] and len(rows[first]) == width
+        if not any(row[-1] for row in rows if len(row) == width):  # A separator ends each row.
+            width -= 1
         return ([str(i + 1) for i in range(width)], first) if headless else None
     # A title or comment may have many words, but the header has as many cells as the rows.
     at = max(candidates, key=lambda i: (len(rows[i]) == width, words[i], -i))

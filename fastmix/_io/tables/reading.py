@@ -14,8 +14,9 @@ from typing import IO, Any
 import numpy as np
 
 from fastmix._extras import require
-from fastmix._io.cells import MISSING, CellError, TimeColumn, to_numbers
-from fastmix._io.tables.layout import Layout, find_layout, is_cut_short
+from fastmix._io.cells import MISSING, CellError, Floats, TimeColumn, to_numbers
+from fastmix._io.long_arrays import ArrayBuilder
+from fastmix._io.tables.layout import Layout, Rows, find_layout, is_cut_short
 from fastmix._progress import progress_bar
 
 _TOP_CHARACTERS = 1 << 16
@@ -30,6 +31,29 @@ class NoTableError(ValueError):
 def heading_key(heading: str) -> str:
     """Return a heading in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table's columns as arrays, which may be longer than memory allows.
+
+    Attributes
+    ----------
+    numbers : ndarray of shape (n_rows, n_columns)
+    times : dict of ndarray
+        Each column of times, in seconds.
+    clocks : dict of TimeColumn
+        What each column of times turned out to hold.
+    text : dict of pandas.Categorical
+    lines : list of pandas.Index
+        The rows' line numbers, in blocks.
+    """
+
+    numbers: Floats
+    times: dict[str, Floats]
+    clocks: dict[str, TimeColumn]
+    text: dict[str, Any]
+    lines: list[Any]
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,16 @@ class Table:
     def without_lines(self, lines: Sequence[int]) -> "Table":
         """Return this table less the rows with these line numbers."""
         return replace(self, _left_out=lines)
+
+    @property
+    def has_header(self) -> bool:
+        """Whether the file names its columns."""
+        return self.columns[0] != "1"
+
+    @property
+    def first_rows(self) -> Rows:
+        """The cells of the first rows that are not empty, as text."""
+        return self._layout.first_rows
 
     def find(self, *names: str) -> str | None:
         """Return the column with the first of `names`, whatever its case, spacing or unit."""
@@ -100,12 +134,39 @@ class Table:
         progress : bool
             Whether to show a progress bar.
         """
-        pandas = require("pandas", "sensors")
+        found = self.read_arrays(
+            numbers=numbers,
+            times=times,
+            text=text,
+            timezone=timezone,
+            time_unit=time_unit,
+            progress=progress,
+        )
+        columns = dict(zip(numbers, found.numbers.T, strict=True)) | found.text | found.times
+        return require("pandas", "sensors").DataFrame(columns, index=np.concatenate(found.lines))
+
+    def read_arrays(
+        self,
+        *,
+        numbers: Sequence[str] = (),
+        times: Sequence[str] = (),
+        text: Sequence[str] = (),
+        timezone: str | None = None,
+        time_unit: str | None = None,
+        day_first: bool | None = None,
+        progress: bool = False,
+    ) -> Columns:
+        """Read the named columns as `read` does, with only a block of rows in memory at a time.
+
+        `day_first` gives the order of dates such as 01/02/2024, where the file states it.
+        """
+        pandas, decimal = require("pandas", "sensors"), self._layout.decimal
         clocks = {
-            column: TimeColumn(time_unit or column, self._layout.decimal, timezone)
+            column: TimeColumn(time_unit or column, decimal, timezone, day_first=day_first)
             for column in times
         }
-        parts: dict[str, list[Any]] = {column: [] for column in (*numbers, *text)}
+        values = ArrayBuilder(len(numbers))
+        words: dict[str, list[Any]] = {column: [] for column in text}
         lines, label = [], f"Reading {os.path.basename(self.name)}"
         with _naming(self.name):
             size, tail = self._tail()
@@ -114,36 +175,39 @@ class Table:
             n_blocks = 1 + size * len(tail) // (min(size, _TOP_CHARACTERS) * _BLOCK_ROWS)
             blocks = self._blocks([*times, *numbers], text)
             for block in progress_bar(blocks, label, show=progress, total=n_blocks):
-                lines.append(block.index.to_numpy())
-                for column in block:
+                lines.append(block.index)
+                for column, clock in clocks.items():
                     with _in_column(column):
-                        if column in clocks:
-                            clocks[column].add(block[column])
-                        elif column in text:
-                            parts[column].append(pandas.Categorical(block[column]))
-                        else:
-                            parts[column].append(to_numbers(block[column], self._layout.decimal))
+                        clock.add(block[column])
+                matrix = np.empty((len(block), len(numbers)))
+                for place, column in enumerate(numbers):
+                    with _in_column(column):
+                        matrix[:, place] = to_numbers(block[column], decimal)
+                values.append(matrix)
+                for column, parts in words.items():
+                    parts.append(_categorical(block[column]))
             if not lines:
                 raise NoTableError("it has a header but no rows.")
-            columns = {column: np.concatenate(parts.pop(column)) for column in numbers}
-            for column in text:
-                columns[column] = pandas.api.types.union_categoricals(parts[column])
+            seconds = {}
             for column, clock in clocks.items():
                 with _in_column(column):
-                    columns[column] = clock.seconds()
-        return pandas.DataFrame(columns, index=np.concatenate(lines), copy=False)
+                    seconds[column] = clock.seconds()
+        join = pandas.api.types.union_categoricals
+        categories = {column: join(parts) for column, parts in words.items()}
+        return Columns(values.finish(), seconds, clocks, categories, lines)
 
     def _blocks(self, values: Sequence[str], text: Sequence[str]) -> Iterator[Any]:
         pandas = require("pandas", "sensors")
         places = {column: self.columns.index(column) for column in (*values, *text)}
-        with self._opener() as stream:
-            # The parser takes the table's width from its first line, so give it a full one.
-            lines = io.TextIOWrapper(stream, encoding="utf-8-sig")
+        as_text = [*text, *filter(self._has_clock, values)]
+        with io.TextIOWrapper(self._opener(), encoding="utf-8-sig") as lines:
             for _ in range(self._layout.skipped_rows):
                 lines.readline()
+            # The parser takes the table's width from its first line, so give it a full one.
             width = len(self.columns) + 1
+            header = self._layout.separator.join(map(str, range(width))) + "\n"
             reader = pandas.read_csv(
-                _Prefixed(self._layout.separator.join(map(str, range(width))) + "\n", lines),
+                _Rows(header, lines, self._layout.row_end),
                 sep=self._layout.separator,
                 decimal=self._layout.decimal,
                 skipinitialspace=True,
@@ -151,7 +215,7 @@ class Table:
                 keep_default_na=False,
                 na_values={str(i): [""] for i in range(width)}
                 | {str(places[column]): list(MISSING) for column in values},
-                dtype={str(places[column]): object for column in text},
+                dtype={str(places[column]): object for column in as_text},
                 chunksize=_BLOCK_ROWS,
                 low_memory=False,
             )
@@ -168,11 +232,13 @@ class Table:
                     block = block.iloc[:-1]  # A spreadsheet's row of sums.
                 block = block.iloc[:, list(places.values())].set_axis(list(places), axis=1)
                 block = _without_decoration(block)
-                for column in text:
-                    codes, names = pandas.factorize(block[column].fillna(""))
-                    block[column] = np.array([name.strip() for name in names], object)[codes]
                 if len(block):
                     yield block
+
+    def _has_clock(self, column: str) -> bool:
+        """Return whether a column starts with hours and minutes, so is not worth converting."""
+        place = self.columns.index(column)
+        return any(":" in row[place] for row in self.first_rows[:1] if place < len(row))
 
     def _tail(self) -> tuple[int, list[str]]:
         """Return the size in bytes, and the last lines."""
@@ -183,7 +249,10 @@ class Table:
 
 
 def open_table(
-    source: str | os.PathLike[str] | Callable[[], IO[bytes]], name: str | None = None
+    source: str | os.PathLike[str] | Callable[[], IO[bytes]],
+    name: str | None = None,
+    *,
+    skipped_lines: int = 0,
 ) -> Table:
     """Find the layout of a delimited UTF-8 table.
 
@@ -193,27 +262,35 @@ def open_table(
         A file, or a function that opens a new seekable binary stream on each call.
     name : str, optional
         What messages call the table. By default, its path.
+    skipped_lines : int, default=0
+        The length of a preamble that is known not to be part of the table.
     """
     name = name or str(source)
     opener: Any = source if callable(source) else partial(open, source, "rb")
     with _naming(name):
-        with opener() as stream:
-            top = io.TextIOWrapper(stream, encoding="utf-8-sig").read(_TOP_CHARACTERS)
+        with io.TextIOWrapper(opener(), encoding="utf-8-sig") as stream:
+            top = stream.read(_TOP_CHARACTERS)
         lines = top.split("\n")[: -1 if len(top) == _TOP_CHARACTERS else None][:_TOP_ROWS]
-        if layout := find_layout(lines):
+        if layout := find_layout(lines, skipped_lines):
             return Table(name, opener, layout)
     if not top.strip():
         raise NoTableError(f"{name}: the file is empty.")
     raise NoTableError(f"{name}: it is not a table: no header matches the rows below it.")
 
 
-class _Prefixed(io.TextIOBase):
-    def __init__(self, prefix: str, rest: IO[str]) -> None:
-        self._prefix, self._rest = prefix, rest
+class _Rows(io.TextIOBase):
+    """A header of our own, then a table's rows without any mark that ends each of them."""
+
+    def __init__(self, header: str, rows: IO[str], row_end: str) -> None:
+        self._header, self._rows, self._row_end = header, rows, row_end
 
     def read(self, size: int | None = -1, /) -> str:
-        prefix, self._prefix = self._prefix, ""
-        return prefix + self._rest.read(-1 if size is None else size)
+        header, self._header = self._header, ""
+        text = self._rows.read(-1 if size is None else size)
+        if self._row_end:
+            text += self._rows.readline()
+            text = text.replace(self._row_end + "\n", "\n").removesuffix(self._row_end)
+        return header + text
 
 
 @contextmanager
@@ -242,9 +319,21 @@ def _in_column(column: str) -> Iterator[None]:
 
 def _without_decoration(block: Any) -> Any:
     """Drop rows that are empty, or hold only a comment or a Markdown fence."""
+    numeric = [cells for _, cells in block.items() if cells.dtype.kind in "iuf"]
+    if any(cells.notna().all() for cells in numeric):
+        return block
     filled = block.notna().sum(axis=1)
     lone = block[filled == 1].astype("string").fillna("")
     if len(lone):
         marks = lone.apply(lambda cells: cells.str.match(r"\s+$|# |```")).any(axis=1)
         filled[marks.index[marks]] = 0
-    return block[filled > 0].copy()
+    return block if filled.all() else block[filled > 0]
+
+
+def _categorical(cells: Any) -> Any:
+    """Return cells as categories, less surrounding spaces and with "" for the empty ones."""
+    pandas = require("pandas", "sensors")
+    codes, names = pandas.factorize(cells.to_numpy(object), use_na_sentinel=False)
+    stripped = np.array([name.strip() if isinstance(name, str) else "" for name in names], object)
+    distinct, places = np.unique(stripped, return_inverse=True)
+    return pandas.Categorical.from_codes(places[codes], pandas.Index(distinct, object))
