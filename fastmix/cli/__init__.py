@@ -27,14 +27,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         0 on success, 1 for bad input, 130 after Ctrl-C and 141 if the output was closed.
     """
     parser = argparse.ArgumentParser(
-        prog="fastmix", description="Find activities and predict routes from phone recordings."
+        prog="fastmix",
+        description="Find activities in accelerometer data, and predict routes from GPS.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMAND_MODULES:
         import_module(f"fastmix.cli.{name}").register(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        # Windows gives a file or a pipe its local code page, which would garble other names.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
         options.run(options)
         sys.stdout.flush()
