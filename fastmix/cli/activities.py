@@ -7,8 +7,6 @@ from typing import Any
 
 from fastmix.cli import printable
 
-_MOST_PRINTED_SEGMENTS = 60
-
 
 def register(commands: Any) -> None:
     """Add the two commands."""
@@ -16,16 +14,26 @@ def register(commands: Any) -> None:
         "segment",
         help="find the activities in accelerometer recordings",
         description="Find the activities in accelerometer recordings. Writes windows.csv, "
-        "segments.csv, report.html and model.npz.",
+        "segments.csv, hours.csv, days.csv, report.html and model.npz.",
     )
     segment.set_defaults(run=_segment)
     segment.add_argument(
-        "paths", nargs="+", metavar="PATH", help="CSV, Excel or zip file, or folder"
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="CSV, Excel, zip, .gt3x, .cwa or .bin file, or folder",
     )
     _add_shared_options(segment, "fastmix-out")
     add = segment.add_argument
     add("--model", metavar="FILE", help="apply an earlier run's model.npz, and fit nothing")
     add("--learn-labels", action="store_true", default=None, help="learn a state from each label")
+    add("--timezone", metavar="ZONE", help="the zone of clock times, such as Europe/Paris")
+    add(
+        "--not-worn-after",
+        type=float,
+        metavar="MINUTES",
+        help="set apart any time this long without movement (default: 60; 0 for none)",
+    )
     add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
 
     add = segment.add_argument_group("where a file does not say").add_argument
@@ -35,8 +43,11 @@ def register(commands: Any) -> None:
         choices=["s", "ms", "us", "ns", "min", "h", "days"],
         help="the unit of the times",
     )
+    add("--rate", type=float, metavar="HZ", help="samples per second, in a table without times")
     add("--axes", nargs=3, metavar=("X", "Y", "Z"), help="the columns of acceleration")
     add("--unit", choices=["m/s^2", "g", "mg", "cm/s^2", "ft/s^2"], help="the unit of acceleration")
+    add("--scale", type=float, metavar="M/S2", help="the acceleration of one count")
+    add("--offset", type=float, metavar="COUNT", help="the count at no acceleration")
     add("--gravity", choices=["yes", "no"], help="whether the signal includes gravity")
     add("--label-column", metavar="NAME", help="the column of known activities")
     add(
@@ -64,8 +75,11 @@ def _add_shared_options(parser: argparse.ArgumentParser, folder: str) -> None:
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
-    names = ("n_states", "window", "smoothness", "learn_labels")
-    return {name: vars(options)[name] for name in names if vars(options).get(name) is not None}
+    names = ("n_states", "window", "smoothness", "learn_labels", "not_worn_after")
+    settings = {name: vars(options)[name] for name in names if vars(options).get(name) is not None}
+    if "not_worn_after" in settings:
+        settings["not_worn_after"] *= 60
+    return settings
 
 
 def _segment(options: argparse.Namespace) -> None:
@@ -77,8 +91,12 @@ def _segment(options: argparse.Namespace) -> None:
         options.paths,
         time_column=options.time_column,
         time_unit=options.time_unit,
+        timezone=options.timezone,
+        rate=options.rate,
         axes=options.axes,
         unit=options.unit,
+        scale=options.scale,
+        offset=options.offset,
         has_gravity=options.gravity and options.gravity == "yes",
         label_column=options.label_column,
         labels=options.labels,
@@ -107,29 +125,22 @@ def _load(path: str, settings: dict[str, Any]) -> Any:
     from fastmix._io.model_files import load
     from fastmix.sensors import ActivitySegmenter
 
-    if settings.keys() - {"smoothness"}:
+    if settings.keys() - {"smoothness", "not_worn_after"}:
         raise ValueError(
             "With --model, --states, --window and --learn-labels are fixed by the saved model."
         )
     segmenter = load(path)
     if not (isinstance(segmenter, ActivitySegmenter) and hasattr(segmenter, "model_")):
         raise ValueError(f"{path} is not a model that fastmix segment saved.")
-    segmenter.set_params(**settings).model_.set_params(**settings)
+    segmenter.set_params(**settings)
+    segmenter.model_.set_params(smoothness=segmenter.smoothness)
+    segmenter.windower_.set_params(not_worn_after=segmenter.not_worn_after)
     return segmenter
 
 
 def _print(analysis: Any, folder: str) -> None:
     for note in analysis.notes:
         print(printable(note), file=sys.stderr)
-    shown = analysis.segments.head(_MOST_PRINTED_SEGMENTS)
-    for recording, segments in shown.groupby("recording", sort=False):
-        print(printable(recording))
-        for row in segments.itertuples():
-            print(f"  {row.start:8.1f} to {row.end:8.1f} s  {printable(row.activity)}")
-    if len(shown) < len(analysis.segments):
-        print(f"  and {len(analysis.segments) - len(shown):,} more segments")
-    print()
-    width = max(map(len, analysis.states["activity"]))
-    for row in analysis.states.itertuples():
-        print(printable(f"{row.activity:{width}}  {row.share:4.0%}  {row.description}"))
+    for line in analysis.summary():
+        print(printable(line))
     print(f"\nOpen {Path(folder, 'report.html')}. The tables and the model are beside it.")

@@ -1,4 +1,4 @@
-"""From a phone's accelerometer to activities and a report. Needs the ``sensors`` extra."""
+"""From an accelerometer's recordings to activities and a report. Needs the ``sensors`` extra."""
 
 from fastmix.sensors._analysis import Analysis
 from fastmix.sensors._features import FeatureScaler, WindowFeatures

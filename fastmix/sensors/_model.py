@@ -1,5 +1,7 @@
 """The three models of activity, on scaled features."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -11,13 +13,17 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_random_
 
 from fastmix._extras import require
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
-from fastmix.sensors import _states
+from fastmix.sensors._discovery import search
 from fastmix.sensors._naming import distinct, vote
 from fastmix.sensors._recording import Floats, Integers
-from fastmix.sensors._windows import stretch_lengths
+from fastmix.sensors._windows import stretch_lengths, window_step
 
 MAX_STATES = 40
 _TRANSITION_PSEUDO_COUNT = 20
+# A state's shared mean counts as this many of a person's own windows, in adapting it to them.
+_SHARED_MEAN_WINDOWS = 20
+_ADAPTING_ROUNDS = 3
+_MOST_MIXTURE_WINDOWS = 50_000
 
 
 class ActivityModel(BaseEstimator):
@@ -52,10 +58,16 @@ class ActivityModel(BaseEstimator):
         The fitted models.
     gains_ : ndarray
         The evidence for the number of states: the variance per window that a second, a third
-        and each further state explains. Empty if the states were learned from labels.
+        and each further state explains, or its share if `matched_`. Empty if the states were
+        learned from labels, or their number was given and they were matched.
+    matched_ : bool
+        Whether `ActivitySegmenter` matched the states across several people. The HMM's means
+        are then adapted to each recording that is decoded.
     typical_distance_ : float
         The median distance of a fitted window from its nearest state.
     """
+
+    matched_ = False  # A saved model may be older than this attribute.
 
     def __init__(
         self,
@@ -74,28 +86,34 @@ class ActivityModel(BaseEstimator):
 
     def fit(self, X: Any, y: None = None, *, progress: bool = False) -> Self:
         """Fit the three models to a data frame of scaled features."""
+        return self._fit(X, None, progress)
+
+    def _fit(self, X: Any, states: search.States | None, progress: bool) -> Self:
+        """Fit to `X`, from states that were found already or else from a search of it."""
         rows, lengths = _unpack(X)
         self._check_settings(X)
         labels = X.index.get_level_values("label").to_numpy(object)
         random = check_random_state(self.random_state)
         if self.learn_labels:
             means, covariance, names = self._learn(rows, lengths, labels, random)
-            gains: list[float] = []
-        else:
-            means, covariance, gains = self._discover(X, random, progress)
-        path = _decode(_states.student_hmm(means, covariance), X, self.smoothness)
+            states = search.States(means, covariance, gains=[])
+        elif states is None:
+            states = search.find_states(X, self.n_states, self.n_init, random, progress)
+        means, covariance = states.means, states.covariance
+        path = _decode(search.student_hmm(means, covariance), X, self.smoothness, states.matched)
         order = np.array(list(dict.fromkeys([*path, *range(len(means))])))
         path = np.argsort(order)[path]
         names = [names[i] for i in order] if self.learn_labels else vote(path, labels, len(means))
 
-        prior = 1 + _TRANSITION_PSEUDO_COUNT * _states.sticky_transitions(len(means))
-        hmm = _states.student_hmm(
+        prior = 1 + _TRANSITION_PSEUDO_COUNT * search.sticky_transitions(len(means))
+        hmm = search.student_hmm(
             means[order], covariance, params="t", transmat_prior=prior, n_iter=3
         )
-        with _states.quiet_fits():
+        with search.quiet_fits():
             hmm.fit(rows, lengths)
             self.gmm_, self.bayesian_gmm_ = _fit_mixtures(rows, path, hmm.means_, random)
-        self.hmm_, self.n_states_, self.gains_ = hmm, len(means), np.array(gains)
+        self.hmm_, self.n_states_, self.gains_ = hmm, len(means), np.array(states.gains)
+        self.matched_ = states.matched
         self.state_names_ = distinct(names)
         self.typical_distance_ = max(float(np.median(_distances(hmm, rows).min(axis=1))), 0.1)
         return self
@@ -104,12 +122,13 @@ class ActivityModel(BaseEstimator):
         """Return the HMM's state for each window."""
         check_is_fitted(self)
         _check_smoothness(self.smoothness)
-        return _decode(self.hmm_, X, self.smoothness)
+        return _decode(self.hmm_, X, self.smoothness, self.matched_)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the HMM's probability of each state for each window."""
         check_is_fitted(self)
-        return self.hmm_.predict_proba(*_unpack(X))
+        parts = _parts_to_decode(self.hmm_, X, self.matched_)
+        return np.concatenate([hmm.predict_proba(rows, lengths) for hmm, rows, lengths in parts])
 
     def transform(self, X: Any) -> Any:
         """Return a data frame of each window's three states, activity, confidence and anomaly.
@@ -139,14 +158,6 @@ class ActivityModel(BaseEstimator):
                 f"and there are only {len(X)}."
             )
 
-    def _discover(
-        self, X: Any, random: np.random.RandomState, progress: bool
-    ) -> tuple[Floats, Floats, list[float]]:
-        found = _states.search(*_unpack(X), _step(X), self.n_states, self.n_init, random, progress)
-        worthwhile = np.flatnonzero(np.array(found.gains) >= _states.WORTHWHILE_GAIN)
-        n_states = self.n_states or worthwhile[-1] + 1
-        return found.means[n_states - 1], found.covariance, found.gains[1:]
-
     def _learn(
         self, rows: Floats, lengths: Integers, labels: Any, random: np.random.RandomState
     ) -> tuple[Floats, Floats, list[str]]:
@@ -163,37 +174,57 @@ class ActivityModel(BaseEstimator):
             rest = rows[codes < 0]
             if len(rest) < n_states:
                 raise ValueError(f"Too few windows lack a label to learn over {len(names)} states.")
-            centres = _states.cluster_centres(rest, n_states, random)
+            centres = search.cluster_centres(rest, n_states, random)
             farthest = np.argsort(cdist(centres, means).min(axis=1))[len(names) :]
             means = np.vstack([means, centres[farthest]])
-        model = _states.refine(means, rows, lengths, labels=codes)
+        model = search.refine(means, rows, lengths, labels=codes)
         return model.means_, model.covars_[0], names + [""] * (n_states - len(names))
 
 
-def _decode(hmm: Any, X: Any, smoothness: float) -> Integers:
+def _decode(hmm: Any, X: Any, smoothness: float, adapt: bool) -> Integers:
     """Return the likeliest path, with no run under `smoothness` seconds."""
+    paths = []
+    for own, rows, lengths in _parts_to_decode(hmm, X, adapt):
+        path, distances = own.predict(rows, lengths).astype(np.intp), _distances(own, rows)
+        shortest = smoothness / window_step(X.index) - 1e-4
+        for end, length in zip(np.cumsum(lengths), lengths, strict=True):
+            stretch = slice(end - length, end)
+            search.absorb_short_runs(path[stretch], distances[stretch], shortest)
+        paths.append(path)
+    return np.concatenate(paths)
+
+
+def _parts_to_decode(hmm: Any, X: Any, adapt: bool) -> Iterator[tuple[Any, Floats, Integers]]:
+    """Yield an HMM, rows and lengths: for all of `X` or, to `adapt`, for each recording."""
     rows, lengths = _unpack(X)
-    path, distances = hmm.predict(rows, lengths).astype(np.intp), _distances(hmm, rows)
-    shortest = smoothness / _step(X) - 1e-4
-    for end, length in zip(np.cumsum(lengths), lengths, strict=True):
-        stretch = slice(end - length, end)
-        _states.absorb_short_runs(path[stretch], distances[stretch], shortest)
-    return path
+    if not adapt:
+        yield hmm, rows, lengths
+        return
+    owners = X.index.get_level_values("recording").to_numpy()
+    edges = np.r_[0, np.flatnonzero(owners[1:] != owners[:-1]) + 1, len(X)]
+    for first, stop in pairwise(edges):
+        part = rows[first:stop], stretch_lengths(X.index[first:stop])
+        yield _adapted(hmm, *part), *part
+
+
+def _adapted(hmm: Any, rows: Floats, lengths: Integers) -> Any:
+    """Return the HMM with each state's mean moved towards one person's windows in that state."""
+    own = search.student_hmm(hmm.means_, hmm.covars_[0])
+    own.transmat_ = hmm.transmat_
+    for _ in range(_ADAPTING_ROUNDS):
+        members = np.eye(len(hmm.means_))[own.predict(rows, lengths)]
+        sums = members.T @ rows + _SHARED_MEAN_WINDOWS * hmm.means_
+        own.means_ = sums / (members.sum(axis=0) + _SHARED_MEAN_WINDOWS)[:, None]
+    return own
 
 
 def _distances(hmm: Any, rows: Floats) -> Floats:
-    return cdist(*(_states.whitened(x, hmm.covars_[0]) for x in (rows, hmm.means_)))
+    return cdist(*(search.whitened(x, hmm.covars_[0]) for x in (rows, hmm.means_)))
 
 
 def _check_smoothness(smoothness: Any) -> None:
     if not (isinstance(smoothness, Real) and 0 <= float(smoothness) < np.inf):
         raise ValueError(f"Smoothness must be 0 seconds or more, not {smoothness}.")
-
-
-def _step(X: Any) -> float:
-    """Return the seconds from one window to the next."""
-    start, end = (X.index[:1].get_level_values(name)[0] for name in ("start", "end"))
-    return round(float(end - start) / 2, 4)
 
 
 def _unpack(X: Any) -> tuple[Floats, Integers]:
@@ -206,13 +237,14 @@ def _fit_mixtures(
     rows: Floats, path: Integers, means: Floats, random: np.random.RandomState
 ) -> tuple[Any, Any]:
     """Fit a mixture from the HMM's states, and a Bayesian one from its own start."""
-    steady = rows[_states.steady_windows(rows, len(means))]
+    chosen = np.flatnonzero(search.steady_windows(rows, len(means)))
+    steady = rows[chosen[:: 1 + len(chosen) // _MOST_MIXTURE_WINDOWS]]
     if len(steady) == 1:  # A mixture needs two rows.
         steady = steady.repeat(2, axis=0)
     seed = int(random.randint(2**31 - 1))
     shared: dict[str, Any] = {
         "covariance_type": "tied",
-        "reg_covar": _states.RIDGE,
+        "reg_covar": search.RIDGE,
         "random_state": seed,
     }
     mixture = GaussianMixture(len(means), means_init=means.copy(), **shared).fit(steady)
@@ -221,7 +253,7 @@ def _fit_mixtures(
         weight_concentration_prior_type="dirichlet_distribution",
         covariance_prior=np.eye(rows.shape[1]),
         n_init=3,
-        tol=1e-4 * len(rows),
+        tol=1e-4 * min(len(rows), _MOST_MIXTURE_WINDOWS),
         **shared,
     ).fit(steady)
     overlap = np.zeros((len(means), len(means)))

@@ -5,17 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from fastmix.sensors._features import DESCRIPTIVE, TILT
+from fastmix.sensors._descriptors import (
+    MOVEMENT,
+    MOVEMENT_LEVELS,
+    PACE,
+    REGULARITY,
+    RHYTHM,
+    STILL,
+    TILT,
+)
 from fastmix.sensors._recording import Floats, Integers
 
-# Upper limits of the signal's deviation, in m/s².
-_MOVEMENT_WORDS = {
-    0.25: "Still",
-    1.2: "Light movement",
-    5.0: "Moderate movement",
-    np.inf: "Vigorous movement",
-}
+_MOVEMENT_WORDS = ("Still", "Light movement", "Moderate movement", "Vigorous movement")
 _SLOWEST_BEAT = 0.25  # Hz. Anything slower is a change of activity within a long window.
+_WIDEST_POSTURE = 30  # Degrees, between the quartiles.
 
 
 def vote(path: Integers, labels: Any, n_states: int) -> list[str]:
@@ -41,22 +44,29 @@ def distinct(names: list[str]) -> list[str]:
 
 
 def describe(own: Any, upright: Floats | None) -> str:
-    """Describe a state from the features of its own windows."""
+    """Describe a state from the features of its own windows, and the upright of each or of all."""
     if not len(own):
         return "Not seen in these recordings."
-    movement, rhythm, regularity = own[DESCRIPTIVE].median()
-    text = next(words for limit, words in _MOVEMENT_WORDS.items() if movement < limit)
-    text += f" ({movement:.2g} m/s²)"
-    if movement >= min(_MOVEMENT_WORDS):
+    movement = own[MOVEMENT].median()
+    text = f"{_MOVEMENT_WORDS[np.digitize(movement, MOVEMENT_LEVELS)]} ({movement:.2g} m/s²)"
+    if movement >= STILL:
+        beats = own[PACE if PACE in own else RHYTHM]
+        beat = beats.median()
         steady = (
-            rhythm > _SLOWEST_BEAT
-            and regularity > 0.3
-            and (abs(own[DESCRIPTIVE[1]] / rhythm - 1) < 0.15).mean() > 0.5
+            beat > _SLOWEST_BEAT
+            and own[REGULARITY].median() > 0.3
+            and (abs(beats / beat - 1) < 0.15).mean() > 0.5
         )
-        text += f", {rhythm * 60:.0f} beats a minute" if steady else ", with no single beat"
+        text += f", {beat * 60:.0f} beats a minute" if steady else ", with no single beat"
     if upright is not None:
-        up = own[TILT].median().to_numpy()
-        angle = np.degrees(np.arctan2(np.linalg.norm(np.cross(up, upright)), up @ upright))
-        usual = "its usual angle"
-        text += f"; phone at {usual}" if angle < 5 else f"; phone {angle:.0f}° from {usual}"
+        text += f"; sensor {_posture(own[TILT].to_numpy(), upright)}"
     return text + "."
+
+
+def _posture(tilts: Floats, upright: Floats) -> str:
+    sines = np.linalg.norm(np.cross(tilts, upright), axis=1)
+    angles = np.degrees(np.arctan2(sines, np.sum(tilts * upright, axis=1)))
+    low, angle, high = np.quantile(angles, [0.25, 0.5, 0.75])
+    if high - low > _WIDEST_POSTURE:
+        return "at many angles"
+    return "at its usual angle" if angle < 5 else f"{angle:.0f}° from its usual angle"

@@ -1,15 +1,25 @@
 """One accelerometer recording."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastmix._io.long_arrays import pieces, release
+
 GRAVITY = 9.80665
+_UNIX_TIMES = (1e9, 4e9)  # From 2001 to 2096. No recording's own clock runs for 30 years.
+_PIECES_FOR_RATE = 8
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
+
+
+def is_unix_time(seconds: float) -> bool:
+    """Return whether a time in seconds counts from 1970, and not from a recording's start."""
+    return _UNIX_TIMES[0] <= seconds < _UNIX_TIMES[1]
 
 
 @dataclass
@@ -38,6 +48,8 @@ class Source:
 class Recording:
     """A three-axis accelerometer signal.
 
+    The arrays of a long recording that was read from a file are held in a temporary file.
+
     Parameters
     ----------
     name : str
@@ -54,6 +66,13 @@ class Recording:
         The times at which recording was paused while its clock stood still.
     source : Source, optional
         What reading the file found.
+    epoch : float, optional
+        The Unix time at which `time` is zero. By default 0 for Unix times, and otherwise unknown.
+    timezone : datetime.tzinfo, optional
+        The zone in which to show clock times. None stands for a clock whose zone is unknown,
+        and which was read as UTC.
+    idle : tuple of (float, float), optional
+        The start and end of each period in which the device slept and took no samples.
     """
 
     name: str
@@ -63,6 +82,9 @@ class Recording:
     has_gravity: bool = True
     pauses: NDArray[np.float64] = field(default_factory=lambda: np.empty(0), repr=False)
     source: Source = field(default_factory=Source, repr=False)
+    epoch: float | None = field(default=None, repr=False)
+    timezone: tzinfo | None = field(default=None, repr=False)
+    idle: tuple[tuple[float, float], ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         self.time = np.asarray(self.time, np.float64)
@@ -75,10 +97,14 @@ class Recording:
             )
         if len(self.time) < 2:
             raise ValueError(f"{self.name}: it has fewer than two complete rows.")
-        if not (np.isfinite(self.time).all() and np.isfinite(self.acceleration).all()):
-            raise ValueError(f"{self.name}: time and acceleration must be finite.")
-        if (self.time[1:] < self.time[:-1]).any():
-            raise ValueError(f"{self.name}: time must not decrease.")
+        for rows in pieces(self.time, self.acceleration, overlap=1):
+            time = self.time[rows]
+            if not (np.isfinite(time).all() and np.isfinite(self.acceleration[rows]).all()):
+                raise ValueError(f"{self.name}: time and acceleration must be finite.")
+            if (time[1:] < time[:-1]).any():
+                raise ValueError(f"{self.name}: time must not decrease.")
+        if self.epoch is None and is_unix_time(self.time[0]):
+            self.epoch, self.timezone = 0.0, self.timezone or UTC
         if self.labels is not None:
             self.labels = np.asarray(self.labels, object)
             if self.labels.shape != self.time.shape:
@@ -87,7 +113,10 @@ class Recording:
     @property
     def rate(self) -> float:
         """The usual number of distinct times per second."""
-        steps = np.diff(self.time)
+        parts = list(pieces(self.time, overlap=1))
+        sample = parts[:: 1 + len(parts) // _PIECES_FOR_RATE]
+        steps = np.concatenate([np.diff(self.time[rows]) for rows in sample])
+        release(self.time)
         steps = steps[steps > 0]
         # Phones deliver samples in bursts, so average the steps, less any gaps.
         return 1 / steps[steps <= 2 * np.quantile(steps, 0.9)].mean() if len(steps) else 0.0

@@ -8,7 +8,7 @@ from typing import IO
 
 from fastmix.sensors._recording import Recording
 
-RESULT_FILES = ("windows.csv", "segments.csv", "report.html", "model.npz")
+RESULT_FILES = ("windows.csv", "segments.csv", "hours.csv", "days.csv", "report.html", "model.npz")
 
 StrPath = str | os.PathLike[str]
 
@@ -18,7 +18,9 @@ def is_result(name: str, opener: Callable[[], IO[bytes]]) -> bool:
     if name not in RESULT_FILES or not name.endswith(".csv"):
         return name in RESULT_FILES
     with opener() as stream:
-        return bool(re.match(rb"\W*recording\W+start\W+end\W", stream.read(64)))
+        return bool(
+            re.match(rb"\W*recording\W+(start\W+end|day\W+(hour|activity))\W", stream.read(64))
+        )
 
 
 def is_among(target: Path, files: Iterable[StrPath]) -> bool:
@@ -26,13 +28,13 @@ def is_among(target: Path, files: Iterable[StrPath]) -> bool:
     return target.exists() and any(os.path.exists(file) and target.samefile(file) for file in files)
 
 
-def result_paths(folder: StrPath, recordings: Sequence[Recording]) -> list[Path]:
+def result_paths(folder: StrPath, recordings: Sequence[Recording]) -> dict[str, Path]:
     """Return the files that an analysis writes, or refuse if writing would harm or fail."""
     if Path(folder).exists() and not Path(folder).is_dir():
         raise ValueError(f"{folder} is a file, not a folder to write results into.")
-    targets = [Path(folder, name) for name in RESULT_FILES]
+    targets = {name: Path(folder, name) for name in RESULT_FILES}
     inputs = {file for recording in recordings for file in recording.source.files}
-    for target in targets:
+    for target in targets.values():
         if target.is_dir():
             raise ValueError(f"{target} is a folder, so the results cannot be written there.")
         if is_among(target, inputs):

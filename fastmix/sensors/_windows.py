@@ -1,7 +1,7 @@
 """Cutting recordings into windows of evenly spaced samples."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
@@ -14,12 +14,16 @@ from scipy.signal import resample_poly
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from fastmix._extras import require
+from fastmix._io.long_arrays import ArrayBuilder, release, rows_after
 from fastmix.sensors._recording import Floats, Integers, Recording
+from fastmix.sensors._wear import unworn_periods
 
 RATE = 50.0
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 600.0
 _FEWEST_SAMPLES, _SLOWEST_RATE = 5, 0.9
+_SHORTEST_UNWORN = 60
 _BLOCK = 1 << 16
+_LABEL_BLOCK_SECONDS = 3600
 _FILTER_REACH = 10  # resample_poly looks this many output samples to each side.
 
 
@@ -54,7 +58,9 @@ class Windows:
 
     def samples(self, which: slice = slice(None)) -> Floats:
         """Return a copy of some windows, with shape (3, n_windows, width)."""
-        return sliding_window_view(self.signal, self.width, axis=1)[:, self.offsets[which]]
+        windows = sliding_window_view(self.signal, self.width, axis=1)[:, self.offsets[which]]
+        release(self.signal)
+        return np.ascontiguousarray(windows)
 
 
 class Windower(TransformerMixin, BaseEstimator):
@@ -67,11 +73,19 @@ class Windower(TransformerMixin, BaseEstimator):
     max_gap : float, default=0.5
         The longest step in time, in seconds, that is interpolated and not treated as a gap.
         It is raised to three steps for a recording slower than that.
+    not_worn_after : float, optional
+        The seconds without any movement that show a sensor to be lying unworn. Such time gets
+        no windows. By default all time does.
     """
 
-    def __init__(self, window: float = 2.56, *, max_gap: float = 0.5) -> None:
+    not_worn_after: float | None = None  # A pickle may be older than this parameter.
+
+    def __init__(
+        self, window: float = 2.56, *, max_gap: float = 0.5, not_worn_after: float | None = None
+    ) -> None:
         self.window = window
         self.max_gap = max_gap
+        self.not_worn_after = not_worn_after
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -84,19 +98,22 @@ class Windower(TransformerMixin, BaseEstimator):
         """Return the `Windows` of a list of recordings."""
         half = self._half_width()
         _check_alike(X)
-        pieces, offsets, starts, labels, owners = [], [], [], [], []
-        filled = 0
+        signal, offsets, starts, labels, owners = ArrayBuilder(3), [], [], [], []
         for recording in X:
             for rows in self._usable_stretches(recording, 2 * half):
                 time = recording.time[rows]
-                piece = _resample(time, recording.acceleration[rows])
-                first = np.arange(0, piece.shape[1] - 2 * half + 1, half)
-                pieces.append(piece)
-                offsets.append(filled + first)
+                first = np.arange(0, _n_samples(time) - 2 * half + 1, half)
+                offsets.append(len(signal) + first)
                 starts.append(time[0] + first / RATE)
                 labels.append(_majority(recording, rows, starts[-1], 2 * half / RATE))
                 owners.append(recording.name)
-                filled += piece.shape[1]
+                for block in _resampled(time, recording.acceleration[rows]):
+                    signal.append(block)
+        if not owners:
+            raise ValueError(
+                f"{X[0].name}: it never moves, so it seems not to have been worn. To analyse it "
+                "anyway, give --not-worn-after 0."
+            )
         stretch = np.repeat(np.arange(len(starts)), [len(part) for part in starts])
         start = np.concatenate(starts)
         levels = {
@@ -108,17 +125,33 @@ class Windower(TransformerMixin, BaseEstimator):
         }
         pandas = require("pandas", "sensors")
         index = pandas.MultiIndex.from_arrays(list(levels.values()), names=list(levels))
-        signal = np.concatenate(pieces, axis=1)
-        return Windows(index, X[0].has_gravity, signal, np.concatenate(offsets), 2 * half)
+        return Windows(
+            index, X[0].has_gravity, signal.finish().T, np.concatenate(offsets), 2 * half
+        )
 
     def stretches(self, recording: Recording) -> list[slice]:
         """Return the rows of each part of a recording that has no gap or pause."""
         time = recording.time
         longest = max(self.max_gap, 3 / (recording.rate or 1))
-        gaps = np.flatnonzero(np.diff(time) > longest) + 1
+        gaps = rows_after(time, lambda steps: steps > longest)
         pauses = np.searchsorted(time, recording.pauses, side="right")
         edges = np.unique(np.r_[0, gaps, pauses, len(time)])
         return [slice(*pair) for pair in pairwise(edges)]
+
+    def short_stretches(self, recording: Recording) -> list[slice]:
+        """Return the rows of each stretch that is too short for a window."""
+        stretches, width = self.stretches(recording), 2 * self._half_width()
+        short = [rows for rows in stretches if _n_samples(recording.time[rows]) < width]
+        release(recording.time)
+        return short
+
+    def unworn_periods(self, recording: Recording) -> Floats:
+        """Return the start and end of each time that the sensor was not worn, as rows."""
+        if not self.not_worn_after:
+            return np.empty((0, 2))
+        if not (isinstance(self.not_worn_after, Real) and self.not_worn_after >= _SHORTEST_UNWORN):
+            raise ValueError("The time after which a sensor is not worn must be a minute or more.")
+        return unworn_periods(recording, self.not_worn_after)
 
     def _half_width(self) -> int:
         if not (
@@ -134,11 +167,14 @@ class Windower(TransformerMixin, BaseEstimator):
         if recording.rate < max(_FEWEST_SAMPLES / self.window, _SLOWEST_RATE):
             raise ValueError(
                 f"{recording.name}: {recording.rate:.2g} samples a second are too few for a "
-                f"window of {self.window:g} s. If its times are not seconds, give --time-unit."
+                f"window of {self.window:g} s. If its times are not seconds, give --time-unit or "
+                "--rate."
             )
-        stretches = self.stretches(recording)
-        usable = [rows for rows in stretches if _n_samples(recording.time[rows]) >= width]
-        if not usable:
+        stretches, unworn = self.stretches(recording), self.unworn_periods(recording)
+        worn = _outside(stretches, np.searchsorted(recording.time, unworn.ravel()))
+        usable = [rows for rows in worn if _n_samples(recording.time[rows]) >= width]
+        release(recording.time)
+        if not usable and not len(unworn):
             longest = max(np.ptp(recording.time[rows]) for rows in stretches)
             raise ValueError(
                 f"{recording.name}: it is too short for a window of {self.window:g} s: "
@@ -153,6 +189,19 @@ def stretch_lengths(index: Any) -> Integers:
     """Return the number of windows in each run of one stretch."""
     stretch = index.get_level_values("stretch").to_numpy()
     return np.diff(np.r_[0, np.flatnonzero(np.diff(stretch)) + 1, len(stretch)])
+
+
+def window_step(index: Any) -> float:
+    """Return the seconds from one window to the next."""
+    start, end = (index[:1].get_level_values(name)[0] for name in ("start", "end"))
+    return round(float(end - start) / 2, 4)
+
+
+def _outside(stretches: list[slice], bounds: Integers) -> list[slice]:
+    """Return the parts of the stretches outside some ranges of rows, whose ends are `bounds`."""
+    edges = np.unique(np.r_[0, [rows.stop for rows in stretches], bounds])
+    is_inside = np.searchsorted(bounds, edges[:-1], side="right") % 2
+    return [slice(*edges[part : part + 2]) for part in np.flatnonzero(is_inside == 0)]
 
 
 def _check_alike(recordings: Sequence[Recording]) -> None:
@@ -177,10 +226,9 @@ def _n_samples(time: Floats) -> int:
     return int((time[-1] - time[0]) * RATE + 1e-3)
 
 
-def _resample(time: Floats, values: Floats) -> Floats:
-    """Return a (3, n) signal at RATE. A faster one is filtered first, against aliasing."""
+def _resampled(time: Floats, values: Floats) -> Iterator[Floats]:
+    """Yield the signal at RATE in blocks. A faster one is filtered first, against aliasing."""
     n_samples = _n_samples(time)
-    resampled = np.empty((3, n_samples))
     for first in range(0, n_samples, _BLOCK):
         last = min(first + _BLOCK, n_samples)
         span = np.array([first - _FILTER_REACH, last + _FILTER_REACH])
@@ -191,11 +239,9 @@ def _resample(time: Floats, values: Floats) -> Floats:
         busiest = np.bincount((known - known[0]).astype(np.intp)).max()
         factor = int(np.clip(np.ceil(busiest / RATE - 0.1), 1, 40))
         grid = np.arange(span[0] * factor, span[1] * factor) / (RATE * factor)
-        for axis in range(3):
-            even = np.interp(grid, known, signal[:, axis])
-            kept = resample_poly(even, 1, factor)[_FILTER_REACH:-_FILTER_REACH]
-            resampled[axis, first:last] = kept
-    return resampled
+        even = [np.interp(grid, known, axis) for axis in signal.T]
+        yield resample_poly(even, 1, factor, axis=1)[:, _FILTER_REACH:-_FILTER_REACH].T
+        release(time, values)
 
 
 def _average_repeats(time: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -212,11 +258,16 @@ def _majority(
     """Return the label that covers most rows of each window."""
     if recording.labels is None:
         return np.full(len(starts), "", object)
-    codes, names = require("pandas", "sensors").factorize(
-        recording.labels[rows], use_na_sentinel=False
-    )
-    names = np.array([name if isinstance(name, str) else "" for name in names], object)
-    low, high = np.searchsorted(recording.time[rows], [starts, starts + length])
-    return names[
-        [np.bincount(codes[a : max(b, a + 1)]).argmax() for a, b in zip(low, high, strict=True)]
-    ]
+    time, labels = recording.time[rows], recording.labels[rows]
+    found = []
+    for block in np.array_split(starts, 1 + int(np.ptp(starts) // _LABEL_BLOCK_SECONDS)):
+        low, high = np.searchsorted(time, [block, block + length])
+        high = np.maximum(high, low + 1)
+        codes, names = require("pandas", "sensors").factorize(
+            labels[low[0] : high[-1]], use_na_sentinel=False
+        )
+        names = np.array([name if isinstance(name, str) else "" for name in names], object)
+        spans = zip(low - low[0], high - low[0], strict=True)
+        found.append(names[[np.bincount(codes[a:b]).argmax() for a, b in spans]])
+        release(time)
+    return np.concatenate(found)

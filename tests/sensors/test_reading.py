@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastmix.sensors import _members, read_recordings
+from fastmix.sensors import read_recordings
+from fastmix.sensors._reading import members
 
 G = 9.80665
 TIME = np.arange(400) / 50
 LINEAR = np.column_stack([np.sin(9 * TIME), 0.5 * np.cos(9 * TIME), 0.2 * np.sin(20 * TIME)])
 TOTAL = LINEAR + np.array([0, 0, G])
 IOS = ["Time (s)", "X (m/s^2)", "Y (m/s^2)", "Z (m/s^2)"]
+METAWEAR = "_MetaWear_2024-01-31T09.15.30.000_A0B1_Accelerometer_12.500Hz_1.4.4.csv"
 CLOCK = '"event","experiment time"\n"START",0\n"PAUSE",3.51\n"START",3.51\n"PAUSE",8\n'
 
 
@@ -131,7 +133,7 @@ def test_a_file_named_alone_keeps_its_pauses(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("TotalAcceleration", TOTAL), ("AccelerometerUncalibrated", TOTAL / G)]
+    ("name", "values"), [("TotalAcceleration", TOTAL), ("AccelerometerUncalibrated", -TOTAL / G)]
 )
 def test_sensor_logger_prefers_gravity(tmp_path, name, values):
     def table(xyz):
@@ -200,6 +202,9 @@ def test_any_file_name_gives_a_name_and_label_that_can_be_written(tmp_path):
         (["day1.csv", "day2.csv"], [None, None]),
         (["Monday.csv", "Tuesday 2.csv"], [None, None]),
         (["user1_exp1.csv", "user2_exp3.csv"], [None, None]),
+        (["TAS1H301 (2019-09-17)RAW.csv", "MOS2E221 (2019-09-18)RAW.csv"], [None, None]),
+        ([f"{name}{METAWEAR}" for name in ("run", "sit")], ["run", "sit"]),
+        ([f"A-{name}-heavy{METAWEAR}" for name in ("bench", "row")], [None, None]),
         (["data.csv", "run.csv", "sit.csv"], [None, "run", "sit"]),
     ],
 )
@@ -223,20 +228,16 @@ def test_empty_cells_and_late_rows_are_mended_and_noted(tmp_path):
         ("a.csv", "", "empty"),
         ("a.csv", text_of().split("\n")[0], "no rows"),
         ("a.csv", text_of()[:-30], "cut short"),
-        ("a.csv", text_of(phyphox("Magnetic Field", "µT")), "not an accelerometer"),
-        ("a.csv", text_of(["t", "X (rad/s)", "Y (rad/s)", "Z (rad/s)"]), "not an accelerometer"),
-        ("Gyroscope.csv", text_of(["t", "x", "y", "z"]), "not an accelerometer"),
         ("a.csv", text_of(["t", "x", "y", "z"], TIME, LINEAR), "ambiguous.*--unit"),
         ("a.csv", text_of(IOS, TIME, TOTAL / 2), "ambiguous.*--gravity"),
         ("a.csv", text_of(None, TIME, TOTAL / G), "look like g"),
         ("a.csv", text_of(phyphox(unit="g")), "says g, but the values look like m/s"),
         ("a.csv", text_of(None, TIME, TOTAL * 26), "steady part is 26 g"),
-        ("walk_Gravity.csv", text_of(IOS), "named after another sensor"),
         ("a.csv", text_of(None, TIME * 0 + 1.7e9, TOTAL), "400 rows share one time"),
         ("a.csv", text_of(None, TIME // 4 * 60, TOTAL), "200 rows share one time"),
         ("a.csv", text_of([*IOS, "Subject"], TIME, TOTAL, np.arange(400) % 2), "alternate"),
         ("a.csv", text_of(None, TIME, TOTAL * 1e9), "beyond 1000 g"),
-        ("a.csv", text_of(["n", "x", "y", "z"]), "no time column"),
+        ("a.csv", text_of(["n", "x", "y", "z"]), "no time column.*--rate"),
         ("a.csv", text_of(None, TIME % 4, TOTAL), "starts again at line 202"),
         (
             "a.csv",
@@ -255,6 +256,140 @@ def test_a_bad_file_is_refused_by_name_even_among_good_ones(tmp_path, name, text
     assert "\n" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", text_of(phyphox("Magnetic Field", "µT"))),
+        ("a.csv", text_of(["t", "X (rad/s)", "Y (rad/s)", "Z (rad/s)"])),
+        ("Gyroscope.csv", text_of(["t", "x", "y", "z"])),
+        ("walk_Gravity.csv", text_of(IOS)),
+        ("Gravity.csv", text_of()),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_another_sensor_is_refused_alone_and_passed_over_among_others(tmp_path, name, text):
+    put(tmp_path, {"good.csv": text_of(), name: text})
+    with pytest.raises(ValueError, match=f"{name}: it is not an accelerometer"):
+        read_recordings(tmp_path / name)
+    [recording] = read_recordings(tmp_path)
+    assert recording.name == "good.csv"
+    assert name in recording.source.notes[0]
+
+
+def test_a_gravity_sensor_is_known_by_its_constant_size(tmp_path):
+    turning = G * TOTAL / np.linalg.norm(TOTAL, axis=1, keepdims=True)
+    with pytest.raises(ValueError, match="gravity sensor"):
+        read_one(tmp_path, text_of(None, TIME, turning), "Raw Data.csv")
+
+
+def axes_of(*names):
+    return [f"{name}{axis}" for name in names for axis in "XYZ"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "values", "metadata"),
+    [
+        ("Accelerometer", ["x", "y", "z"], -LINEAR, "ios,false"),
+        ("Accelerometer", ["x", "y", "z"], LINEAR, "ios,true"),
+        ("WatchAccelerometer", ["x", "y", "z"], LINEAR, "android,false"),
+        ("WristMotion", axes_of("acceleration", "gravity"), -np.c_[LINEAR, TOTAL - LINEAR] / G, ""),
+        ("WristMotion", axes_of("acceleration", "gravity"), np.c_[LINEAR, TOTAL - LINEAR], ""),
+        (
+            "Headphone",
+            axes_of("acceleration", "gravity"),
+            -np.c_[LINEAR / G, TOTAL - LINEAR],
+            "ios,false",
+        ),
+        ("all", axes_of("accelerometer_", "totalAcceleration_"), np.c_[LINEAR, TOTAL], ""),
+    ],
+)
+def test_sensor_logger_has_one_unit_and_sign(tmp_path, name, header, values, metadata):
+    if metadata:
+        put(tmp_path, {"Metadata.csv": f"version,platform,standardisation\n3,{metadata}\n"})
+    text = text_of(["time", "seconds_elapsed", *header], 1.7e18 + TIME * 1e9, TIME, values)
+    recording = read_one(tmp_path, text, f"{name}.csv", timezone="Europe/Paris")
+    assert recording.has_gravity == (len(header) == 6)
+    assert_allclose(recording.acceleration, TOTAL if recording.has_gravity else LINEAR, atol=1e-9)
+    assert recording.epoch == pytest.approx(1.7e9, abs=1e-3)
+
+
+def headless(*columns, end=""):
+    return "".join(",".join(map(str, row)) + f"{end}\n" for row in np.column_stack(columns))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (text_of(["x", "y", "z"], TOTAL), {"rate": 50}),
+        (
+            text_of(axes_of("userAcceleration.", "gravity."), -LINEAR / G, LINEAR / G - TOTAL / G),
+            {"rate": 50},
+        ),
+        (headless(TOTAL), {"rate": 50}),
+        (headless(TOTAL, end=";"), {"rate": 50}),
+        (headless(TIME, TOTAL, end=","), {}),
+        (headless(np.arange(400), TOTAL), {"rate": 50}),
+        (headless(TIME, TOTAL), {}),
+        (headless(TIME, TOTAL), {"rate": 10}),
+        (headless(TOTAL, TIME // 4), {"rate": 50, "axes": "123"}),
+        (headless(TIME, 40 * TOTAL + 512), {"scale": 1 / 40, "offset": 512}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_tables_without_times_headings_or_units(tmp_path, text, options):
+    recording = read_one(tmp_path, text, **options)
+    assert_allclose(recording.time, TIME)
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-9)
+
+
+def test_lost_samples_leave_a_gap_in_a_table_without_times(tmp_path):
+    values = np.where((abs(TIME - 4) < 1)[:, None], np.nan, TOTAL)
+    assert_allclose(read_one(tmp_path, headless(values), rate=50).time, TIME[abs(TIME - 4) >= 1])
+
+
+def test_the_first_of_four_columns_is_a_time_only_if_it_looks_like_one(tmp_path):
+    with pytest.raises(ValueError, match="--axes"):
+        read_one(tmp_path, headless(TOTAL, TIME // 4), rate=50)
+
+
+def test_spreadsheet_days_are_dates(tmp_path):
+    text = headless(45322.5 + TIME / 86400, TOTAL)
+    recording = read_one(tmp_path, text, time_unit="days", timezone="Europe/Paris")
+    assert recording.epoch + recording.time[0] == 1706698800  # 2024-01-31 11:00 UTC
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"rate": 0}, {"scale": 0}, {"offset": np.nan}, {"scale": 1, "unit": "g"}, {"timezone": "x"}],
+)
+def test_bad_options_are_refused(tmp_path, options):
+    with pytest.raises(ValueError, match=next(iter(options)).removeprefix("time")):
+        read_one(tmp_path, text_of(), **options)
+
+
+@pytest.mark.parametrize(
+    ("filler", "steps_per_g", "n_rows"),
+    [([0, 0, 0], 256, 800), ([0.25, 0, 1], 256, 800), ([0.25, 0, 1], 64, 2800)],
+)
+def test_filler_is_left_out_unless_the_sensor_is_too_coarse_to_flicker(
+    tmp_path, filler, steps_per_g, n_rows
+):
+    moving = np.round(TOTAL / G * steps_per_g) / steps_per_g
+    values = np.vstack([moving, np.tile(filler, (2000, 1)), moving])
+    recording = read_one(tmp_path, text_of(["t", "x", "y", "z"], np.arange(2800) / 50, values))
+    assert len(recording.time) == n_rows
+    assert recording.idle == (((8, 47.98),) if n_rows == 800 else ())
+    assert_allclose(recording.acceleration[-400:], G * moving)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_names_in_a_zip_without_the_utf8_flag(tmp_path, encoding):
+    name = "Fußgänger".encode(encoding)
+    path = zipped(tmp_path / "a.zip", {"N" * len(name) + ".csv": text_of()})
+    path.write_bytes(path.read_bytes().replace(b"N" * len(name), name))
+    assert read_recordings(path)[0].name == "Fußgänger.csv"
+
+
 def test_a_broken_accelerometer_is_not_replaced_by_the_linear_one(tmp_path):
     with pytest.raises(ValueError, match=r"Accelerometer\.csv: the file is empty"):
         read_recordings(put(tmp_path, IOS_EXPORT | {"Accelerometer.csv": ""}))
@@ -267,7 +402,7 @@ def test_zips_that_are_too_large_or_damaged(tmp_path, monkeypatch):
     (tmp_path / "b.zip").write_bytes(data)
     with pytest.raises(ValueError, match=r"b\.zip.*damaged"):
         read_recordings(tmp_path / "b.zip")
-    monkeypatch.setattr(_members, "MAX_ZIP_BYTES", 1000)
+    monkeypatch.setattr(members, "MAX_ZIP_BYTES", 1000)
     with pytest.raises(ValueError, match=r"a\.zip: .*past the limit"):
         read_recordings(path)
 

@@ -11,7 +11,7 @@ import pytest
 from fastmix.cli import main
 from fastmix.sensors import Recording, _analysis, simulate_recording, write_recording
 
-RESULTS = ["model.npz", "report.html", "segments.csv", "windows.csv"]
+RESULTS = ["days.csv", "hours.csv", "model.npz", "report.html", "segments.csv", "windows.csv"]
 
 
 def segment(*words):
@@ -69,7 +69,7 @@ def test_a_second_run_on_the_folder_gives_the_same_files(run, capsys):
     assert segment(run, "--states", 5, "--out", run / "out", "--progress") == 0
     assert re.search("Reading.*Finding states.*Drawing", capsys.readouterr().err, re.DOTALL)
     after = contents(run / "out")
-    assert [name for name in RESULTS[1:] if before[name] != after[name]] == []
+    assert {name for name in RESULTS if before[name] != after[name]} <= {"model.npz"}
 
 
 def test_a_saved_model_names_new_recordings(run, no_report):
@@ -121,6 +121,14 @@ def test_a_closed_pipe_ends_the_command_quietly(tmp_path, no_report, monkeypatch
         assert main(["demo", "--out", str(tmp_path)]) == 141
     assert capsys.readouterr().err == ""
     assert sorted(contents(tmp_path)) == RESULTS
+
+
+def test_redirected_output_keeps_names_outside_the_code_page(run, no_report, monkeypatch):
+    source = (run / "walk.csv").rename(run / "ходьба.csv")
+    with open(run / "log", "w", encoding="cp1252") as log, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", log)
+        assert segment(source, "--model", run / "out/model.npz", "--out", run / "out") == 0
+    assert "ходьба.csv" in (run / "log").read_text(encoding="utf-8")
 
 
 def test_an_error_is_one_plain_line(run, capsys):

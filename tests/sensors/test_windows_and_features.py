@@ -85,6 +85,15 @@ def test_features_of_a_vertical_tone_have_their_closed_forms():
     assert found[list(expected)].to_dict() == pytest.approx(expected, abs=0.01)
 
 
+def test_the_pace_counts_steps_though_the_arm_swings_once_a_stride():
+    time = np.arange(2000) / 50
+    wrist = tone(time, hertz=1.8)
+    wrist.acceleration[:, 0] = 5 * np.sin(np.pi * 1.8 * time)
+    slow = tone(time, hertz=0.8, name="slow")
+    found = WindowFeatures().fit_transform(Windower().transform([wrist, slow]))
+    assert_allclose(found["pace (Hz)"].groupby("recording").median(), [1.8, 0.8], atol=0.06)
+
+
 @pytest.mark.parametrize("has_gravity", [True, False])
 def test_a_dead_sensor_gives_finite_features(has_gravity):
     dead = Recording("a", np.arange(500) / 50, np.zeros((500, 3)), has_gravity=has_gravity)

@@ -1,4 +1,4 @@
-"""The report: `page` fills a template with the pictures from `timeline` and `figures`."""
+"""The report: `page` fills a template with the pictures from `timeline`, `days` and `figures`."""
 
 from fastmix.sensors._report.page import render_report
 

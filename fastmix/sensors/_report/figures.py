@@ -1,18 +1,22 @@
 """Pictures of the data, the features and the models."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from fastmix import plot
+from fastmix._io.long_arrays import pieces
+from fastmix.sensors._discovery.cohort import WORTHWHILE_SHARE
+from fastmix.sensors._discovery.search import WORTHWHILE_GAIN
+from fastmix.sensors._findings import Findings
+from fastmix.sensors._recording import Floats
 from fastmix.sensors._report.canvas import NARROW, new_figure, short
-from fastmix.sensors._states import WORTHWHILE_GAIN
-
-if TYPE_CHECKING:
-    from fastmix.sensors._analysis import Analysis
 
 _HEIGHT = 3.2
 _MOST_OUTLIERS = 150
+_MOST_SORTED_ROWS = 2_000_000
+_HISTOGRAM_BINS = 80
 _BLUE = "#3b6ea5"
 
 
@@ -37,17 +41,40 @@ def box_statistics(values: Any, label: str) -> dict[str, Any]:
     }
 
 
-def axis_summaries(analysis: "Analysis") -> list[dict[str, Any]]:
-    """Return each axis's box statistics, moments and histogram over all the recordings."""
-    summaries = []
-    for axis, name in enumerate("xyz"):
-        values = np.concatenate([r.acceleration[:, axis] for r in analysis.recordings])
-        summaries.append(
-            box_statistics(values, name)
-            | {"mean": values.mean(), "std": values.std(), "min": values.min(), "max": values.max()}
-            | {"histogram": np.histogram(values, 80)}
-        )
-    return summaries
+def axis_summaries(analysis: Findings) -> list[dict[str, Any]]:
+    """Return each axis's box statistics, moments and histogram over all the recordings.
+
+    The quartiles of a long signal come from evenly spaced rows. The rest is exact.
+    """
+
+    def blocks() -> Iterator[Floats]:
+        for recording in analysis.recordings:
+            for rows in pieces(recording.acceleration):
+                yield np.ascontiguousarray(recording.acceleration[rows].T)
+
+    n_rows = sum(len(recording.time) for recording in analysis.recordings)
+    stride, sums, sample, extremes = 1 + n_rows // _MOST_SORTED_ROWS, np.zeros(3), [], []
+    for block in blocks():
+        sums += block.sum(axis=1)
+        sample.append(block[:, ::stride].copy())
+        extremes += [block.min(axis=1), block.max(axis=1)]
+    mean, least, greatest = sums / n_rows, np.min(extremes, axis=0), np.max(extremes, axis=0)
+    ranges = list(zip(least, greatest, strict=True))
+    squares, counts = np.zeros(3), np.zeros((3, _HISTOGRAM_BINS))
+    for block in blocks():
+        squares += np.square(block - mean[:, None]).sum(axis=1)
+        for axis in range(3):
+            counts[axis] += np.histogram(block[axis], _HISTOGRAM_BINS, ranges[axis])[0]
+    if stride > 1:
+        sample.append(np.array(ranges))
+    values = np.hstack(sample)
+    return [
+        box_statistics(values[axis], name)
+        | {"mean": mean[axis], "std": np.sqrt(squares[axis] / n_rows)}
+        | {"min": least[axis], "max": greatest[axis]}
+        | {"histogram": (counts[axis], np.histogram_bin_edges([], _HISTOGRAM_BINS, ranges[axis]))}
+        for axis, name in enumerate("xyz")
+    ]
 
 
 def distributions(summaries: list[dict[str, Any]]) -> Any:
@@ -88,7 +115,7 @@ def correlations(scaled: Any) -> Any:
     return figure
 
 
-def states_in_pca(analysis: "Analysis", model: str) -> Any:
+def states_in_pca(analysis: Findings, model: str) -> Any:
     """Draw one model's states in the plane of the first two principal components."""
     figure = new_figure(NARROW, _HEIGHT)
     plot.ellipses(
@@ -102,7 +129,7 @@ def states_in_pca(analysis: "Analysis", model: str) -> Any:
     return figure
 
 
-def explained_variance(analysis: "Analysis") -> Any:
+def explained_variance(analysis: Findings) -> Any:
     """Draw the variance along the leading principal components."""
     figure = new_figure(NARROW, _HEIGHT)
     ax = figure.subplots()
@@ -117,7 +144,7 @@ def explained_variance(analysis: "Analysis") -> Any:
     return figure
 
 
-def transitions(analysis: "Analysis") -> Any:
+def transitions(analysis: Findings) -> Any:
     """Draw the HMM's transition matrix."""
     names = [short(name, 18) for name in analysis.states["activity"]]
     side = NARROW + 0.35 * max(min(len(names), 14) - 7, 0)
@@ -126,18 +153,19 @@ def transitions(analysis: "Analysis") -> Any:
     return figure
 
 
-def evidence(analysis: "Analysis") -> Any:
+def evidence(analysis: Findings) -> Any:
     """Draw what each further state explains."""
     model = analysis.segmenter.model_
     figure = new_figure(NARROW, _HEIGHT)
     ax = figure.subplots()
     counts = np.arange(len(model.gains_)) + 2
     colors = np.where(counts <= model.n_states_, _BLUE, "0.75")
-    ax.bar(counts, model.gains_.clip(1e-3), color=colors, log=True)
-    ax.axhline(WORTHWHILE_GAIN, color="black", lw=1, ls="--", label="worth a state")
+    ax.bar(counts, model.gains_.clip(1e-4), color=colors, log=True)
+    worthwhile = WORTHWHILE_SHARE if model.matched_ else WORTHWHILE_GAIN
+    ax.axhline(worthwhile, color="black", lw=1, ls="--", label="worth a state")
     ax.set(xlabel="Number of states", ylabel="Variance that the last one explains")
     ax.set_xticks(counts[:: 1 + len(counts) // 16])
-    ax.set_ylim(bottom=0.01)
+    ax.set_ylim(bottom=worthwhile / 40)
     ax.yaxis.set_major_formatter("{x:g}")
     ax.legend(frameon=False)
     return figure

@@ -3,21 +3,20 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fastmix import plot
 from fastmix._extras import require
+from fastmix._io.long_arrays import pieces
 from fastmix._progress import progress_bar
+from fastmix.sensors._clock import duration_text, hours_text, time_text, zone_text
+from fastmix.sensors._findings import Findings
 from fastmix.sensors._recording import Recording
-from fastmix.sensors._report import figures
+from fastmix.sensors._report import days, figures
 from fastmix.sensors._report.canvas import NARROW, WIDE, data_uri, drawing
 from fastmix.sensors._report.timeline import Timeline
 from fastmix.sensors._windows import Windower
-
-if TYPE_CHECKING:
-    from fastmix.sensors._analysis import Analysis
 
 _MODEL_TITLES = {
     "hmm": "Hidden Markov model",
@@ -28,13 +27,18 @@ _MOST_LISTED = 200
 _MOST_LABELS = 40
 
 
-def render_report(analysis: "Analysis", progress: bool) -> str:
+def render_report(analysis: Findings, progress: bool) -> str:
     """Return the report of an analysis as HTML."""
     jinja = require("jinja2", "sensors")
     environment = jinja.Environment(
         autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"duration": _duration, "percent": _percent, "count": "{:,}".format}
+    environment.filters |= {
+        "duration": duration_text,
+        "hours": hours_text,
+        "percent": _percent,
+        "count": "{:,}".format,
+    }
     template = resources.files(__package__).joinpath("template.html").read_text(encoding="utf-8")
     model, windows = analysis.segmenter.model_, analysis.windows
     axes = figures.axis_summaries(analysis)
@@ -43,14 +47,21 @@ def render_report(analysis: "Analysis", progress: bool) -> str:
         pictures = {
             name: data_uri(draw()) for name, draw in progress_bar(planned, "Drawing", show=progress)
         }
-    colors = (255 * plot.state_colors(model.n_states_)).round().astype(int)
+    colors = {n: (255 * rgb).round().astype(int) for n, rgb in days.colors(analysis).items()}
+    by_name = {recording.name: recording for recording in analysis.recordings}
     scored = "ari" in analysis.comparison
     return environment.from_string(template).render(
         analysis=analysis,
         model=model,
         titles=_MODEL_TITLES,
         pictures=pictures,
-        colors=["#{:02x}{:02x}{:02x}".format(*color) for color in colors],
+        names=analysis.activity_names,
+        colors={number: "#{:02x}{:02x}{:02x}".format(*rgb) for number, rgb in colors.items()},
+        when=lambda name, seconds: time_text(by_name[name], seconds),
+        clocks=sorted({zone_text(r) for r in analysis.recordings if r.epoch is not None}),
+        by_day=analysis.seconds_by("recording", "day"),
+        by_hour=analysis.seconds_by("recording", "day", "hour"),
+        most_drawn_days=days.MOST_DAYS,
         axes=axes,
         quality=[
             _quality(r, analysis.segmenter.windower_) for r in analysis.recordings[:_MOST_LISTED]
@@ -66,11 +77,9 @@ def render_report(analysis: "Analysis", progress: bool) -> str:
     )
 
 
-def _plan_pictures(
-    analysis: "Analysis", axes: list[dict[str, Any]]
-) -> dict[str, Callable[[], Any]]:
+def _plan_pictures(analysis: Findings, axes: list[dict[str, Any]]) -> dict[str, Callable[[], Any]]:
     timeline = Timeline(analysis)
-    unscaled = analysis.features[analysis.scaled.columns]
+    unscaled = analysis.features.filter(analysis.scaled.columns)
     plan: dict[str, Callable[[], Any]] = {
         "distributions": partial(figures.distributions, axes),
         "boxes": partial(figures.axis_boxes, axes),
@@ -82,6 +91,9 @@ def _plan_pictures(
     close_up = timeline.close_up()
     for suffix, width in [("", WIDE), (" narrow", NARROW)]:
         plan["timeline" + suffix] = partial(timeline.over_signal, width)
+        if analysis.is_long:
+            plan["days" + suffix] = partial(days.day_rows, analysis, width)
+            plan["hours" + suffix] = partial(days.hours_of_day, analysis, width)
         if close_up:
             plan["close-up" + suffix] = partial(timeline.over_signal, width, close_up)
     for name in _MODEL_TITLES:
@@ -107,19 +119,11 @@ def _quality(recording: Recording, windower: Windower) -> dict[str, Any]:
         "columns": recording.source.columns,
         "seconds": time[-1] - time[0],
         "rate": recording.rate,
-        "repeats": np.count_nonzero(time[1:] == time[:-1]),
+        "repeats": sum(np.sum(np.diff(time[rows]) == 0) for rows in pieces(time, overlap=1)),
         "gaps": len(gaps),
         "gap_seconds": gaps.sum(),
         "pauses": np.count_nonzero(paused),
     }
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    if seconds < 3599.5:
-        return "{} min {} s".format(*divmod(round(seconds), 60))
-    return "{} h {} min".format(*divmod(round(seconds / 60), 60))
 
 
 def _percent(share: float) -> str:

@@ -1,29 +1,35 @@
 """Pictures against time."""
 
-from typing import TYPE_CHECKING, Any
+from datetime import UTC
+from typing import Any
 
 import numpy as np
 
 from fastmix import plot
+from fastmix._extras import require
+from fastmix._io.long_arrays import release
+from fastmix.sensors._clock import HOUR, zone_text
+from fastmix.sensors._findings import Findings
 from fastmix.sensors._report.canvas import AXIS_GREYS, WIDE, new_figure, short
-
-if TYPE_CHECKING:
-    from fastmix.sensors._analysis import Analysis
 
 Span = tuple[float, float]
 
-_ENVELOPE_POINTS = 1500
+_ENVELOPE_POINTS, _POINTS_AT_ONCE = 1500, 25
+_LEAST_SHARE_OF_CLOCK = 0.05  # Any less, and the recorded time would be too thin to see.
 _MOST_NAMED_RECORDINGS = 12
 _CLOSE_UP_SECONDS = 600.0
+# For ticks that are years, months, days, hours, minutes and seconds apart.
+_TICK_FORMATS = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
 
 
 class Timeline:
     """One time axis for all the recordings.
 
-    One recording keeps its own clock. Several, or one that is mostly gaps, go end to end.
+    One recording keeps its own clock, with dates if it has them. Several, or one that is mostly
+    gaps, go end to end.
     """
 
-    def __init__(self, analysis: "Analysis") -> None:
+    def __init__(self, analysis: Findings) -> None:
         self._analysis = analysis
         self._names = [short(name) for name in analysis.states["activity"]]
         self._stretch = analysis.features.index.get_level_values("stretch").to_numpy()
@@ -31,7 +37,14 @@ class Timeline:
             recording=("recording", "first"), start=("start", "min"), end=("end", "max")
         )
         start, end = self._stretches["start"].to_numpy(), self._stretches["end"].to_numpy()
-        if len(analysis.recordings) > 1 or np.sum(end - start) < (end[-1] - start[0]) / 2:
+        self._envelopes: dict[Span, tuple[Any, Any, Any]] = {}
+        self._zone = None
+        first, recorded = analysis.recordings[0], np.sum(end - start)
+        is_alone, length = len(analysis.recordings) == 1, end[-1] - start[0]
+        if is_alone and first.epoch is not None and recorded > _LEAST_SHARE_OF_CLOCK * length:
+            self._shifts, self._zone = np.full(len(start), first.epoch), first.timezone or UTC
+            self._title = f"Time ({zone_text(first)})"
+        elif not is_alone or recorded < length / 2:
             self._shifts, self._title = np.cumsum(end - start) - end, "Recorded time, end to end"
         elif abs(start[0]) > 1e6:
             self._shifts, self._title = np.full(len(start), -start[0]), "Time since the start"
@@ -66,7 +79,9 @@ class Timeline:
             linewidth=0,
             transform=signal.get_xaxis_transform(),
         )
-        time, low, high = self._envelope(span)
+        if span not in self._envelopes:
+            self._envelopes[span] = self._envelope(span)
+        time, low, high = self._envelopes[span]
         for axis, grey in enumerate(AXIS_GREYS):
             signal.fill_between(
                 time / unit,
@@ -103,13 +118,26 @@ class Timeline:
     def _draw_lanes(self, ax: Any, model: str, span: Span) -> float:
         """Return the seconds in the axis's unit."""
         length = span[1] - span[0]
-        unit, symbol = (
-            (3600.0, "h") if length > 14400 else (60.0, "min") if length > 1800 else (1.0, "s")
-        )
+        if self._zone:
+            unit, title = 24 * HOUR, self._title  # matplotlib counts days from 1970.
+        elif length > 4 * HOUR:
+            unit, title = HOUR, f"{self._title} (h)"
+        elif length > HOUR / 2:
+            unit, title = 60.0, f"{self._title} (min)"
+        else:
+            unit, title = 1.0, f"{self._title} (s)"
         start, end, state = self._runs(model)
         plot.states(state, start / unit, ends=end / unit, names=self._names, ax=ax)
-        ax.set(xlabel=f"{self._title} ({symbol})", xlim=np.divide(span, unit))
-        ax.ticklabel_format(axis="x", useOffset=False)
+        ax.set(xlabel=title, xlim=np.divide(span, unit))
+        if self._zone:
+            dates = require("matplotlib.dates", "sensors")
+            most = 10 if ax.figure.get_figwidth() == WIDE else 5
+            locator = dates.AutoDateLocator(self._zone, minticks=2, maxticks=most)
+            ax.xaxis.set_major_locator(locator)
+            formatter = dates.ConciseDateFormatter(locator, self._zone, formats=_TICK_FORMATS)
+            ax.xaxis.set_major_formatter(formatter)
+        else:
+            ax.ticklabel_format(axis="x", useOffset=False)
         return unit
 
     def _envelope(self, span: Span) -> tuple[Any, Any, Any]:
@@ -120,13 +148,15 @@ class Timeline:
         stretches = self._stretches.itertuples(index=False)
         for (name, start, end), shift in zip(stretches, self._shifts, strict=True):
             time, values = by_name[name].time, by_name[name].acceleration
-            bins = np.flatnonzero((edges[1:] - shift > start) & (edges[:-1] - shift < end))
-            if len(bins):
+            covered = np.flatnonzero((edges[1:] - shift > start) & (edges[:-1] - shift < end))
+            for first in range(0, len(covered), _POINTS_AT_ONCE):
+                bins = covered[first : first + _POINTS_AT_ONCE]
                 own_edges = np.clip(edges[bins[0] : bins[-1] + 2] - shift, start, end)
                 rows = np.searchsorted(time, own_edges).clip(max=len(time) - 1)
                 part, firsts = values[rows[0] : rows[-1] + 1], rows[:-1] - rows[0]
                 low[bins] = np.fmin(low[bins], np.minimum.reduceat(part, firsts))
                 high[bins] = np.fmax(high[bins], np.maximum.reduceat(part, firsts))
+                release(time, values)
         return (edges[1:] + edges[:-1]) / 2, low, high
 
     def _mark_recordings(self, ax: Any, unit: float, span: Span, named: bool) -> None:

@@ -22,6 +22,7 @@ from fastmix._progress import progress_bar
 from fastmix.hmm import StudentHMM
 from fastmix.mixture import GaussianMixture
 from fastmix.sensors._recording import Floats, Integers
+from fastmix.sensors._windows import stretch_lengths, window_step
 
 # Added to every variance of the scaled features. Many features are nearly copies of others,
 # and without it their tiny differences would decide the states.
@@ -46,6 +47,16 @@ class Hierarchy:
     means: list[Floats]
     gains: list[float]  # What the k-th state explains; infinite for the first.
     covariance: Floats
+
+
+@dataclass(frozen=True)
+class States:
+    """The states to use, and the evidence for their number, from the second state on."""
+
+    means: Floats
+    covariance: Floats
+    gains: list[float]
+    matched: bool = False  # Whether they were found in each recording alone, and then matched.
 
 
 def steady_windows(X: Floats, n_states: int) -> NDArray[np.bool_]:
@@ -133,6 +144,17 @@ def cluster_centres(X: Floats, n_clusters: int, random: np.random.RandomState) -
     )
     with quiet_fits():
         return start.fit(X).means_
+
+
+def find_states(
+    scaled: Any, n_states: int | None, n_init: int, random: np.random.RandomState, progress: bool
+) -> States:
+    """Return `n_states` states of a data frame of scaled features, or as many as are worthwhile."""
+    rows, lengths = np.ascontiguousarray(scaled, np.float64), stretch_lengths(scaled.index)
+    found = search(rows, lengths, window_step(scaled.index), n_states, n_init, random, progress)
+    worthwhile = np.flatnonzero(np.array(found.gains) >= WORTHWHILE_GAIN)
+    n_states = n_states or worthwhile[-1] + 1
+    return States(found.means[n_states - 1], found.covariance, found.gains[1:])
 
 
 def search(

@@ -1,28 +1,31 @@
-"""Listing the tables in files, folders, zips and workbooks."""
+"""Listing what is in files, folders, zips and workbooks."""
 
 import csv
 import io
+import os
 import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
+from typing import IO, Any
 
 from fastmix._extras import require
 from fastmix._io.tables import Table, heading_key, open_table
 from fastmix.sensors._results import is_result
 
+GENEACTIV_SIGNATURE = b"Device Identity"
 MAX_ZIP_BYTES = 4 * 10**9
 MAX_WORKBOOK_BYTES = 5 * 10**8  # A workbook is unpacked in memory.
 MAX_SHEET_CELLS = 5 * 10**7  # Empty cells take memory too.
+ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
-_TEXT_SUFFIXES = (".csv", ".tsv")
+_READ_SUFFIXES = (".csv", ".tsv", ".gt3x", ".cwa")
+_UTF8_NAME_FLAG = 0x800
 _WORKBOOK_SUFFIXES = (".xls", ".xlsx")
-_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 Opener = Callable[[], Any]  # Opens a seekable binary stream.
 
@@ -38,7 +41,7 @@ class Member:
     file : Path
         The file on disk that holds it.
     opener : callable or None
-        Opens its text. None if it is not a table.
+        Opens its bytes. None if it is in a format that is not read.
     """
 
     path: PurePath
@@ -51,10 +54,59 @@ class Member:
         """Its name, without case, spaces or suffix."""
         return heading_key(self.path.name if self.is_sheet else self.path.stem)
 
-    def table(self) -> Table:
+    @property
+    def suffix(self) -> str:
+        """The end of a file's name, in lower case."""
+        return "" if self.is_sheet else self.path.suffix.lower()
+
+    @property
+    def task(self) -> str:
+        """The label of a progress bar."""
+        return f"Reading {self.path.name}"
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open its bytes."""
+        assert self.opener
+        try:
+            with self.opener() as stream:
+                yield stream
+        except _DamagedZipError as error:
+            raise ValueError(f"{self.path}: {error}") from None
+
+    def top(self, n_bytes: int) -> bytes:
+        """Return its first bytes."""
+        with self.open() as stream:
+            return stream.read(n_bytes)
+
+    def size(self) -> int:
+        """Return its length in bytes."""
+        with self.open() as stream:
+            return stream.seek(0, os.SEEK_END)
+
+    def check_size(self, limit: int) -> None:
+        """Refuse it if it is longer than `limit` bytes."""
+        if (size := self.size()) > limit:
+            raise ValueError(
+                f"{self.path}: it has {size / 1e9:.3g} GB, past the limit of {limit / 1e9:g} GB."
+            )
+
+    def table(self, skipped_lines: int = 0) -> Table:
         """Open it as a table."""
         assert self.opener
-        return open_table(self.opener, str(self.path))
+        return open_table(self.opener, str(self.path), skipped_lines=skipped_lines)
+
+
+class _DamagedZipError(ValueError):
+    """An entry cannot be unpacked."""
+
+
+def on_disk(member: Member, name: str) -> Member | None:
+    """Return a file beside one that was named alone, if it is there."""
+    file = member.file.parent / name
+    if member.path != member.file or not file.is_file():
+        return None
+    return Member(file, file, partial(file.open, "rb"))
 
 
 def list_members(path: Path) -> Iterator[Member]:
@@ -92,25 +144,30 @@ def _unpack(path: PurePath, file: Path, opener: Opener, named: bool = False) -> 
     elif suffix == ".zip":
         yield from _zipped(path, file, opener)
     elif named or not is_result(path.name, opener):
-        yield Member(path, file, opener if named or suffix in _TEXT_SUFFIXES else None)
+        member = Member(path, file, opener)
+        # Many programs write .bin files.
+        is_geneactiv = suffix == ".bin" and member.top(64).startswith(GENEACTIV_SIGNATURE)
+        is_read = named or is_geneactiv or suffix in _READ_SUFFIXES
+        yield member if is_read else Member(path, file, None)
 
 
 def _zipped(path: PurePath, file: Path, opener: Opener) -> Iterator[Member]:
     names = _zip_names(path, opener, MAX_ZIP_BYTES)
     if not names:
         raise ValueError(f"{path}: the zip is empty.")
-    for name in names:
+    for stored, name in names.items():
         inner = path / name.replace("\\", "/").lstrip("/")
         if inner.suffix.lower() == ".zip":
             raise ValueError(f"{path}: it holds another zip, {name!r}. Unpack it first.")
-        yield from _unpack(inner, file, partial(_ZipStream, file, name))
+        yield from _unpack(inner, file, partial(_ZipStream, file, stored))
 
 
-def _zip_names(path: PurePath, opener: Opener, limit: int) -> list[str]:
+def _zip_names(path: PurePath, opener: Opener, limit: int) -> dict[str, str]:
+    """Return each file's name as zipfile knows it, and as it was meant."""
     try:
         with opener() as stream, zipfile.ZipFile(stream) as archive:
             entries = archive.infolist()
-    except _ZIP_DAMAGE:
+    except ZIP_DAMAGE:
         raise ValueError(f"{path}: it is empty, cut short or not a {path.suffix} file.") from None
     # zipfile never yields more than an entry declares.
     size = sum(entry.file_size for entry in entries)
@@ -119,8 +176,16 @@ def _zip_names(path: PurePath, opener: Opener, limit: int) -> list[str]:
             f"{path}: it unpacks to {size / 1e9:.3g} GB, past the limit of {limit / 1e9:g} GB. "
             "Give the accelerometer's table as a CSV file."
         )
-    names = (entry.filename for entry in entries if not entry.is_dir())
-    return sorted(name for name in names if not _is_hidden(PurePath(name)))
+    names = {entry.filename: _meant_name(entry) for entry in entries if not entry.is_dir()}
+    return {stored: names[stored] for stored in sorted(names) if not _is_hidden(PurePath(stored))}
+
+
+def _meant_name(entry: zipfile.ZipInfo) -> str:
+    """MacOS and Linux write names in UTF-8 without the flag that says so."""
+    if not entry.flag_bits & _UTF8_NAME_FLAG:
+        with suppress(UnicodeError):
+            return entry.filename.encode("cp437").decode()
+    return entry.filename
 
 
 class _ZipStream(io.BufferedIOBase):
@@ -134,8 +199,8 @@ class _ZipStream(io.BufferedIOBase):
     def _guarded(call: Callable[..., Any], *arguments: object) -> Any:
         try:
             return call(*arguments)
-        except _ZIP_DAMAGE as error:
-            raise ValueError(f"the zip is damaged or encrypted ({error}).") from None
+        except ZIP_DAMAGE as error:
+            raise _DamagedZipError(f"the zip is damaged or encrypted ({error}).") from None
 
     def readable(self) -> bool:
         return True
@@ -160,7 +225,7 @@ class _ZipStream(io.BufferedIOBase):
 def _check_workbook_size(path: PurePath, opener: Opener) -> None:
     """Refuse an .xlsx that is too large, if only by a stray cell in a far corner."""
     names = _zip_names(path, opener, MAX_WORKBOOK_BYTES)
-    with suppress(*_ZIP_DAMAGE), opener() as stream, zipfile.ZipFile(stream) as archive:
+    with suppress(*ZIP_DAMAGE), opener() as stream, zipfile.ZipFile(stream) as archive:
         for name in (name for name in names if name.startswith("xl/worksheets/")):
             with archive.open(name) as sheet:
                 corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(4096))

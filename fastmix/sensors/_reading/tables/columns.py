@@ -4,20 +4,23 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from fastmix._io.cells import time_unit
 from fastmix._io.tables import Table, heading_key
-from fastmix.sensors._recording import GRAVITY
-
-UNITS = {"m/s^2": 1.0, "g": GRAVITY, "mg": GRAVITY / 1000, "cm/s^2": 0.01, "ft/s^2": 0.3048}
+from fastmix.sensors._reading.errors import NotAccelerometerError, OtherDataError
+from fastmix.sensors._reading.options import UNITS
+from fastmix.sensors._recording import Floats
 
 _OTHER_SENSORS = re.compile(
     r"gyr|magn|gravity(?!.*acc)|orientation|rotation|attitude|compass|location|barometer|pressure"
     r"|light$|proximity|microphone|pedometer|battery|brightness|annotation|metadata"
 )
+_GRAVITY = r"(?<!with)(?<!without)(?<!no)(?<!incl)(?<!including)gravity"
 _ENDS_WITH_OTHER_SENSOR = re.compile(
-    r"(gyro(scope)?|magnetometer|(?<!with)(?<!without)(?<!no)(?<!incl)gravity)(uncalibrated)?\d*$"
+    rf"(gyro(scope)?|magnetometer|{_GRAVITY})(uncalibrated)?(\d*|\d+hz\d*)$"
 )
 _ORIGIN_NAMES = (
     "sensor",
@@ -35,22 +38,28 @@ _TIME_NAMES = ("seconds_elapsed", "elapsed", "timestamp", "time", "t", "seconds"
 _LABEL_NAMES = ("activity", "label", "activity_label", "activity_name", "labels", "class")
 _ACCELERATION = re.compile(r"a|gf|.*(acc|acel|beschleunigung|gforce).*")
 _WITHOUT_GRAVITY = re.compile(r"lin(ear|eal|eaire|acc)|useracc|bodyacc|withoutg|nogravity")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _UNIT = re.compile(r"[(\[]\s*(.*?)\s*[)\]]|[ _,](m/s\S*|m?g|ms2|mps2)$")
 # The axis is a word of its own, or is stuck to a short name, as in gFx, accx or xacc.
-_AXIS = re.compile(r"(.*\b|a|g ?f|w|b|acc|accel|acceleration|linacc)([xyz])(\b.*|acc|accel|axis)")
+_AXIS = re.compile(
+    r"(.*\b|a|g ?f|w|b|acc|accel|(?:user)?acceleration|linacc|gravity)([xyz])(\b.*|acc|accel|axis)"
+)
+_MOSTLY = 0.95
 
-
-class NotAccelerometerError(ValueError):
-    """The table holds something else."""
+Group = dict[str, list[str]]  # A sensor's columns, by axis.
 
 
 @dataclass(frozen=True)
 class Axes:
-    """Three columns of acceleration, with what the names say of them (None if nothing)."""
+    """Three columns of acceleration, with what the names say of them (None if nothing).
+
+    `gravity_columns` hold the gravity that Apple's device motion keeps apart, to be added back.
+    """
 
     columns: list[str]
     unit: str | None
     has_gravity: bool | None
+    gravity_columns: list[str] = field(default_factory=list)
 
 
 def find_axes(table: Table, file_key: str, named: Sequence[str] | None) -> Axes:
@@ -63,40 +72,46 @@ def find_axes(table: Table, file_key: str, named: Sequence[str] | None) -> Axes:
         if len(set(columns)) != 3:
             raise ValueError(f"{table.name}: name three different columns for x, y and z.")
         return _describe(table, file_key, columns)
-    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for column in table.columns:
-        stem, axis, unit = _parse(column)
-        if axis and _is_acceleration(stem, unit, file_key):
-            groups[stem][axis].append(column)
-    complete = {stem: group for stem, group in groups.items() if len(group) == 3}
-    if not complete and names_other_sensor(file_key):
-        raise NotAccelerometerError(
+    # phyphox heads a gravity sensor's columns as it does an accelerometer's.
+    is_gravity = names_other_sensor(file_key) and re.search(rf"{_GRAVITY}\d*$", file_key)
+    groups = _groups(table)
+    complete = {
+        stem: group
+        for stem, group in groups.items()
+        if all(_is_acceleration(stem, _parse(group[axis][0])[2], file_key) for axis in "xyz")
+    }
+    if is_gravity or (not complete and names_other_sensor(file_key)):
+        raise OtherDataError(
             f"{table.name}: it is not an accelerometer's table: it is named after another sensor. "
             "To read it anyway, name its columns with --axes."
         )
+    if not table.has_header and (len(table.columns) == 3 or _starts_with_time(table)):
+        return Axes(table.columns[-3:], None, None)
     if not complete:
         shown = ", ".join(table.columns[:6]) + ", …" * (len(table.columns) > 6)
-        raise NotAccelerometerError(
+        raise (OtherDataError if table.has_header else NotAccelerometerError)(
             f"{table.name}: it is not an accelerometer's table: no x, y and z acceleration among "
             f"its columns ({shown[:200]}). If they are there, name them with --axes."
         )
     if len(complete) > 1:
         complete.pop("", None)
     found = [
-        _describe(table, file_key, [group[axis][0] for axis in "xyz"])
+        _with_gravity(_describe(table, file_key, _first_columns(group)), table, groups)
         for group in complete.values()
     ]
     best = [axes for axes in found if preference(axes) == max(map(preference, found))]
     if len(best) > 1 or any(len(group["x"]) > 1 for group in complete.values()):
+        choices = "; ".join(", ".join(axes.columns) for axes in best)
         raise ValueError(
-            f"{table.name}: it is ambiguous: it has several sets of axes. Choose with --axes."
+            f"{table.name}: it is ambiguous: it has several sets of axes ({choices[:300]}). "
+            "Choose with --axes."
         )
     return best[0]
 
 
 def preference(axes: Axes) -> int:
-    """Rank a signal: with gravity, then unknown, then without."""
-    return {True: 2, None: 1, False: 0}[axes.has_gravity]
+    """Rank a signal: with gravity, then with gravity added back, then unknown, then without."""
+    return 2 if axes.gravity_columns else {True: 3, None: 1, False: 0}[axes.has_gravity]
 
 
 def named_column(table: Table, name: str) -> str:
@@ -106,16 +121,24 @@ def named_column(table: Table, name: str) -> str:
     raise ValueError(f"{table.name}: it has no column {name!r}, only {', '.join(table.columns)}.")
 
 
-def find_time(table: Table) -> str:
-    """Return the column of times."""
+def find_time(table: Table, axes: Axes) -> str | None:
+    """Return the column of times, if there is one."""
+    if not table.has_header:
+        return "1" if "1" not in axes.columns and _starts_with_time(table) else None
     if column := table.find(*_TIME_NAMES):
         return column
     likely = [c for c in table.columns if "time" in c.lower() or time_unit(_parse(c)[2] or "?")]
     likely = [c for c in likely if "/" not in _parse(c)[2]] or [table.find("date") or ""]
-    if len(likely) == 1 and likely[0]:
-        return likely[0]
-    problem = "several time columns" if len(likely) > 1 else "no time column"
-    raise ValueError(f"{table.name}: it has {problem}. Name one with --time-column.")
+    if len(likely) > 1:
+        raise ValueError(f"{table.name}: it has several time columns. Name one with --time-column.")
+    return likely[0] or None
+
+
+def first_numbers(table: Table, column: str) -> Floats:
+    """Return the numbers among a column's first cells."""
+    place = table.columns.index(column)
+    cells = [row[place].replace(",", ".") for row in table.first_rows if place < len(row)]
+    return np.array([float(cell) for cell in cells if _NUMBER.fullmatch(cell)])
 
 
 def find_label(table: Table) -> str | None:
@@ -139,6 +162,40 @@ def is_sensor_logger(table: Table) -> bool:
     return table.find("seconds_elapsed") is not None
 
 
+def _starts_with_time(table: Table) -> bool:
+    """Return whether a table without a header has four columns, of which the first is a clock."""
+    if len(table.columns) != 4:
+        return False
+    steps = np.diff(first_numbers(table, "1"))
+    if not len(steps):
+        return ":" in table.first_rows[0][0]
+    return bool(steps.any() and max(np.mean(steps >= 0), np.mean(steps <= 0)) >= _MOSTLY)
+
+
+def _groups(table: Table) -> dict[str, Group]:
+    """Return the columns of each sensor that has an x, a y and a z."""
+    groups: dict[str, Group] = defaultdict(lambda: defaultdict(list))
+    for column in table.columns:
+        stem, axis, _ = _parse(column)
+        if axis:
+            groups[stem][axis].append(column)
+    return {stem: group for stem, group in groups.items() if len(group) == 3}
+
+
+def _first_columns(group: Group) -> list[str]:
+    return [group[axis][0] for axis in "xyz"]
+
+
+def _with_gravity(axes: Axes, table: Table, groups: dict[str, Group]) -> Axes:
+    """Join Apple's device motion to the gravity that its table holds in other columns."""
+    motion = "acceleration" if is_sensor_logger(table) else "useracceleration"
+    stem = _parse(axes.columns[0])[0]
+    gravity = groups.get(stem.removesuffix(motion) + "gravity")
+    if not (gravity and stem.endswith(motion)):
+        return axes
+    return replace(axes, has_gravity=True, gravity_columns=_first_columns(gravity))
+
+
 def _parse(column: str) -> tuple[str, str, str]:
     """Split a heading into its sensor's name, axis and unit."""
     text = unicodedata.normalize("NFKC", column)
@@ -149,7 +206,8 @@ def _parse(column: str) -> tuple[str, str, str]:
         spelled = ""
     else:
         words = _UNIT.sub("", words)
-    axis = _AXIS.fullmatch(re.sub(r"[\W_]+", " ", words).strip())
+    words = re.sub(r"[\W_]+", " ", words).strip()
+    axis = _AXIS.fullmatch(re.sub(r"(?<=\w) a ?([xyz])$", r" acc \1", words))  # as in IMU_AX
     if not axis:
         return "", "", spelled
     return heading_key(axis[1] + axis[3]).replace("axis", ""), axis[2], spelled
@@ -186,9 +244,10 @@ def _describe(table: Table, file_key: str, columns: list[str]) -> Axes:
     if _WITHOUT_GRAVITY.search(stem) or (not stem and _WITHOUT_GRAVITY.search(file_key)):
         return Axes(columns, unit, False)
     if is_sensor_logger(table):
-        if file_key == "accelerometer":
+        sensor = (stem or file_key).removeprefix("watch")
+        if sensor == "accelerometer":
             return Axes(columns, "m/s^2", False)
-        if file_key == "totalacceleration":
+        if sensor == "totalacceleration":
             return Axes(columns, "m/s^2", True)
     elif unit and (stem == "acceleration" or file_key == "accelerometer"):  # phyphox
         return Axes(columns, unit, True)
