@@ -17,6 +17,7 @@ LAYERS = {
     "kernels": {"_kernels"},
     "core": {"_core", "_config"},
     "parts": {"families", "structures"},
+    "search": {"_search"},
     "estimators": {"model", "mixture", "base", "hmm", "vhmm", "decomposition"},
     "tools": {"selection", "plot", "_components"},
     "applications": {"sensors", "routes"},

@@ -20,6 +20,8 @@ Axis = TypeVar("Axis")  # a length, or the name of one
 
 # No direction keeps less than this share of a column's variance, so that Cholesky succeeds.
 LEAST_SHARE = 1e-13
+# Beside a floor below this share of its column's variance, rounding would decide the eigenvalues.
+_LEAST_FLOOR = 1e-10
 # Past this ratio of variances, a singular value decomposition blurs the smallest.
 _WIDEST_RATIO = 1e8
 # Defaults that are variances suit columns whose own variance is at least this.
@@ -120,6 +122,15 @@ class Diagonal:
         """Raise eigenvalues to `floor`."""
         return np.maximum(covariances, floor)
 
+    def above(self, covariances: Array, factors: Array, floors: Array) -> tuple[Array, Array]:
+        """Return the likeliest covariances with a floor for each column, and their factors."""
+        raised = np.maximum(covariances, self.least_of(floors))
+        return raised, self.factors(raised)
+
+    def least_of(self, floors: Array) -> Array:
+        """Return the floor on compact variances that the columns' floors make."""
+        return floors
+
     def conditioned(self, covariances: Array, floor: ArrayLike, most: float) -> tuple[Array, Array]:
         """Return covariances that are safely positive definite, and their factors.
 
@@ -142,6 +153,9 @@ class Spherical(Diagonal):
 
     def pool_counts(self, counts: Array) -> Array:
         return counts
+
+    def least_of(self, floors: Array) -> Array:
+        return floors.min()
 
     def from_variances(self, variances: Array) -> Array:
         return self.pool(variances)
@@ -253,20 +267,30 @@ class Full(Diagonal):
         lift = vectors * np.sqrt(np.maximum(floor - values, 0))[..., None, :]
         return covariances + lift @ lift.swapaxes(-1, -2)
 
+    def above(self, covariances: Array, factors: Array, floors: Array) -> tuple[Array, Array]:
+        # This trace bounds the largest eigenvalue of the precision, in units of the floors.
+        safe = np.square(factors).sum(axis=-1) @ floors < 1
+        if safe.all():
+            return covariances, factors
+        own = covariances.diagonal(0, -2, -1)
+        return self._lifted(covariances, np.maximum(floors, _LEAST_FLOOR * own), ~safe)
+
+    def _lifted(self, covariances: Array, floors: Array, where: Array) -> tuple[Array, Array]:
+        units = np.sqrt(floors[where][:, :, None]) * np.sqrt(floors[where][:, None, :])
+        covariances = covariances.copy()
+        covariances[where] = self.floored(covariances[where] / units, 1.0) * units
+        return covariances, self.factors(covariances)
+
     def conditioned(self, covariances: Array, floor: ArrayLike, most: float) -> tuple[Array, Array]:
         factors, inflation = self._factorised(covariances)
         if inflation * most < 1:
             return covariances, factors
         own = covariances.diagonal(0, -2, -1)
         floors = np.minimum(np.maximum(floor, LEAST_SHARE * own), most * own)
-        # This trace bounds the largest eigenvalue of the precision, in units of the floors.
         safe = np.einsum("...ij,...ij,...i->...", factors, factors, floors) < 1
         if safe.all() or not own.min() > 0:
             return covariances, factors
-        units = np.sqrt(floors[~safe][:, :, None]) * np.sqrt(floors[~safe][:, None, :])
-        covariances = covariances.copy()
-        covariances[~safe] = self.floored(covariances[~safe] / units, 1.0) * units
-        return covariances, self.factors(covariances)
+        return self._lifted(covariances, floors, ~safe)
 
 
 class Tied(Full):

@@ -117,14 +117,20 @@ class Data:
         is_modelled = self.is_modelled()
         return results[np.cumsum(is_modelled) - is_modelled]
 
+    def in_memory(self) -> "Dataset":
+        """Return all the rows, in their sequences."""
+        return self.take(slice(None)).replace(bounds=self.bounds)
+
+    def random_rows(self, size: int, random_state: np.random.RandomState) -> Array:
+        """Draw row numbers in proportion to the weights, since a few rows may hold all of it."""
+        if self.weights is None:
+            return random_state.randint(self.n_rows, size=size, dtype=np.int64)
+        running, uniforms = np.cumsum(self.weights), np.sort(random_state.random_sample(size))
+        return np.searchsorted(running, uniforms * running[-1], side="right")
+
     def draw(self, size: int, random_state: np.random.RandomState) -> "Dataset":
         """Return about `size` random rows in order, with labelled ones however rare those are."""
-        if self.weights is None:
-            drawn = random_state.randint(self.n_rows, size=size, dtype=np.int64)
-        else:  # in proportion to their weights, since a few rows may hold all of it
-            running = np.cumsum(self.weights)
-            uniforms = np.sort(random_state.random_sample(size))
-            drawn = np.searchsorted(running, uniforms * running[-1], side="right")
+        drawn = self.random_rows(size, random_state)
         chosen = np.unique(drawn)
         if self.labels is not None:
             labelled = np.flatnonzero(self.labels >= 0)
@@ -195,6 +201,10 @@ class Dataset(Data):
     def of_columns(self, columns: slice) -> "Dataset":
         """Return the same rows with only some of the columns, without a copy."""
         return self.replace(X=self.X[:, columns])
+
+    def in_memory(self) -> "Dataset":
+        """Return these rows."""
+        return self
 
     def sequences(self) -> Iterator["Dataset"]:
         """Yield each sequence."""

@@ -42,12 +42,16 @@ def log_likelihood(emission: Emission, data: Data) -> float:
 
 
 class Assignment(NamedTuple):
-    """Rows with known `states`, where -1 is none, or with `responsibilities` of shape (n, K)."""
+    """Rows with known `states`, where -1 is none, or with `responsibilities` of shape (n, K).
+
+    Where a state has several components, `parts` says which of them each row belongs to.
+    """
 
     rows: Dataset
     n_states: int
     states: Array | None = None
     responsibilities: Array | None = None
+    parts: Array | None = None
 
     def summary(self, emission: Emission) -> Summary:
         """Return the sums of `emission` over each state's rows."""
@@ -149,6 +153,16 @@ def rows(what: str, emission: Emission, data: Data, dtype: DTypeLike = np.float6
     emission.check_columns(data.n_features)
     function = functools.partial(_rows, what, emission, dtype)
     return data.map_rows(function, dtype, *_row_shape(what, emission))[1]
+
+
+def nearest_states(emission: Emission, data: Dataset) -> Array:
+    """Return the state in which each row is likeliest, or -1 if it is impossible in all."""
+    out = np.empty(data.n_rows, np.int64)
+    parallel_map(
+        lambda span: kernels.mixture_rows(emission.kernel(), data.rows, *span, "best", out),
+        spans(data.n_rows, emission.work_per_row),
+    )
+    return out
 
 
 def gaps_as_zeros(data: Dataset) -> Array:

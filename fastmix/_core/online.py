@@ -35,7 +35,7 @@ def learn(
     """Take one step toward a batch. The step's statistics are those of all batches so far."""
     if memory is not None:
         memory = _following_edits(model, parameters, memory)
-        parameters = _reopened(model, parameters, memory)
+        parameters = reopened(model, parameters, memory.statistics, allowed=memory.learned_zeros)
     statistics = model.expect(parameters, data)
     if memory is not None:
         statistics = _blended(memory.statistics, statistics)
@@ -94,16 +94,22 @@ def _with_zeros(model: Model) -> dict[str, NotNegative]:
     }
 
 
-def _reopened(model: Model, parameters: Parameters, memory: Memory) -> Parameters:
-    summary: Summary = memory.statistics.family | memory.statistics.structure
-    reopened = dict(parameters)
+def reopened(
+    model: Model, parameters: Parameters, statistics: Statistics, *, allowed: Parameters
+) -> Parameters:
+    """Raise tiny probabilities and rates, and the zeros where `allowed` is not zero.
+
+    Each becomes at least what one more observation would make it.
+    """
+    summary: Summary = statistics.family | statistics.structure
+    raised = dict(parameters)
     for name, constraint in _with_zeros(model).items():
         if constraint.evidence in summary:
-            allowed = (parameters[name] > 0) | memory.learned_zeros.get(name, False)
-            reopened[name] = constraint.raised(
-                parameters[name], allowed, summary[constraint.evidence]
+            is_open = (parameters[name] > 0) | (allowed.get(name, 0) > 0)
+            raised[name] = constraint.raised(
+                parameters[name], is_open, summary[constraint.evidence]
             )
-    return reopened
+    return raised
 
 
 def _following_edits(model: Model, parameters: Parameters, memory: Memory) -> Memory:

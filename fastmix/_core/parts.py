@@ -13,9 +13,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from fastmix._core import starts
-from fastmix._core.dataset import Data
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission, PythonEmission
-from fastmix._core.independent import Assignment
+from fastmix._core.independent import Assignment, nearest_states
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Sizes, sizes_of
 from fastmix._core.statistics import Statistics, Summary, of_states
 from fastmix._core.support import REALS, Support
@@ -123,6 +123,15 @@ class Family(Part):
         """Check the settings, and return the family to fit to columns, then inputs, then lags."""
         return self
 
+    n_mix = 1  # components in each state
+    is_variational: ClassVar[bool] = False
+    is_heavy_tailed: ClassVar[bool] = False
+
+    @property
+    def is_correlated(self) -> bool:
+        """Whether a state can make its columns depend on each other."""
+        return False
+
     def fixed_sizes(self) -> Sizes:
         """Return the lengths of the layout's axes that the settings fix."""
         return {}
@@ -179,6 +188,44 @@ class Family(Part):
         """Return a row from each of the `states` of one sequence, given a row of `inputs` each."""
         return self.sampler(parameters)(states, random_state)
 
+    # What the search asks of a family.
+
+    def features(self, X: Array) -> Array:
+        """Return real columns in which the states of complete rows look roughly Gaussian."""
+        return X
+
+    def symbols(self, rows: Dataset) -> Array | None:
+        """Return each row's symbol, or -1, if rows are symbols and so have no `features`."""
+        return None
+
+    def nearest_states(self, parameters: Parameters, rows: Dataset) -> Array:
+        """Return the state in which each row is likeliest, or -1 if it is impossible in all."""
+        return nearest_states(self.pack(parameters, missing=rows.accept == "missing"), rows)
+
+    def guards(self, data: Data) -> Parameters:
+        """Return the fixed parameters that keep the likelihood bounded, such as floors."""
+        return {}
+
+    def guarded(self, parameters: Parameters) -> Parameters:
+        """Return what must change in `parameters` to respect the `guards` among them."""
+        return {}
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        """Return how many rows a state needs for its fit to be trusted."""
+        return 1
+
+    def count_small(self, parameters: Parameters, summary: Summary) -> int:
+        """Return how many components have fewer rows than that."""
+        return 0
+
+    def unearned(self, parameters: Parameters, summary: Summary) -> float:
+        """Return the log-likelihood that components owe to a floor, and not to their rows."""
+        return 0.0
+
+    def weakened_priors(self, parameters: Parameters, summary: Summary) -> Parameters:
+        """Return weaker values for the default priors that outweigh a component's rows."""
+        return {}
+
     def _in_python(self, parameters: Parameters, n_states: int, n_columns: int) -> Emission:
         return PythonEmission(
             n_states,
@@ -191,6 +238,9 @@ class Family(Part):
 class Structure(Part, Generic[Packed]):
     """The distribution of the rows' states."""
 
+    sequential: ClassVar[bool]  # whether the order of the rows matters
+    can_be_sampled: ClassVar[bool] = True  # whether the search may use only some of the rows
+
     def pack(self, parameters: Parameters) -> Packed:
         """Return what the structure's passes need in order to score and decode."""
         raise NotImplementedError
@@ -199,9 +249,25 @@ class Structure(Part, Generic[Packed]):
         """Do the E-step."""
         raise NotImplementedError
 
-    def summarise(self, assignment: Assignment) -> Summary:
-        """Return the summary of rows whose states are known."""
+    def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
+        """Return each row's state probabilities."""
         raise NotImplementedError
+
+    def entropy(self, parameters: Parameters, family: Family, data: Data) -> float:
+        """Return the entropy of those probabilities, which a cautious search needs."""
+        raise NotImplementedError
+
+    def summarise(self, assignment: Assignment) -> Summary:
+        """Return a summary from which to start, for rows whose states are known."""
+        raise NotImplementedError
+
+    def agreement(self, parameters: Parameters, summary: Summary) -> float:
+        """Return how well the summary's numbering of the states suits the parameters."""
+        return 0.0
+
+    def hedged(self, summary: Summary) -> Summary:
+        """Return the summary for a search's last M-step, which should allow for unseen data."""
+        return summary
 
     def implied_summary(self, parameters: Parameters, like: Summary | None = None) -> Summary:
         """Return the summary that the parameters imply, for as many rows as are behind `like`."""

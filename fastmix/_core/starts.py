@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -10,12 +11,15 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import TOLERANCE, Clustering, complete, distances_to, kmeans, lloyd
 from fastmix._core.statistics import NO_DATA
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, as_random_state
 
 _SWAP_TRIALS = 32  # rows tried as the new place of a centre
 _ROWS_TO_FILL = 10_000
+_LEAST_DONORS, _DONORS_PER_CLUSTER = 200, 20
 _ROWS_TO_SORT = 20_000
 _SHARED_OUT = 0.01  # of each row, among all the states of a start
+
+_ROWS_FOR_SPREAD = 4_000
 _TRIMMED_SHARES = (0.05, 0.25)
 
 
@@ -71,22 +75,66 @@ def starting_rows(data: Data, n_clusters: int, random_state: np.random.RandomSta
     sample = data.sample(random_state)
     if sample.accept != "missing":
         return sample
-    if not np.isnan(sample.X).any():
+    n_incomplete = np.count_nonzero(np.isnan(sample.X).any(axis=1))
+    if not n_incomplete:
         return sample.replace(accept="finite")
-    if sample.n_rows > _ROWS_TO_FILL:
+    if n_incomplete > _ROWS_TO_FILL:
         sample = sample.draw(_ROWS_TO_FILL, random_state)
-    X = _filled(sample, max(200, 20 * n_clusters), random_state)
+    X = _filled(sample, max(_LEAST_DONORS, _DONORS_PER_CLUSTER * n_clusters), random_state)
     return sample.replace(X=np.where(np.isnan(X), data.means, X), accept="finite")
+
+
+def filled_rows(rows: Dataset, random_state: np.random.RandomState) -> Array:
+    """Return all the rows as float64, with a plausible value in each gap."""
+    X = np.asarray(rows.X, float)
+    if rows.accept != "missing" or not np.isnan(X).any():
+        return X
+    filled = _filled(rows, _LEAST_DONORS, random_state)
+    return np.where(np.isnan(filled), column_spread(X).medians, filled)
+
+
+class Spread(NamedTuple):
+    """What outliers cannot change about each column."""
+
+    medians: Array
+    middle_ranges: Array  # between the first and the last decile
+    gaps: Array  # the first decile of those between distinct values, or zero if it is constant
+
+
+def column_spread(X: Array, most_rows: int = _ROWS_FOR_SPREAD) -> Spread:
+    """Describe each column from evenly spaced rows, passing over NaN."""
+    ordered = np.sort(X[:: len(X) // most_rows + 1], axis=0).astype(float)  # NaN sorts last
+    places = np.multiply.outer((0.1, 0.5, 0.9), np.count_nonzero(ordered == ordered, axis=0))
+    low, medians, high = np.nan_to_num(np.take_along_axis(ordered, places.astype(int), axis=0))
+    steps = np.diff(ordered, axis=0, append=np.nan)
+    is_gap = steps > 0
+    steps = np.sort(np.where(is_gap, steps, np.inf), axis=0)
+    gaps = np.take_along_axis(steps, np.count_nonzero(is_gap, axis=0)[None] // 10, axis=0)[0]
+    return Spread(medians, high - low, np.where(gaps < np.inf, gaps, 0.0))
 
 
 def robust_variances(data: Data) -> Array:
     """Return each column's variance or, if outliers inflate that, its squared middle range."""
-    variances, rows = data.variances, data.sample(np.random.RandomState(0))
+    rows = data.sample(np.random.RandomState(0))
     kept = rows.X if rows.weights is None else rows.X[rows.weights > 0]
-    kept = np.sort(kept[:: len(kept) // _ROWS_TO_SORT + 1], axis=0).astype(float)  # NaN sorts last
-    ends = np.multiply.outer((0.1, 0.9), np.count_nonzero(kept == kept, axis=0)).astype(int)
-    spreads = np.square(np.diff(np.take_along_axis(kept, ends, axis=0), axis=0)[0])
-    return np.where(spreads > 0, np.minimum(variances, spreads), variances)
+    squares = np.square(column_spread(kept, _ROWS_TO_SORT).middle_ranges)
+    return np.where(squares > 0, np.minimum(data.variances, squares), data.variances)
+
+
+def spread_of(data: Data) -> Spread:
+    """Describe each column from a sample, however rarely it leaves its usual value."""
+    if data.n_rows > _ROWS_FOR_SPREAD:
+        rows = data.take(np.unique(data.random_rows(_ROWS_FOR_SPREAD - 1, as_random_state(0))))
+    else:
+        rows = data.in_memory()
+    spread = column_spread(rows.X if rows.weights is None else rows.X[rows.weights > 0])
+    # If a column has two values, its moments about one of them give the other.
+    shifts, variances = np.abs(data.means - spread.medians), data.variances
+    gaps = np.divide(
+        variances + shifts * shifts, shifts, out=np.zeros_like(shifts), where=shifts > 0
+    )
+    gaps = np.minimum(gaps, np.sqrt(variances * data.n_rows))
+    return spread._replace(gaps=np.where(spread.gaps > 0, spread.gaps, gaps))
 
 
 def _filled(rows: Dataset, n_donors: int, random_state: np.random.RandomState) -> Array:

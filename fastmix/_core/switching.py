@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +29,14 @@ class Sequences(Data):
     allowed: np.ndarray | None = None  # (n_steps, n_states)
     number: int = 0  # Of the first sequence, for messages.
 
-    weights = labels = None
+    labels: Array | None = None  # (n_steps,), if `allowed` came from known states
+
+    weights = None
+    accept = "finite"
+
+    def in_memory(self) -> Any:
+        """Return these sequences."""
+        return self
 
     def blocks(self, n_states: int) -> Iterator["Sequences"]:
         """Cut between sequences, at places that do not depend on the number of threads."""

@@ -39,6 +39,12 @@ def check_number(
         raise ValueError(f"{name} must be a finite number {kind}, got {value!r}.")
 
 
+def check_flag(name: str, value: object) -> None:
+    """Raise unless `value` is True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+
+
 def check_not_negative(name: str, value: ArrayLike | None) -> None:
     """Raise unless `value` is None, or finite numbers that are not negative."""
     if value is not None and least(as_floats(name, value)) < 0:

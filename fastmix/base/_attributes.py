@@ -144,6 +144,7 @@ POINT_ESTIMATES = {
     "rates": _table("lambdas_", "l"),
     "trials": Attribute("n_trials_", write=_write_trials),
     "data variances": Attribute("data_variances_"),
+    "variance floor": Attribute("variance_floor_"),
 }
 
 POSTERIORS = POINT_ESTIMATES | {

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Real
 from typing import TypeVar
 
@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from fastmix import _search
 from fastmix._core import online
 from fastmix._core.dataset import Data
 from fastmix._core.em import Run, best_of, run_em
-from fastmix._core.model import Step
-from fastmix._core.validation import as_random_state, check_integer, check_option
+from fastmix._core.model import Model, Step
+from fastmix._core.parameters import Parameters
+from fastmix._core.validation import as_random_state, check_flag, check_integer, check_option
 from fastmix.base._hooks import AbstractHMM
 from fastmix.base._monitor import ConvergenceMonitor
 from fastmix.base._subclass_fit import fill_in_attributes, fit_customised, is_customised, is_hooked
@@ -150,27 +152,67 @@ def _fit(estimator: AbstractHMM, data: Data, *, progress: bool) -> None:
         fit_customised(estimator, data, progress=progress)
         return
     binding, random_state = estimator.__fastmix__(), as_random_state(estimator.random_state)
-    model, given = binding.model, binding.starting_values(data)
+    defaults, given = binding.starting_values(data)
+    best, monitor = fit_chain(
+        binding.model,
+        defaults,
+        given,
+        data,
+        random_state,
+        monitor=estimator.monitor_,
+        measure=lambda step: binding.monitored(step.statistics.log_likelihood, step.before),
+        n_iter=estimator.n_iter,
+        n_init=estimator.n_init,
+        search=estimator.search,
+        progress=progress,
+    )
+    binding.warn_if_scarce(binding.n_free_by_letter(best.parameters), data)
+    binding.replace(best.parameters)
+    binding.note_columns(data)
+    write_memory(binding, best.memory(binding.model))
+    vars(estimator.monitor_).update(vars(monitor))
+
+
+def fit_chain(
+    model: Model,
+    defaults: Parameters,
+    given: Parameters,
+    data: Data,
+    random_state: np.random.RandomState,
+    *,
+    monitor: ConvergenceMonitor,
+    measure: Callable[[Step], float],
+    n_iter: int,
+    n_init: int,
+    search: bool,
+    progress: bool,
+) -> tuple[Run, ConvergenceMonitor]:
+    """Return the best run, and a copy of `monitor` that has seen the `measure` of its steps."""
+    check_flag("search", search)
+
+    def fresh_monitor() -> ConvergenceMonitor:
+        fresh = copy.copy(monitor)
+        fresh._reset()
+        return fresh
+
+    if search and _search.is_worthwhile(model, given, n_iter):
+        watching = fresh_monitor()
+        rules = _search.Rules(
+            n_iter, monitor.tol, n_init, measure=measure, report=watching.report, progress=progress
+        )
+        return _search.search(model, defaults, given, data, random_state, rules).run, watching
 
     def run(restart: int) -> tuple[Run, ConvergenceMonitor]:
-        start = model.start(given, data, random_state, restart)
-        if not restart:
-            binding.warn_if_scarce(binding.n_free_by_letter(start), data)
-        monitor = copy.copy(estimator.monitor_)
-        monitor._reset()
+        watching = fresh_monitor()
 
         def has_converged(step: Step) -> bool:
-            monitor.report(binding.monitored(step.statistics.log_likelihood, step.before))
-            return monitor.converged
+            watching.report(measure(step))
+            return watching.converged
 
-        n_iter = estimator.n_iter
+        start = model.start({**defaults, **given}, data, random_state, restart)
         result = run_em(
             model, start, data, n_iter=n_iter, has_converged=has_converged, progress=progress
         )
-        return result, monitor
+        return result, watching
 
-    best, monitor = best_of(estimator.n_init, run, lambda pair: pair[0].objective(model))
-    binding.replace(best.parameters)
-    binding.note_columns(data)
-    write_memory(binding, best.memory(model))
-    vars(estimator.monitor_).update(vars(monitor))
+    return best_of(n_init, run, lambda pair: pair[0].objective(model))

@@ -85,6 +85,7 @@ class AbstractHMM(SequenceModel):
     init_params: str
     implementation: str
     n_init: int = 1
+    search: bool = True
 
     n_features: Any
     monitor_: Any
@@ -154,8 +155,10 @@ class AbstractHMM(SequenceModel):
         else:
             data = fit.data if X is fit.data.X else _like(fit.data, X)
         binding = self.__fastmix__()
-        given = binding.starting_values(data)
-        binding.replace(binding.model.start(given, data, fit.random_state, fit.restart))
+        defaults, given = binding.starting_values(data)
+        binding.replace(
+            binding.model.start({**defaults, **given}, data, fit.random_state, fit.restart)
+        )
         binding.note_columns(data)
         if not fit.restart:
             binding.warn_if_scarce(self._get_n_fit_scalars_per_param() or {}, data)
@@ -290,11 +293,11 @@ class HookBinding(SequenceBinding):
             raise NotImplementedError(f"To sample, {name} must define _generate_sample_from_state.")
         return super().sampler()
 
-    def starting_values(self, data: Data) -> Parameters:
+    def starting_values(self, data: Data) -> tuple[Parameters, Parameters]:
         """Return the defaults, and the attributes that `init_params` does not overwrite."""
-        estimator, given = self.estimator, dict(self.model.defaults(data))
+        estimator, defaults, given = self.estimator, self.model.defaults(data), {}
         self.sizes[COLUMNS] = data.n_features
-        self.check_fixed(given)
+        self.check_fixed(defaults)
         for name, attribute in self.attributes.items():
             role = self.layout[name].role
             if role is Role.DERIVED or not attribute.letter:
@@ -305,7 +308,7 @@ class HookBinding(SequenceBinding):
                 keep = attribute.letter not in estimator.init_params and name in self
             if keep:
                 given[name] = self[name]
-        return given
+        return defaults, given
 
     def note_columns(self, data: Data) -> None:
         """Set ``n_features``, unless it counts symbols."""

@@ -69,7 +69,7 @@ class BaseHMM(AbstractHMM):
         transmat_prior: ArrayLike = 1.0,
         algorithm: str = "viterbi",
         random_state: Seed = None,
-        n_iter: int = 10,
+        n_iter: int = 1000,
         tol: float = 1e-2,
         verbose: bool = False,
         params: str = string.ascii_letters,
@@ -77,6 +77,7 @@ class BaseHMM(AbstractHMM):
         implementation: str = "log",
         *,
         n_init: int = 1,
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 

@@ -46,7 +46,7 @@ class VariationalBaseHMM(AbstractHMM):
         transmat_prior: ArrayLike | None = None,
         algorithm: str = "viterbi",
         random_state: Seed = None,
-        n_iter: int = 100,
+        n_iter: int = 1000,
         tol: float = 1e-6,
         verbose: bool = False,
         params: str = "ste",
@@ -54,6 +54,7 @@ class VariationalBaseHMM(AbstractHMM):
         implementation: str = "log",
         *,
         n_init: int = 1,
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 

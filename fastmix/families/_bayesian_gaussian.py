@@ -23,11 +23,13 @@ from fastmix._core.parameters import (
     Sizes,
 )
 from fastmix._core.parts import Frozen, Start
-from fastmix._core.statistics import Moments, Summary
+from fastmix._core.statistics import Moments, Summary, outer
 from fastmix._core.validation import Array, broadcast, least
 from fastmix.families._gaussian import Gaussian
+from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS
 
 _DEFAULT_SCALE = 1e-3  # for columns in ordinary units
+_PRIOR_SHARE = 0.1  # of a component's scatter, to which a default prior that outweighs it shrinks
 
 
 class WishartDof(Positive):
@@ -67,6 +69,7 @@ class BayesianGaussian(Gaussian):
     with_constant: bool = True
 
     prior_shape: ClassVar[Shape] = (STATES,)
+    is_variational = True
 
     def layout(self) -> Layout:
         form, each, prior = self.form, self.component_shape, self.prior_shape
@@ -158,7 +161,8 @@ class BayesianGaussian(Gaussian):
             return updated
         dof = parameters["wishart dof prior"] + self.per_wishart(counts)
         scatter = self.form.pool(mean_prior.scatter(moments, updated["means"]))
-        return {**updated, "wishart dof": dof, **self.scales(parameters, scatter, dof, moments)}
+        updated |= {"wishart dof": dof, **self.scales(parameters, scatter, dof, moments)}
+        return {**updated, **self.guarded({**parameters, **updated})}
 
     def scales(
         self, parameters: Parameters, scatter: Array, dof: Array, moments: Moments
@@ -173,6 +177,37 @@ class BayesianGaussian(Gaussian):
             "covariances": scales / divisor,
             "factors": roots * np.sqrt(divisor),
         }
+
+    def guarded(self, parameters: Parameters) -> Parameters:
+        raised = super().guarded(parameters)
+        if not raised:
+            return raised
+        return {**raised, "scales": raised["covariances"] * self.divisor(parameters["wishart dof"])}
+
+    def weakened_priors(self, parameters: Parameters, summary: Summary) -> Parameters:
+        form, (counts, means, scatter) = self.form, summary["moments"]
+        large = counts >= TRUSTED_ROWS
+        if not large.any():
+            return {}
+        own = scatter.diagonal(0, -2, -1) if form.cross else scatter
+        own = np.maximum(own, counts[:, None] * parameters.get(FLOOR, 0.0))[large]
+        if form.name in ("tied", "spherical"):
+            own = np.broadcast_to(own.mean(axis=0 if form.cross else 1, keepdims=True), own.shape)
+        weakened = {}
+        prior, precisions = parameters["scales prior"], parameters["mean precisions prior"]
+        variances = prior.diagonal(0, -2, -1) if form.cross else prior
+        if form.name == "spherical":
+            variances = variances[..., None]
+        ratios = (np.broadcast_to(variances, means.shape)[large] / own).max(axis=0)
+        if self.scale_prior is None and ratios.max() > 1:
+            shrink = np.where(ratios > 1, _PRIOR_SHARE / ratios, 1.0)
+            shrink = outer(np.sqrt(shrink), True) if form.cross else form.least_of(shrink)
+            weakened["scales prior"] = np.asarray(prior * shrink)
+        pulls = precisions[..., None] * np.square(means - parameters["means prior"])
+        ratio = (pulls[large] / own).max()
+        if self.mean_precision_prior is None and ratio > 1:
+            weakened["mean precisions prior"] = np.asarray(precisions * _PRIOR_SHARE / ratio)
+        return weakened
 
     def distribution(self, parameters: Parameters, suffix: str = "") -> NormalWishart:
         """Return the posterior or, with the suffix " prior", the prior."""

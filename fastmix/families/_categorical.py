@@ -9,7 +9,7 @@ import numpy as np
 from fastmix._core.conjugate import cumulative_shares, dirichlet_mode, normalised
 from fastmix._core.dataset import Data
 from fastmix._core.emissions import CategoricalEmission
-from fastmix._core.independent import labelled_rows
+from fastmix._core.independent import Assignment, labelled_rows
 from fastmix._core.parameters import STATES, Layout, Parameters, Sizes
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Summary
@@ -21,6 +21,7 @@ from fastmix._public import public
 SYMBOLS = "n_symbols"
 # Entries of the emission table. Past this, the symbols are surely identifiers, not numbered.
 MOST_ENTRIES = 200_000_000
+_SHARED = 0.1
 
 
 @dataclasses.dataclass
@@ -126,12 +127,23 @@ class Categorical(Family):
         table = self.table.without_sparse_prior()
         return self if table is self.table else dataclasses.replace(self, table=table)
 
+    def symbols(self, rows: Dataset) -> Array:
+        return np.nan_to_num(rows.X[:, 0], nan=-1).astype(np.int64)
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        return {"totals": softened(super().summarise(parameters, assignment)["totals"])}
+
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         return {"totals": counts[:, None] * parameters["probabilities"]}
 
     def sampler(self, parameters: Parameters) -> Sampler:
         choose = category_sampler(parameters["probabilities"])
         return lambda states, random_state: np.asarray(choose(states, random_state))[..., None]
+
+
+def softened(counts: Array) -> Array:
+    """Spread a little of each symbol's count over all the states, so that EM can move it."""
+    return (1 - _SHARED) * counts + _SHARED * counts.mean(axis=-2, keepdims=True)
 
 
 def category_sampler(

@@ -25,10 +25,13 @@ from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, least
 from fastmix._public import public
-from fastmix.families._regularisers import Prior, Regulariser
+from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Prior, Regulariser
 
 # A prior is spread over at least this many rows, or it would inflate a starved state without end.
 _FEWEST_ROWS = 1e-5
+# A component lies on a floor in a direction where its rows have less than this share of its
+# variance. That matters if another component is this many times wider there.
+_FLAT, _MUCH_WIDER = 0.5, 10
 
 
 @public("fastmix.families")
@@ -126,9 +129,10 @@ class Gaussian(Family):
         return emission
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        means = parameters["means"]
         if assignment.rows.accept == "missing":
             return super().summarise(parameters, assignment)
-        return assignment.summary(moments_about(parameters["means"], self.form.cross))
+        return assignment.summary(moments_about(means, self.form.cross))
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         form, regulariser = self.form, self.regulariser
@@ -142,6 +146,8 @@ class Gaussian(Family):
             return {"means": means}
         added, imagined = regulariser.pseudo_rows(parameters, form, means.shape)
         counts = form.pool_counts(counts) + imagined
+        if regulariser.is_fading(parameters):
+            added = added * np.clip(2 - 2 * counts / TRUSTED_ROWS, 0, 1)
         if least(counts) < _FEWEST_ROWS:
             added = added * np.minimum(counts / _FEWEST_ROWS, 1)
         scatter = form.pool(mean_prior.scatter(moments, means)) + added
@@ -151,6 +157,8 @@ class Gaussian(Family):
     def log_prior(self, parameters: Parameters) -> float:
         form, means = self.form, parameters["means"]
         added, imagined = self.regulariser.pseudo_rows(parameters, form, means.shape)
+        if self.regulariser.is_fading(parameters):
+            added = 0.0
         mean_prior = self.regulariser.mean_prior(means.shape)
         if mean_prior.weights.any():
             spread = np.zeros((*means.shape, means.shape[-1]) if form.cross else means.shape)
@@ -162,6 +170,59 @@ class Gaussian(Family):
         factors = self.factors(parameters)
         scatter = np.broadcast_to(added, factors.shape)
         return float(form.log_likelihoods(factors, scatter, imagined, means.shape[-1]).sum())
+
+    @property
+    def is_correlated(self) -> bool:
+        return self.form.cross
+
+    def guards(self, data: Data) -> Parameters:
+        return self.regulariser.guards(data)
+
+    def guarded(self, parameters: Parameters) -> Parameters:
+        if FLOOR not in parameters:
+            return {}
+        covariances, factors = parameters["covariances"], self.factors(parameters)
+        covariances, factors = self.form.above(covariances, factors, parameters[FLOOR])
+        return {"covariances": covariances, "factors": factors}
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        d = parameters["means"].shape[-1]
+        return self.n_mix * max(TRUSTED_ROWS, 2 * d + 2 if self.form.name == "full" else 0)
+
+    def count_small(self, parameters: Parameters, summary: Summary) -> int:
+        rows = summary["counts"] / parameters.get("row weight", 1.0)
+        is_small = rows < self.fewest_rows(parameters) / self.n_mix
+        if self.is_variational:  # it empties components on purpose
+            is_small &= rows > 0.5
+        return int(np.count_nonzero(is_small))
+
+    def unearned(self, parameters: Parameters, summary: Summary) -> float:
+        """Return what components gain where they are flat, over the narrowest that is not.
+
+        So a group of exact zeros wins a state for lying apart, and not for being exact.
+        """
+        form, shape = self.form, parameters["means"].shape
+        if form.name == "tied":
+            return 0.0
+        counts, d = summary["counts"].ravel(), shape[-1]
+        large = counts >= TRUSTED_ROWS * parameters.get("row weight", 1.0)
+        compact = (len(counts), *form.shape((), d))
+        covariances = parameters["covariances"].reshape(compact)[large]
+        scatters = form.pool(summary["moments"].scatter).reshape(compact)[large]
+        factors, total = self.factors(parameters).reshape(compact)[large], 0.0
+        for count, scatter, factor in zip(counts[large], scatters, factors, strict=True):
+            if form.cross:
+                shares, axes = np.linalg.eigh(factor.T @ scatter @ factor / count)
+                flat = factor @ axes[:, shares < _FLAT]
+                ratios = (covariances @ flat * flat).sum(axis=1)
+            else:
+                is_flat = np.broadcast_to(scatter * factor * factor / count < _FLAT, d)
+                ratios = form.variances(covariances * factor * factor, (len(covariances),), d)[
+                    :, is_flat
+                ]
+            narrowest = np.where(ratios > _MUCH_WIDER, ratios, np.inf).min(axis=0)
+            total += count * float(np.log(narrowest[narrowest < np.inf]).sum()) / 2
+        return total
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         form, means = self.form, parameters["means"]

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from fastmix._core import starts
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.gaussian_emission import GaussianEmission
+from fastmix._core.gaussian_emission import GaussianEmission, moments_about
 from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import Clustering
 from fastmix._core.parameters import STATES, Layout, Parameters, Shape, Sizes
 from fastmix._core.parts import Family, Frozen, Sampler, Start
-from fastmix._core.statistics import Summary
+from fastmix._core.statistics import Moments, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array, check_integer
 from fastmix.families._categorical import category_sampler
@@ -82,8 +82,18 @@ class GaussianGroups(Gaussian):
         return GaussianEmission(self.form, means, factors, log_weights, missing=missing)
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
-        # Within its state, a row is shared among the components by their densities.
-        return Family.summarise(self, parameters, assignment)
+        if assignment.parts is None or assignment.rows.accept == "missing":
+            # Within its state, a row is shared among the components by their densities.
+            return Family.summarise(self, parameters, assignment)
+        shape = parameters["means"].shape
+        components = assignment._replace(
+            states=assignment.likeliest() * self.n_mix + assignment.parts
+        )
+        found = components.summary(
+            moments_about(parameters["means"].reshape(-1, shape[-1]), self.form.cross)
+        )
+        moments = Moments(*(part.reshape(shape[:2] + part.shape[1:]) for part in found["moments"]))
+        return {"counts": moments.weights, "moments": moments}
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         updated = super().update(parameters, summary, frozen)

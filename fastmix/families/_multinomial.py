@@ -18,6 +18,7 @@ from fastmix._core.validation import Array
 from fastmix._public import public
 
 _TABLE = Table("probabilities", (STATES, COLUMNS))
+_LEAST_COUNT = 1e-3  # so that a row without trials has shares too
 _BLOCK_ROWS = 65_536  # totals are found for this many rows at a time
 
 
@@ -78,6 +79,9 @@ class Multinomial(Family):
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         return {} if "probabilities" in frozen else _TABLE.update(parameters, summary["totals"])
+
+    def features(self, X: Array) -> Array:
+        return np.sqrt(normalised(np.maximum(X + 0.5, _LEAST_COUNT)))
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         trials = parameters.get("trials", 1.0)

@@ -82,6 +82,9 @@ class Poisson(Family):
         logs = np.log(np.where(rates > 0, rates, 1.0))
         return float((prior_total * logs - prior_rows * rates).sum())
 
+    def features(self, X: Array) -> Array:
+        return np.sqrt(np.maximum(X + 0.5, 0))  # whose variance is about the same for any rate
+
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         rates = parameters["rates"]
         exposures = counts[:, None] * np.ones_like(rates)

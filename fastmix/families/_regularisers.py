@@ -9,13 +9,20 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmix._core import starts
 from fastmix._core.conjugate import MeanPrior
 from fastmix._core.covariance import LEAST_SHARE, Form, Shape, default_units
-from fastmix._core.parameters import COLUMNS, Layout, NotNegative, Parameters, Role
+from fastmix._core.dataset import Data
+from fastmix._core.parameters import COLUMNS, Layout, NotNegative, Parameters, Positive, Role
 from fastmix._core.statistics import NO_DATA, Moments, count_padding
 from fastmix._core.validation import Array, broadcast, check_number, least
 
 FLAT_MEANS = MeanPrior(0.0, np.zeros(1))
+
+FLOOR = "variance floor"
+_GUARDS = {FLOOR: Positive((COLUMNS,), Role.FIXED), "row weight": Positive((), Role.FIXED)}
+TRUSTED_ROWS = 10  # a component with this many has a spread of its own
+_MOST_ADDED = 0.01  # of such a component's own variance
 
 # Defaults that are variances, for columns in ordinary units.
 DEFAULT_RIDGE = 1e-6
@@ -29,8 +36,18 @@ _ABOVE_ROUNDING = 1e3
 _KEPT_OF_DATA, _MOST_KEPT_OF_OWN = 1e-10, 1e-8
 
 
+def _floors(spread: starts.Spread) -> Array:
+    # At this variance, the density at a value times the gap to the next is one: a probability.
+    floors = spread.gaps * spread.gaps / (2 * math.pi)
+    return np.where(floors > NO_DATA, floors, DEFAULT_RIDGE)
+
+
 class Regulariser:
-    """The steps of a Gaussian M-step that depend on how it is regularised."""
+    """The steps of a Gaussian M-step that depend on how it is regularised.
+
+    A search adds the parameter "variance floor". Under it, defaults no longer have to prevent
+    collapse, so they give way to any component that has enough rows.
+    """
 
     def layout(self) -> Layout:
         """Return the constraints on what `defaults` returns."""
@@ -39,6 +56,10 @@ class Regulariser:
     def defaults(self, form: Form, variances: Array) -> Parameters:
         """Check the settings, and scale the defaults to the columns' `variances`."""
         raise NotImplementedError
+
+    def guards(self, data: Data) -> Parameters:
+        """Return a floor under each column's variances, from the precision it was recorded with."""
+        return {FLOOR: _floors(starts.spread_of(data))}
 
     def padded(
         self, parameters: Parameters, counts: Array, moments: Moments
@@ -55,6 +76,10 @@ class Regulariser:
     ) -> tuple[Array | float, Array | float]:
         """Return the compact scatter and the number of rows that the prior adds."""
         return 0.0, 0.0
+
+    def is_fading(self, parameters: Parameters) -> bool:
+        """Return whether the prior is a default that only starved components still need."""
+        return False
 
     def least_scatter(self, parameters: Parameters, form: Form) -> Array | float:
         """Return scatter that the M-step adds to each column, so that less does not matter."""
@@ -92,11 +117,18 @@ class Prior(Regulariser):
     min_covar: float | None = None
 
     def layout(self) -> Layout:
-        return {"data variances": NotNegative((COLUMNS,), Role.FIXED)}
+        return {"data variances": NotNegative((COLUMNS,), Role.FIXED), **_GUARDS}
 
     def defaults(self, form: Form, variances: Array) -> Parameters:
         check_number("min_covar", self.min_covar, optional=True)
         return {"data variances": variances}
+
+    def guards(self, data: Data) -> Parameters:
+        spread = starts.spread_of(data)
+        # One fill value would otherwise set the scale of every default.
+        ranges = np.maximum(spread.middle_ranges, spread.gaps)
+        variances = {"data variances": np.minimum(data.variances, ranges * ranges)}
+        return variances if self.min_covar is not None else {**variances, FLOOR: _floors(spread)}
 
     def mean_prior(self, shape: Shape) -> MeanPrior:
         if isinstance(self.means_weight, int | float) and not self.means_weight:
@@ -116,6 +148,8 @@ class Prior(Regulariser):
         else:
             seen = (form.pool_counts(moments.weights) > NO_DATA) & (counts > 0)
             best = np.where(seen, scatter / np.where(seen, counts, 1), previous)
+        if FLOOR in parameters:
+            best = form.above(best, form.factors(best), parameters[FLOOR])[0]
         sound, factors = self._sound(parameters, form, best, parameters["means"], previous)
         if sound is not best and form.cross and not self.min_covar:
             # A repaired matrix is no longer the best one, and may be worse than the last.
@@ -133,6 +167,8 @@ class Prior(Regulariser):
         else:
             padding = np.full(shape[-1], self.min_covar)
         padded = pooled + form.from_variances(padding) + np.zeros(form.shape(shape[:-1], shape[-1]))
+        if FLOOR in parameters:
+            padded = form.above(padded, form.factors(padded), parameters[FLOOR])[0]
         sound, factors = self._sound(parameters, form, padded, np.zeros(shape), previous=None)
         return {"covariances": sound, "factors": factors}
 
@@ -170,7 +206,7 @@ class Ridge(Regulariser):
     size: float | None = None
 
     def layout(self) -> Layout:
-        return {"ridge": NotNegative((COLUMNS,), Role.FIXED)}
+        return {"ridge": NotNegative((COLUMNS,), Role.FIXED), **_GUARDS}
 
     def defaults(self, form: Form, variances: Array) -> Parameters:
         check_number("reg_covar", self.size, optional=True)
@@ -186,11 +222,15 @@ class Ridge(Regulariser):
         means = moments.means * (moments.weights / weights)[:, None]
         scatter = moments.about(means)
         diagonals = np.einsum("kii->ki", scatter) if moments.cross else scatter  # a view
-        diagonals += counts[:, None] * parameters["ridge"]
+        added = counts[:, None] * parameters["ridge"]
+        if self.size is None and FLOOR in parameters:
+            is_large = counts[:, None] >= TRUSTED_ROWS * parameters.get("row weight", 1.0)
+            added = np.where(is_large, np.minimum(added, _MOST_ADDED * diagonals), added)
+        diagonals += added
         return counts, Moments(weights, means, scatter)
 
     def least_scatter(self, parameters: Parameters, form: Form) -> Array:
-        return parameters["ridge"]
+        return parameters[FLOOR] if FLOOR in parameters else parameters["ridge"]
 
     def covariances(
         self, parameters: Parameters, form: Form, scatter: Array, counts: Array, moments: Moments
@@ -200,6 +240,8 @@ class Ridge(Regulariser):
             factors = form.factors(covariances)
         else:
             covariances, factors = form.conditioned(covariances, 0.0, LEAST_SHARE)
+        if FLOOR in parameters:
+            covariances, factors = form.above(covariances, factors, parameters[FLOOR])
         if math.isnan(least(factors)):
             raise ValueError(
                 "Fitting the mixture model failed because some components have ill-defined "

@@ -39,6 +39,8 @@ class Student(Gaussian):
     dof: ArrayLike = 4.0
     fit_dof: bool = False
 
+    is_heavy_tailed = True
+
     def layout(self) -> Layout:
         role = Role.LEARNED if self.fit_dof else Role.FIXED
         return super().layout() | {"dof": Positive((STATES,), role)}

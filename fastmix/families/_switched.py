@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastmix._core.conjugate import dirichlet_mode, normalised
+from fastmix._core.dataset import Dataset
+from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
 from fastmix._core.parts import Frozen, Start
 from fastmix._core.statistics import Summary
@@ -17,7 +19,8 @@ from fastmix._core.switched_stream import (
 )
 from fastmix._core.switching import SwitchingFamily
 from fastmix._core.tables import Table
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, log
+from fastmix.families._categorical import softened
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -89,6 +92,30 @@ class SwitchedStreams(SwitchingFamily):
                 summary[f"emitted {m}"] = stream.emitted(parts)
                 if self.normalize:
                     summary[f"exposure {m}"] = stream.exposure(parts)
+        return summary
+
+    def symbols(self, rows: Dataset) -> Array:
+        """Return a number for each combination of the streams' symbols."""
+        return np.unique(rows.X, axis=0, return_inverse=True)[1].ravel()
+
+    def nearest_states(self, parameters: Parameters, rows: Dataset) -> Array:
+        scores = np.zeros((rows.n_rows, len(parameters["initial"])))
+        for m, table in self.emissions.items():
+            logs, symbols = log(parameters[table.name].mean(axis=0)).T, rows.X[:, m]
+            scores[symbols >= 0] += logs[symbols[symbols >= 0]]
+        return scores.argmax(axis=1)
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        """Count each state's symbols, the same for every table of a stream."""
+        summary, states = {}, assignment.likeliest()
+        for m, table in enumerate(self.switches):
+            summary[f"switched {m}"] = parameters[table.name]
+        for m, table in self.emissions.items():
+            shape, symbols = parameters[table.name].shape, assignment.rows.X[:, m]
+            counts, known = np.zeros(shape[1:]), (symbols >= 0) & (states >= 0)
+            np.add.at(counts, (states[known], symbols[known]), 1)
+            summary[f"emitted {m}"] = np.broadcast_to(softened(counts), shape)
+            summary[f"exposure {m}"] = np.ones(shape)
         return summary
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:

@@ -45,7 +45,7 @@ class CategoricalHMM(BaseHMM):
         n_features: int | None = None,
         algorithm: str = "viterbi",
         random_state: Seed = None,
-        n_iter: int = 10,
+        n_iter: int = 1000,
         tol: float = 1e-2,
         verbose: bool = False,
         params: str = "ste",
@@ -53,6 +53,7 @@ class CategoricalHMM(BaseHMM):
         implementation: str = "log",
         n_init: int = 1,
         missing: str = "error",
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 

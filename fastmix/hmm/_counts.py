@@ -41,7 +41,7 @@ class MultinomialHMM(BaseHMM):
         transmat_prior: ArrayLike = 1.0,
         algorithm: str = "viterbi",
         random_state: Seed = None,
-        n_iter: int = 10,
+        n_iter: int = 1000,
         tol: float = 1e-2,
         verbose: bool = False,
         params: str = "ste",
@@ -49,6 +49,7 @@ class MultinomialHMM(BaseHMM):
         implementation: str = "log",
         *,
         n_init: int = 1,
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 
@@ -88,7 +89,7 @@ class PoissonHMM(BaseHMM):
         lambdas_weight: ArrayLike = 0.0,
         algorithm: str = "viterbi",
         random_state: Seed = None,
-        n_iter: int = 10,
+        n_iter: int = 1000,
         tol: float = 1e-2,
         verbose: bool = False,
         params: str = "stl",
@@ -97,6 +98,7 @@ class PoissonHMM(BaseHMM):
         *,
         n_init: int = 1,
         missing: str = "error",
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 

@@ -71,7 +71,7 @@ class GMMHMM(BaseHMM):
         algorithm: str = "viterbi",
         covariance_type: str = "diag",
         random_state: Seed = None,
-        n_iter: int = 10,
+        n_iter: int = 1000,
         tol: float = 1e-2,
         verbose: bool = False,
         params: str = "stmcw",
@@ -80,6 +80,7 @@ class GMMHMM(BaseHMM):
         *,
         n_init: int = 1,
         missing: str = "error",
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 

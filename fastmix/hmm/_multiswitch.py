@@ -13,8 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from fastmix._core.dataset import as_bounds, as_labels
-from fastmix._core.em import Run, best_of, run_em
-from fastmix._core.model import Model, Step
+from fastmix._core.model import Model
 from fastmix._core.parameters import STATES, Parameters
 from fastmix._core.switched_stream import SwitchedStream, check_ties
 from fastmix._core.switching import MultiswitchFilter, Sequences, SwitchingChain, check_symbols
@@ -31,6 +30,8 @@ from fastmix._public import public
 from fastmix.base import ConvergenceMonitor
 from fastmix.base._attributes import frozen_by
 from fastmix.families._switched import SwitchedStreams
+
+from fastmix.base._fitting import fit_chain
 from fastmix.model._binding import Attribute, Binding, require
 from fastmix.model._input import lengths_by_name
 from fastmix.model._protocol import State, store_arguments, with_new_parameters
@@ -113,12 +114,13 @@ class MultiswitchHMM(BaseEstimator):
         emissionprob_prior: float = 1.0,
         switchprob_prior: float = 1.0,
         random_state: Seed = None,
-        n_iter: int = 10,
+        n_iter: int = 1000,
         tol: float = 1e-2,
         verbose: bool = False,
         params: str = "stew",
         init_params: str = "stew",
         n_init: int = 1,
+        search: bool = True,
     ) -> None:
         store_arguments(self, locals())
 
@@ -158,28 +160,20 @@ class MultiswitchHMM(BaseEstimator):
         _check_settings(self)
         binding = SwitchBinding(self, learn_initial=startprob is None)
         data, model = _sequences(self, X, lengths, startprob, labels), binding.model
-        given, random_state = binding.kept(self.init_params), as_random_state(self.random_state)
-
-        def run(restart: int) -> tuple[Run, ConvergenceMonitor]:
-            monitor = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
-
-            def has_converged(step: Step) -> bool:
-                monitor.report(model.objective(step))
-                return monitor.converged
-
-            start = model.start(given, data, random_state, restart)
-            result = run_em(
+        with np.errstate(under="ignore"):
+            best, monitor = fit_chain(
                 model,
-                start,
+                {},
+                binding.kept(self.init_params),
                 data,
+                as_random_state(self.random_state),
+                monitor=ConvergenceMonitor(self.tol, self.n_iter, self.verbose),
+                measure=model.objective,
                 n_iter=self.n_iter,
-                has_converged=has_converged,
+                n_init=self.n_init,
+                search=self.search,
                 progress=progress,
             )
-            return result, monitor
-
-        with np.errstate(under="ignore"):
-            best, monitor = best_of(self.n_init, run, lambda pair: pair[0].objective(model))
         binding.write(best.parameters)
         self.monitor_ = monitor
         if self.n_iter and not self.monitor_.converged:
@@ -412,14 +406,14 @@ def _sequences(
     bounds = as_bounds(lengths, len(X))
     bounds = np.array([0, len(X)] if bounds is None else bounds, np.intp)
     starts = None if startprob is None else _starts(startprob, len(bounds) - 1, n_states)
-    allowed = None
+    allowed = states = None
     if labels is not None and np.ndim(labels) == 2:
         allowed = np.asarray(labels)
         if allowed.shape != (len(X), n_states) or allowed.dtype != bool:
             raise ValueError(f"A table of labels must be booleans of shape {len(X), n_states}.")
     elif (states := as_labels(labels, len(X), n_states)) is not None:
         allowed = (states[:, None] == np.arange(n_states)) | (states[:, None] < 0)
-    return Sequences(X, bounds, starts, allowed)
+    return Sequences(X, bounds, starts, allowed, labels=states)
 
 
 def _starts(startprob: ArrayLike, n_sequences: int, n_states: int) -> Array:

@@ -11,7 +11,7 @@ from fastmix._core.covariance import Form, Shape, default_units
 from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import outer
 from fastmix._core.validation import Array, broadcast, check_not_negative, check_number
-from fastmix.families._regularisers import Prior
+from fastmix.families._regularisers import FLOOR, Prior
 
 _DEFAULT_SCATTER = 1e-2  # for columns in ordinary units
 
@@ -51,8 +51,11 @@ class GaussianPrior(_CovarsPrior):
             return added, max(dof - d, 0)
         return form.pool(added), max(dof - 1, 0)
 
+    def is_fading(self, parameters: Parameters) -> bool:
+        return self.covars_prior is None and FLOOR in parameters
+
     def least_scatter(self, parameters: Parameters, form: Form) -> Array | float:
-        if self.covars_prior is not None or form.cross:
+        if self.covars_prior is not None or form.cross or FLOOR in parameters:
             return 0.0
         return _DEFAULT_SCATTER * default_units(parameters["data variances"])
 

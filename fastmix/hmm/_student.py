@@ -54,7 +54,7 @@ class StudentHMM(BaseHMM):
         covars_weight: float = 1,
         algorithm: str = "viterbi",
         random_state: Seed = None,
-        n_iter: int = 10,
+        n_iter: int = 1000,
         tol: float = 1e-2,
         verbose: bool = False,
         params: str = "stmc",
@@ -65,6 +65,7 @@ class StudentHMM(BaseHMM):
         fit_dof: bool = False,
         n_init: int = 1,
         missing: str = "error",
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 

@@ -1,5 +1,6 @@
 """Batch and online EM, for every mixture."""
 
+import copy
 import warnings
 from numbers import Integral
 from typing import Any, Self
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from fastmix import _search
 from fastmix._core import online
 from fastmix._core.covariance import form_of
 from fastmix._core.dataset import Data, as_labels
@@ -17,6 +19,7 @@ from fastmix._core.parameters import COLUMNS, Parameters, Role
 from fastmix._core.validation import (
     Array,
     as_random_state,
+    check_flag,
     check_integer,
     check_number,
     check_option,
@@ -29,6 +32,10 @@ from fastmix.model._input import read_data
 from fastmix.model._memory import read_memory, write_memory
 from fastmix.model._protocol import all_or_nothing
 from fastmix.model._rows import MixtureModel
+
+DEFAULT_TOL = 1e-3
+# In its place, the search converges to the larger of these, in nats.
+_TOL, _TOL_PER_ROW = 0.003, 1e-6
 
 
 class MixtureBinding(Binding[Array]):
@@ -60,6 +67,7 @@ class BaseMixture(MixtureModel):
     warm_start: bool
     verbose: int
     verbose_interval: int
+    search: bool = True
 
     means_: Array
     converged_: bool
@@ -207,6 +215,7 @@ def _check_settings(estimator: BaseMixture) -> None:
     check_integer("verbose_interval", estimator.verbose_interval, 1)
     check_number("tol", estimator.tol)
     check_number("reg_covar", estimator.reg_covar, optional=True)
+    check_flag("search", estimator.search)
     check_option("init_params", estimator.init_params, INIT_PARAMS)
     for name in ("verbose", "warm_start"):
         if not isinstance(getattr(estimator, name), Integral | np.bool_):
@@ -249,7 +258,8 @@ def _fit(
     _check_size(estimator, data)
     binding, random_state = estimator.__fastmix__(), as_random_state(estimator.random_state)
     model = binding.model
-    given = {**model.defaults(data), **binding.given(data.n_features)}
+    defaults, chosen = model.defaults(data), binding.given(data.n_features)
+    given = {**defaults, **chosen}
     if warm:
         for name, value in _fitted_parameters(binding, data).items():
             if binding.layout[name].role is not Role.FIXED or name == "dof":
@@ -287,9 +297,56 @@ def _fit(
         return result, monitor
 
     best, monitor = best_of(1 if warm else estimator.n_init, run, lambda pair: pair[1].bound)
+    history = monitor.history
+    if estimator.search and not warm and _search.is_worthwhile(model, chosen, estimator.max_iter):
+        best, history = _improved(
+            binding, defaults, chosen, data, random_state, best, history, progress
+        )
     _publish(binding, best.parameters, best.memory(model), data)
-    estimator.converged_, estimator.n_iter_ = best.converged, len(monitor.history)
-    estimator.lower_bound_, estimator.lower_bounds_ = monitor.bound, monitor.history
+    estimator.converged_, estimator.n_iter_ = best.converged, len(history)
+    estimator.lower_bound_, estimator.lower_bounds_ = (
+        history[-1] if history else monitor.bound,
+        history,
+    )
+
+
+def _improved(
+    binding: MixtureBinding,
+    defaults: Parameters,
+    given: Parameters,
+    data: Data,
+    random_state: np.random.RandomState,
+    run: Run,
+    history: list[float],
+    progress: bool,
+) -> tuple[Run, list[float]]:
+    """Return a clearly better fit than scikit-learn's `run` and its history, or else those."""
+    estimator, is_variational = binding.estimator, binding.model.family.is_variational
+    scale = 1.0 if is_variational else data.total_weight  # from a bound to a total
+    row_weight = 1.0 if is_variational else _search.row_weight(data)
+    tol = estimator.tol * scale
+    if estimator.tol == DEFAULT_TOL:  # which stops on plateaus
+        tol = max(_TOL * row_weight, _TOL_PER_ROW * data.total_weight)
+    rules = _search.Rules(
+        estimator.max_iter,
+        tol,
+        measure=lambda step: (
+            binding.lower_bound(step) * (1 if is_variational else step.statistics.weight)
+        ),
+        cautious=not is_variational,
+        row_weight=row_weight,
+        progress=progress,
+    )
+    # The generator is left as scikit-learn would leave it.
+    generator = as_random_state(int(copy.copy(random_state).randint(2**31)))
+    holder = _search.Found(run, [bound * scale for bound in history])
+    found = _search.search(binding.model, defaults, given, data, generator, rules, holder=holder)
+    if found is holder:
+        return run, history
+    history = [total / scale for total in found.history]
+    if estimator.verbose:
+        print(f"The search found a better fit: lower bound {history[-1]:.5f}.")
+    return found.run, history
 
 
 def _publish(

@@ -96,6 +96,7 @@ class GaussianMixture(BaseMixture):
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "error",
+        search: bool = True,
     ) -> None:
         store_arguments(self, locals())
 

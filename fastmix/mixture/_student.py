@@ -58,6 +58,7 @@ class StudentMixture(GaussianMixture):
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "error",
+        search: bool = True,
     ) -> None:
         store_arguments(self, locals())
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from fastmix._core import independent
 from fastmix._core.conjugate import normalised
-from fastmix._core.dataset import Data
-from fastmix._core.expectation import expect
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.emissions import Emission
+from fastmix._core.expectation import expect, total
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
 from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
@@ -31,6 +32,8 @@ class Independent(Structure[Array]):
     weights: Table = dataclasses.field(default_factory=lambda: Table("weights", (STATES,)))
     with_entropy: bool = False
 
+    sequential = False
+
     def layout(self) -> Layout:
         return self.weights.layout(evidence="counts")
 
@@ -46,8 +49,7 @@ class Independent(Structure[Array]):
         return self.weights.logs(parameters)
 
     def expect(self, parameters: Parameters, family: Family, data: Data) -> Statistics:
-        densities = family.pack_expected(parameters, missing=data.accept == "missing")
-        emission = densities.weighted(self.weights.expected_logs(parameters))
+        emission = self._weighted(parameters, family, data)
         collect = functools.partial(independent.collect, with_entropy=self.with_entropy)
         sums, summary = expect(collect, emission, data)
         return Statistics(
@@ -57,6 +59,23 @@ class Independent(Structure[Array]):
             log_likelihood=sums.log_likelihood,
             entropy=sums.entropy,
         )
+
+    def _weighted(self, parameters: Parameters, family: Family, data: Data) -> Emission:
+        densities = family.pack_expected(parameters, missing=data.accept == "missing")
+        return densities.weighted(self.weights.expected_logs(parameters))
+
+    def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
+        return independent.rows("responsibilities", self._weighted(parameters, family, rows), rows)
+
+    def entropy(self, parameters: Parameters, family: Family, data: Data) -> float:
+        emission = self._weighted(parameters, family, data)
+        collect = functools.partial(
+            independent.collect, emission, with_sums=False, with_entropy=True
+        )
+        return total(data.map(collect)).entropy
+
+    def agreement(self, parameters: Parameters, summary: Summary) -> float:
+        return float(summary["counts"] @ parameters[self.weights.name])
 
     def summarise(self, assignment: Assignment) -> Summary:
         return {"counts": assignment.counts()}

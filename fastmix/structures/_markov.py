@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmix._core.chain import Chain
 from fastmix._core.conjugate import cumulative_shares, normalised
-from fastmix._core.dataset import Data
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.expectation import expect
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
@@ -19,6 +19,10 @@ from fastmix._core.validation import Array
 
 _MOST_SQUARINGS = 1100  # 2 ** 1100 steps leave even a transition of 1e-308 behind
 _SETTLED = 1e-13
+_UNIFORM_SHARE = 0.05  # of a start's counts, since EM is slow to leave a probability near zero
+# One sequence shows one first state. The next may begin in another, with this probability.
+_LEAST_INITIAL = 1e-4
+_FORBIDDEN = 1e-3  # what a zero counts as, when a numbering is judged
 
 
 @dataclasses.dataclass
@@ -38,6 +42,8 @@ class Markov(Structure[Chain]):
         default_factory=lambda: Table("transitions", (STATES, STATES))
     )
     uneven_start: bool = False
+
+    sequential = True
 
     def layout(self) -> Layout:
         return self.initial.layout("starts") | self.transitions.layout("transitions")
@@ -82,13 +88,22 @@ class Markov(Structure[Chain]):
             log_likelihood=sums.log_likelihood,
         )
 
+    def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
+        emission = family.pack_expected(parameters, missing=rows.accept == "missing")
+        return self.pack_expected(parameters).posteriors(emission, rows)[1]
+
     def summarise(self, assignment: Assignment) -> Summary:
-        n, states, bounds = assignment.n_states, assignment.likeliest(), assignment.rows.bounds
-        pairs = np.delete(states[:-1] * n + states[1:], bounds[1:-1] - 1)
-        return {
-            "starts": np.bincount(states[bounds[:-1]], minlength=n).astype(float),
-            "transitions": np.bincount(pairs, minlength=n * n).reshape(n, n).astype(float),
-        }
+        return counted_transitions(assignment)
+
+    def agreement(self, parameters: Parameters, summary: Summary) -> float:
+        pairs = (("initial", "starts"), ("transitions", "transitions"))
+        return sum(
+            float((summary[counts] * np.log(parameters[name] + _FORBIDDEN)).sum())
+            for name, counts in pairs
+        )
+
+    def hedged(self, summary: Summary) -> Summary:
+        return with_hedged_starts(summary)
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         updated: dict[str, Array] = {}
@@ -146,6 +161,26 @@ class Markov(Structure[Chain]):
             states.append(state)
             rows.append(draw(state, random_state))
         return np.reshape(rows, (n_rows, -1)), np.array(states)
+
+
+def counted_transitions(assignment: Assignment) -> Summary:
+    """Count the first states and the transitions, and spread a little of each count evenly."""
+    n, states, bounds = assignment.n_states, assignment.likeliest(), assignment.rows.bounds
+    pairs = np.delete(states[:-1] * n + states[1:], bounds[1:-1] - 1)
+    counts = {
+        "starts": np.bincount(states[bounds[:-1]], minlength=n),
+        "transitions": np.bincount(pairs, minlength=n * n).reshape(n, n),
+    }
+    return {
+        name: (1 - _UNIFORM_SHARE) * table + _UNIFORM_SHARE * table.mean(axis=-1, keepdims=True)
+        for name, table in counts.items()
+    }
+
+
+def with_hedged_starts(summary: Summary) -> Summary:
+    """Return the summary, with a small count for each state that no sequence began in."""
+    starts = summary["starts"]
+    return summary | {"starts": np.maximum(starts, _LEAST_INITIAL * starts.sum())}
 
 
 def long_run_shares(initial: Array, transitions: Array) -> Array:

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from fastmix._core.dataset import Data
+from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
 from fastmix._core.parts import Family, Frozen, Start, Structure
 from fastmix._core.statistics import Statistics, Summary
@@ -12,6 +13,7 @@ from fastmix._core.switching import Sequences, SwitchingChain, SwitchingFamily
 from fastmix._core.tables import Table
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import Array
+from fastmix.structures._markov import counted_transitions, with_hedged_starts
 
 
 @dataclasses.dataclass
@@ -30,6 +32,9 @@ class Switching(Structure[SwitchingChain]):
     initial_prior: float = 1.0
     transitions_prior: float = 1.0
 
+    sequential = True
+    can_be_sampled = False  # sequences may have their own starts, and allowed states
+
     def __post_init__(self) -> None:
         self.n_matrices = int(self.ties.max()) + 1
         self.initial = Table("initial", (STATES,), self.initial_prior)
@@ -37,7 +42,7 @@ class Switching(Structure[SwitchingChain]):
         self.transitions = Table("transitions", shape, self.transitions_prior)
 
     def layout(self) -> Layout:
-        return self.initial.layout() | self.transitions.layout()
+        return self.initial.layout("starts") | self.transitions.layout()
 
     def start(self, given: Parameters, start: Start) -> Parameters:
         n = start.n_states
@@ -64,6 +69,22 @@ class Switching(Structure[SwitchingChain]):
             weight=data.total_weight,
             log_likelihood=sum(part.score for part in parts),
         )
+
+    def posteriors(self, parameters: Parameters, family: Family, rows: Data) -> Array:
+        assert isinstance(rows, Sequences)
+        chain = self.chain(parameters, family)
+        return np.concatenate([chain.smooth(block)[1] for block in rows.blocks(chain.n_states)])
+
+    def summarise(self, assignment: Assignment) -> Summary:
+        counts = counted_transitions(assignment)  # the same for every matrix
+        return counts | {"transitions": np.tile(counts["transitions"], (self.n_matrices, 1, 1))}
+
+    def reordered(self, summary: Summary, order: Array) -> Summary:
+        transitions = summary["transitions"][:, order][:, :, order]
+        return {"starts": summary["starts"][order], "transitions": transitions}
+
+    def hedged(self, summary: Summary) -> Summary:
+        return with_hedged_starts(summary)
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         updated: dict[str, Array] = {}

@@ -69,7 +69,7 @@ class VariationalGaussianHMM(VariationalBaseHMM):
         scale_prior: ArrayLike | None = None,
         algorithm: str = "viterbi",
         random_state: Seed = None,
-        n_iter: int = 100,
+        n_iter: int = 1000,
         tol: float = 1e-6,
         verbose: bool = False,
         params: str = "stmc",
@@ -78,6 +78,7 @@ class VariationalGaussianHMM(VariationalBaseHMM):
         *,
         n_init: int = 1,
         missing: str = "error",
+        search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
 

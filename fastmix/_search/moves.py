@@ -1,0 +1,282 @@
+"""Split-and-merge moves (Ueda and others, 2000), proposed from Gaussian fits to the features."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import xlogy
+
+from fastmix._core.dataset import Dataset
+from fastmix._core.em import run_em
+from fastmix._core.gaussian_emission import LOG_2PI
+from fastmix._core.independent import Assignment
+from fastmix._core.model import Model
+from fastmix._core.validation import Array
+from fastmix._search.features import Features
+from fastmix.families import Gaussian
+from fastmix.families._regularisers import Ridge
+from fastmix.structures import Independent, Markov
+
+_NEIGHBOURS = 4  # of each state, by distance, with which a merge is considered
+_N_MERGES, _N_SPLITS, _N_RESPLITS = 3, 4, 2
+_LOCAL_ITERATIONS = 6
+_LEAST_PART = 8  # rows
+_MOST_MEMBERS = 4000  # rows of a state from which its split is judged
+_WIDEST_FULL = 32  # columns up to which covariances are whole matrices
+_POWER_STEPS = 8
+_RIDGE = 1e-12  # in standard units
+# A move is not tried if it is expected to lose more than this, and this for each merged row.
+_LOSS, _LOSS_PER_ROW = 5.0, 0.05
+_UNCHANGED = 0.95  # share of the rows that a split puts back where they were
+_APART = 2.0  # deviations between the means of two parts that make two modes
+
+
+class Split(NamedTuple):
+    """Some rows cut in two."""
+
+    members: Array
+    second: Array  # whether each member is in the second part
+    gain: float  # in log-likelihood
+    is_clear: bool  # whether that gain is beyond chance, by the BIC
+    is_bimodal: bool
+
+
+class Merge(NamedTuple):
+    """Two states joined."""
+
+    kept: int
+    freed: int
+    loss: float
+
+
+class Moves:
+    """The moves from one assignment of rows to states, which was drawn from `posteriors`."""
+
+    def __init__(
+        self,
+        features: Features,
+        states: Array,
+        posteriors: Array,
+        *,
+        sequential: bool,
+        cross: bool,
+    ) -> None:
+        self.features, self.states, self.posteriors = features, states, posteriors
+        self.values, self.sequential = features.dithered, sequential
+        self.cross = cross and self.values.shape[1] <= _WIDEST_FULL
+        weights = features.rows.weights
+        counted = states if weights is None else np.where(weights > 0, states, -1)
+        order = np.argsort(counted, kind="stable")
+        edges = np.searchsorted(counted[order], np.arange(posteriors.shape[1] + 1))
+        self.members = np.split(order, edges)[1:-1]
+        self.weights = None if weights is None else weights / weights[weights > 0].mean()
+        family = Gaussian(covariance="full" if self.cross else "diag", regulariser=Ridge(_RIDGE))
+        self.local: Model = Model(2, Markov() if sequential else Independent(), family)
+
+    def best(self, *, may_empty: bool) -> list[Array]:
+        """Return the assignments after the moves worth trying, the most promising first.
+
+        If a model `may_empty` a state, a merge alone is a move too.
+        """
+        merges = self.merges()
+        splits = {state: self.split(self.members[state]) for state in self.least_gaussian()}
+        found: list[tuple[float, Merge, Split | None]] = []
+        for rank, merge in enumerate(merges):
+            pair = (merge.kept, merge.freed)
+            options = [split for state, split in splits.items() if split and state not in pair]
+            if rank < _N_RESPLITS:
+                again = self.split(self._union(merge))
+                if again is not None and not self._changes_nothing(again, merge):
+                    options.append(again)
+            allowed = _LOSS + _LOSS_PER_ROW * len(self._union(merge))
+            found += [
+                (s.gain - merge.loss, merge, s) for s in options if s.gain - merge.loss > -allowed
+            ]
+            if (
+                may_empty
+                and merge.loss < allowed
+                and all(len(self.members[state]) for state in pair)
+            ):
+                found.append((math.inf, merge, None))
+        found.sort(key=lambda move: -move[0])
+        return [self._moved(merge, split) for _, merge, split in found]
+
+    def suit_the_data(self, *, heavy_tailed: bool) -> bool:
+        """Return whether no state is clearly better as two: as two modes, if `heavy_tailed`."""
+        splits = (self.split(self.members[state]) for state in self.least_gaussian())
+        return not any(s and s.is_clear and (s.is_bimodal or not heavy_tailed) for s in splits)
+
+    def _union(self, merge: Merge) -> Array:
+        return np.sort(np.r_[self.members[merge.kept], self.members[merge.freed]])
+
+    def _changes_nothing(self, split: Split, merge: Merge) -> bool:
+        same = np.mean((self.states[split.members] == merge.freed) == split.second)
+        return bool(max(same, 1 - same) > _UNCHANGED)
+
+    def _moved(self, merge: Merge, split: Split | None) -> Array:
+        states = np.where(self.states == merge.freed, merge.kept, self.states)
+        if split is not None:
+            states[split.members[split.second]] = merge.freed
+        return states
+
+    def _spread(self, values: Array, weights: Array | None = None) -> tuple[Array, Array]:
+        """Return the rows about their mean, and their covariance."""
+        centred = values - np.average(values, axis=0, weights=weights)
+        total = len(values) if weights is None else weights.sum()
+        weighted = centred if weights is None else centred * weights[:, None]
+        if self.cross:
+            return centred, weighted.T @ centred / total + _RIDGE * np.eye(values.shape[1])
+        return centred, np.einsum("ij,ij->j", weighted, centred) / total + _RIDGE
+
+    def _log_det(self, covariances: Array) -> Array:
+        return np.linalg.slogdet(covariances)[1] if self.cross else np.log(covariances).sum(axis=-1)
+
+    def merges(self) -> list[Merge]:
+        """Return the cheapest merges, judged by matching moments."""
+        n, d = len(self.members), self.values.shape[1]
+        counts = np.array([len(rows) for rows in self.members], float)
+        means = np.zeros((n, d))
+        covariances = np.zeros((n, d, d) if self.cross else (n, d))
+        for state, rows in enumerate(self.members):
+            if len(rows):
+                means[state] = self.values[rows].mean(axis=0)
+                covariances[state] = self._spread(self.values[rows])[1]
+        # A few rows have no spread of their own to lose, so they borrow the average.
+        average = np.tensordot(counts / counts.sum(), covariances, 1)
+        covariances[counts < max(_LEAST_PART, d + 1 if self.cross else 0)] += average
+        distances = cdist(means, means, "sqeuclidean") + np.diag(np.full(n, np.inf))
+        nearest = np.argsort(distances, axis=1, kind="stable")[:, : min(_NEIGHBOURS, n - 1)]
+        pairs = np.c_[np.arange(n).repeat(nearest.shape[1]), nearest.ravel()]
+        first, second = np.unique(np.sort(pairs, axis=1), axis=0).T
+        totals = counts[first] + counts[second]
+        share = (counts[first] / np.maximum(totals, 1)).reshape(-1, *[1] * average.ndim)
+        apart = means[first] - means[second]
+        between = apart[:, :, None] * apart[:, None, :] if self.cross else apart * apart
+        merged = share * covariances[first] + (1 - share) * covariances[second]
+        own = counts * self._log_det(covariances)
+        widened = totals * self._log_det(merged + share * (1 - share) * between)
+        losses = (widened - own[first] - own[second]) / 2
+        merges = [
+            Merge(*merge) for merge in zip(first.tolist(), second.tolist(), losses, strict=True)
+        ]
+        merges = [merge._replace(loss=merge.loss - self._saved_by(merge)) for merge in merges]
+        return sorted(merges, key=lambda merge: merge.loss)[:_N_MERGES]
+
+    def _saved_by(self, merge: Merge) -> float:
+        """Return the information that a merge saves, by no longer saying which state it is."""
+        members = self._union(merge)
+        side = self.states[members] == merge.freed
+        if self.sequential:
+            counts = np.bincount(2 * side[:-1] + side[1:], minlength=4).reshape(2, 2)
+        else:
+            counts = np.bincount(side, minlength=2)[None]
+        totals = np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        kept, freed = self.posteriors[members, merge.kept], self.posteriors[members, merge.freed]
+        tiny = np.finfo(float).tiny
+        unknown = -np.log((np.where(side, freed, kept) + tiny) / (kept + freed + 2 * tiny)).sum()
+        return max(float(-xlogy(counts, counts / totals).sum() - unknown), 0.0)
+
+    def least_gaussian(self) -> list[int]:
+        """Return the states whose rows have the most skew and kurtosis (Jarque and Bera)."""
+        large = [state for state, rows in enumerate(self.members) if len(rows) >= 2 * _LEAST_PART]
+        if len(large) <= _N_SPLITS:
+            return large
+
+        def statistic(state: int) -> float:
+            projections = self._projections(self.members[state])
+            squares = np.square(projections)
+            skew, kurtosis = (squares * projections).mean(axis=0), np.square(squares).mean(axis=0)
+            return float(len(projections) * (skew**2 / 6 + (kurtosis - 3) ** 2 / 24).max())
+
+        return sorted(large, key=statistic, reverse=True)[:_N_SPLITS]
+
+    def _projections(self, members: Array) -> Array:
+        """Return the rows along each column and extreme principal axis, standardised."""
+        centred, covariance = self._spread(self.values[members])
+        if centred.shape[1] == 1:
+            axes = np.empty((1, 0))
+        elif centred.shape[1] <= _WIDEST_FULL:
+            # Parallel ellipses differ only along the narrowest axis.
+            axes = np.linalg.eigh(covariance if self.cross else centred.T @ centred)[1][:, [0, -1]]
+        else:
+            axes = centred[:1].T
+            for _ in range(_POWER_STEPS):
+                axes = centred.T @ (centred @ axes)
+                axes /= np.linalg.norm(axes) + _RIDGE
+        projections = np.c_[centred, centred @ axes]
+        return projections / np.sqrt(np.square(projections).mean(axis=0) + _RIDGE)
+
+    def _cuts(self, members: Array) -> Iterator[Array]:
+        """Yield ways to cut rows in two: at a threshold, and into a core and a shell."""
+        projections = self._projections(members)
+        yield _best_threshold(projections)
+        radii = np.square(projections).sum(axis=1)
+        yield radii > np.median(radii)
+        if self.sequential:
+            for view in (self.features.levels[members], self.features.loudness[members]):
+                column = view[:, view.var(axis=0).argmax()]
+                yield column > np.median(column)
+
+    def split(self, members: Array) -> Split | None:
+        """Return the best of the cuts, after a few iterations of EM on these rows alone."""
+        if len(members) < 2 * _LEAST_PART:
+            return None
+        judged = members
+        if len(members) > _MOST_MEMBERS:
+            stride = len(members) // _MOST_MEMBERS + 1
+            judged = members[:_MOST_MEMBERS] if self.sequential else members[::stride]
+        rows, local, d = self._rows(judged), self.local, self.values.shape[1]
+        template = {**local.defaults(rows), "means": np.tile(rows.means, (2, 1))}
+        template |= {"weights": np.ones(2), "initial": np.ones(2), "transitions": np.ones((2, 2))}
+        runs = []
+        for cut in self._cuts(judged):
+            if cut.any() and not cut.all():
+                start = local.update(template, local.summarise(template, Assignment(rows, 2, cut)))
+                runs.append(
+                    run_em(
+                        local, start, rows, n_iter=_LOCAL_ITERATIONS, has_converged=lambda _: False
+                    )
+                )
+        if not runs:
+            return None
+        best = max(runs, key=lambda run: run.objective(local))
+        whole = self._log_det(self._spread(rows.X, rows.weights)[1]) + d * (LOG_2PI + 1)
+        gain = best.objective(local) + rows.total_weight * float(whole) / 2
+        parameters = best.parameters
+        posteriors = local.structure.posteriors(parameters, local.family, self._rows(members))
+        # Evenly spread thresholds draw from the posteriors with less noise than random ones.
+        second = posteriors[:, 1] > np.arange(len(members)) * (math.sqrt(5) - 1) / 2 % 1
+        apart, factors = parameters["means"][0] - parameters["means"][1], parameters["factors"]
+        whitened = apart @ factors if self.cross else apart * factors
+        n_added = sum(local.n_free(parameters).values()) / 2
+        return Split(
+            members,
+            second,
+            gain=gain * len(members) / len(judged),
+            is_clear=gain > n_added * math.log(len(judged)) / 2,
+            is_bimodal=bool(np.linalg.norm(whitened, axis=1).min() > _APART),
+        )
+
+    def _rows(self, members: Array) -> Dataset:
+        return Dataset(
+            self.values[members], None if self.weights is None else self.weights[members]
+        )
+
+
+def _best_threshold(projections: Array) -> Array:
+    """Return the cut of any column that two Gaussians, one on each side, explain best."""
+    ordered, n = np.sort(projections, axis=0), len(projections)
+    sizes = np.arange(_LEAST_PART, n - _LEAST_PART + 1)
+    sums, squares = np.cumsum(ordered, axis=0), np.cumsum(ordered * ordered, axis=0)
+    below = (sizes[:, None], sums[sizes - 1], squares[sizes - 1])
+    above = (n - below[0], sums[-1] - below[1], squares[-1] - below[2])
+    scores = 0.0
+    for count, total, square in (below, above):
+        variances = np.maximum(square / count - np.square(total / count), _RIDGE)
+        scores = scores + count * (np.log(count) - np.log(variances) / 2)
+    # Cutting off a tail always looks harmless, so evenness counts for a little.
+    scores = scores + np.sqrt(below[0] * above[0]) / 2
+    place, column = np.unravel_index(np.argmax(scores), np.shape(scores))
+    return projections[:, column] > ordered[sizes[place] - 1, column]

@@ -1,0 +1,328 @@
+"""The steps of the search, in order."""
+
+import dataclasses
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmix._core.dataset import Data
+from fastmix._core.em import Run
+from fastmix._core.model import Model, Step
+from fastmix._core.online import reopened
+from fastmix._core.parameters import Parameters, Role
+from fastmix._progress import progress_bar
+from fastmix._search.ascent import Ascent, Rules
+from fastmix._search.contest import Contest
+from fastmix._search.features import Features
+from fastmix._search.moves import Moves
+from fastmix._search.openings import Openings, matching_numbers
+from fastmix._search.sample import LEAST_ROWS, draw_sample, sample_size
+
+FEWEST_ITERATIONS = 10  # under a lower limit, the user is counting steps
+_TOL, _TOL_ON_A_SAMPLE = 0.1, 0.5  # nats; enough to tell optima a margin apart
+_N_ROUGH_STARTS, _N_RANDOM_STARTS = 3, 4
+_MOST_PASSES, _MOST_PASSES_ON_A_SAMPLE, _PASSES_PER_STATE = 600, 250, 15
+_MOVES_PER_ROUND = 3
+_MOST_REPEATS = 1e9  # whole weights below this count rows
+
+
+class Found(NamedTuple):
+    """The fit that a search returns, and its history on all the rows since its start."""
+
+    run: Run
+    history: list[float]
+
+
+def is_worthwhile(model: Model, given: Parameters, n_iter: int) -> bool:
+    """Return whether to search: not after a complete start, nor under a tiny limit."""
+    learned = (
+        name for name, constraint in model.layout().items() if constraint.role is Role.LEARNED
+    )
+    return n_iter >= FEWEST_ITERATIONS and not all(
+        name in given for name in learned if name != "dof"
+    )
+
+
+def row_weight(data: Data) -> float:
+    """Return the sample weight that counts as one row, for models that ignore the weights' unit."""
+    weights = data.weights
+    if weights is None or (weights.max() < _MOST_REPEATS and not (weights % 1).any()):
+        return 1.0
+    return data.total_weight / np.count_nonzero(weights)
+
+
+def search(
+    model: Model,
+    defaults: Parameters,
+    given: Parameters,
+    data: Data,
+    random_state: np.random.RandomState,
+    rules: Rules,
+    *,
+    holder: Found | None = None,
+) -> Found:
+    """Return the best fit that is found, converged on all the rows.
+
+    Parameters
+    ----------
+    model : Model
+    defaults : Parameters
+        The result of ``model.defaults(data)``.
+    given : Parameters
+        The user's starting values and priors.
+    data : Data
+    random_state : RandomState
+    rules : Rules
+    holder : Found, optional
+        A finished fit, which is returned as it is unless another is clearly better.
+    """
+    guards = {**model.family.guards(data), "row weight": np.array(rules.row_weight)}
+    guards = {name: value for name, value in guards.items() if name in model.layout()}
+    with _ticks(rules.progress) as tick:
+        plan = _Plan(model, {**defaults, **guards, **given}, given, data, random_state, rules, tick)
+        if holder is None:
+            return plan.from_scratch()
+        return plan.against(holder, guards)
+
+
+@contextmanager
+def _ticks(show: bool) -> Iterator[Callable[[], None]]:
+    """Yield a function that advances a progress bar from any thread."""
+    passes, lock = iter(progress_bar(itertools.count(), "EM", show=show)), threading.Lock()
+
+    def tick() -> None:
+        with lock:
+            next(passes)
+
+    try:
+        yield tick
+    finally:
+        getattr(passes, "close", lambda: None)()
+
+
+class _Plan:
+    def __init__(
+        self,
+        model: Model,
+        settings: Parameters,
+        given: Parameters,
+        data: Data,
+        random_state: np.random.RandomState,
+        rules: Rules,
+        tick: Callable[[], None],
+    ) -> None:
+        self.model, self.settings, self.given, self.data = model, settings, given, data
+        self.random_state, self.rules, self.tick = random_state, rules, tick
+
+    def from_scratch(self) -> Found:
+        """Search, beginning with the user's hints or else the model's own start."""
+        # On large data, the own start need only be rough: it shows which rows are unusual.
+        is_large = self.data.n_rows > 2 * LEAST_ROWS
+        template = self.model.start(self.settings, self.data, self.random_state, 2 * is_large)
+        self._prepare(template, template)
+        contest, guided = self.contest, self.openings.guided()
+        own = self.openings.own(self.settings, range(1))[0] if is_large else lambda: template
+        try:
+            contest.begin((guided or [own])[0]())
+        except ValueError:
+            if not guided:
+                raise
+            contest.begin(template)
+        others = [*guided[1:], own] if guided else []
+        self._explore([*others, lambda: template] if is_large else others)
+        return self._finish(self._on_all_rows(self._in_users_order(contest.best)))
+
+    def against(self, holder: Found, guards: Parameters) -> Found:
+        """Search for a fit that is clearly better than the holder's, under the same guards."""
+        model, rules = self.model, self.rules
+        held = {**holder.run.parameters, **guards}
+        held = {**held, **model.family.guarded(held)}
+        template = (
+            model.start(self.settings, self.data, self.random_state, 1) if self.given else held
+        )
+        self._prepare(template, held)
+        contest = self.contest
+        # A run that has spent most of its iterations is repeated with leaps, so that it can end.
+        goes_on = 2 * len(holder.history) <= rules.n_iter
+        start = held if goes_on else {**holder.run.start, **guards}
+        history = holder.history if goes_on else []
+        step = model.step(held, contest.rows)
+        standing = contest.judge(step, model.objective(step))
+        contest.begin(start, () if self.is_sampled else history)
+        first = contest.best
+        self._explore(self.openings.guided())
+        if contest.standing.n_small > standing.n_small or contest.standing.merit < standing.merit:
+            return holder
+        if rules.cautious and contest.standing.sharpness < standing.sharpness:
+            if (
+                contest.standing.merit < standing.merit + contest.margin / 2
+                or not self._is_suitable()
+            ):
+                return holder
+        best = self._on_all_rows(
+            self._in_users_order(contest.best), start if contest.best is first else None, history
+        )
+        if self.is_sampled:
+            step = model.step(held, self.data)
+            standing = contest.judge(step, model.objective(step))
+        best.run(rules.tol, to_beat=standing.merit + contest.margin)
+        if not contest.is_likelier(contest.judge(best.last, best.objective), than=standing):
+            return holder
+        return self._finish(best)
+
+    def _prepare(self, template: Parameters, best_guess: Parameters) -> None:
+        """Choose the rows to search on, and describe them."""
+        model, data, rules = self.model, self.data, self.rules
+        self.template = template
+        zeros = {name: template[name] == 0 for name in model.structure.layout() if name in template}
+        self.is_ordered = not self._is_symmetric(zeros)
+        size = sample_size(model, template)
+        self.is_sampled = data.n_rows > 2 * size and model.structure.can_be_sampled
+        if self.is_sampled:
+            rows = draw_sample(
+                model,
+                best_guess,
+                data,
+                self.random_state,
+                size=size,
+                whole_sequences=self.is_ordered,
+            )
+            scale = rows.total_weight / data.total_weight
+            unit = rules.row_weight if rows.weights is not None else 1.0
+            rules = dataclasses.replace(rules, tol=rules.tol * scale, row_weight=unit)
+        else:
+            rows = data.in_memory()
+        tol = _TOL_ON_A_SAMPLE if self.is_sampled else _TOL
+        self.contest = Contest(
+            model, rows, rules, template=template, given=self.given, tol=tol, tick=self.tick
+        )
+        self.features = None
+        if model.family.symbols(rows) is None:
+            self.features = Features(model.family, rows, self.random_state)
+            if rows.accept == "missing":
+                self.contest.complete_rows = rows.replace(X=self.features.cells, accept="finite")
+        self.openings = Openings(
+            self.contest, self.features, self.random_state, is_ordered=self.is_ordered
+        )
+
+    def _is_symmetric(self, parameters: Parameters) -> bool:
+        """Return whether no renumbering of the states changes these parameters."""
+        states = np.arange(self.model.n_states)
+        for order in (np.roll(states, 1), np.r_[states[:2][::-1], states[2:]]):  # which make all
+            renumbered = self.model.reordered(parameters, order)
+            if not all(np.array_equal(renumbered[name], parameters[name]) for name in parameters):
+                return False
+        return True
+
+    def _explore(self, first_proposals: Sequence[Callable[[], Parameters]]) -> None:
+        """Try other starts, and then moves."""
+        model, contest, openings = self.model, self.contest, self.openings
+        if model.n_states * model.family.n_mix == 1:
+            return
+        extra = openings.own(self.settings, range(1, self.rules.n_init))
+        n_rows = contest.rows.total_weight / contest.rules.row_weight
+        has_room = n_rows >= model.n_states * model.family.fewest_rows(self.template)
+        if not has_room or (self.features is not None and not self.features.values.size):
+            contest.challenge([*first_proposals, *extra])
+            return
+        if model.family.weakened_priors(
+            contest.best.parameters, contest.best.last.statistics.family
+        ):
+            contest.challenge([openings.from_states(contest.states(self.random_state)[0])])
+        contest.challenge([*first_proposals, *openings.designed(), *extra])
+        if self.features is None:
+            n_init = self.rules.n_init
+            contest.challenge(openings.own(self.settings, range(n_init, n_init + _N_RANDOM_STARTS)))
+            return
+        if not self.is_sampled:
+            for proposal in openings.rough(_N_ROUGH_STARTS):
+                if not contest.n_agreeing:
+                    contest.challenge([proposal])
+        if model.n_states > 1 and not self.is_ordered and self._is_symmetric(self.given):
+            self._move()
+        if contest.refused is not None and contest.refused.objective > contest.standing.objective:
+            self._try_without_caution(contest.refused)
+
+    def _moves(self) -> Moves:
+        assert self.features is not None
+        states, posteriors = self.contest.states(self.random_state)
+        sequential, cross = self.model.structure.sequential, self.model.family.is_correlated
+        return Moves(self.features, states, posteriors, sequential=sequential, cross=cross)
+
+    def _move(self) -> None:
+        contest = self.contest
+        budget = _MOST_PASSES_ON_A_SAMPLE if self.is_sampled else _MOST_PASSES
+        budget += contest.n_passes + _PASSES_PER_STATE * self.model.n_states
+        while contest.n_passes < budget:
+            moved = self._moves().best(may_empty=self.model.family.is_variational)
+            proposals = [self.openings.from_states(states) for states in moved[:_MOVES_PER_ROUND]]
+            if not contest.challenge(proposals[:1]) and not contest.challenge(proposals[1:]):
+                return
+
+    def _is_suitable(self) -> bool:
+        """Return whether the best fit describes the data, so that its likelihood can be trusted."""
+        if self.features is None or not self.features.values.size:
+            return False
+        return self._moves().suit_the_data(heavy_tailed=self.model.family.is_heavy_tailed)
+
+    def _try_without_caution(self, likelier: Ascent) -> None:
+        """Follow the likelihood alone, and keep the result if it suits the data."""
+        contest = self.contest
+        careful, contest.cautious = contest.best, False
+        contest.crown(likelier)
+        if not self.is_ordered and self._is_symmetric(self.given) and not self._is_suitable():
+            self._move()
+        if not self._is_suitable():
+            contest.crown(careful)
+
+    def _in_users_order(self, best: Ascent) -> Ascent:
+        """Renumber the states if they have drifted from those of the starting values."""
+        model, contest, numbering = self.model, self.contest, self.openings.numbering
+        if numbering is None or contest.rows.labels is not None or self.is_ordered or model.frozen:
+            return best
+        if len(np.unique(numbering)) < model.n_states:
+            return best
+        states = model.structure.posteriors(best.parameters, model.family, contest.rows).argmax(
+            axis=1
+        )
+        order = np.argsort(matching_numbers(states, numbering, model.n_states))
+        if np.array_equal(order, np.arange(model.n_states)):
+            return best
+        start = model.reordered(best.parameters, order)
+        history = best.history[: self.rules.n_iter - 2]
+        return Ascent(model, start, contest.rows, contest.rules, tick=self.tick, history=history)
+
+    def _on_all_rows(
+        self, best: Ascent, start: Parameters | None = None, history: Sequence[float] = ()
+    ) -> Ascent:
+        """Return a run on all the rows that continues `best`, or else `start` and its history."""
+        if not self.is_sampled:
+            return best
+        if start is None:
+            start = reopened(
+                self.model, best.parameters, best.last.statistics, allowed=self.template
+            )
+            history = ()
+        return Ascent(self.model, start, self.data, self.rules, tick=self.tick, history=history)
+
+    def _finish(self, best: Ascent) -> Found:
+        report = self.rules.report
+        if report is not None:
+            for value in best.history:
+                report(value)
+        best.rules = self.rules
+        best.run(self.rules.tol, report=report)
+        model, (before, statistics, after) = self.model, best.last
+        hedged = model.structure.hedged(statistics.structure)
+        if hedged is not statistics.structure:
+            opened = reopened(model, before, statistics, allowed=self.template)
+            after = {**after, **model.structure.update(opened, hedged, model.frozen)}
+            statistics = dataclasses.replace(statistics, structure=hedged)
+        run = Run(
+            self.template, Step(before, statistics, after), best.has_converged(self.rules.tol)
+        )
+        return Found(run, best.history)
