@@ -99,11 +99,18 @@ class Ascent:
         tol: float,
         *,
         to_beat: float = -math.inf,
+        enough: float = math.inf,
         report: Callable[[float], None] | None = None,
     ) -> None:
-        """Iterate until converged, out of iterations, or without hope of the objective `to_beat`."""
+        """Iterate until converged or out of iterations.
+
+        Stop sooner if the objective has no hope of `to_beat`, or has reached `enough`.
+        """
         while len(self.history) < self.rules.n_iter and not self.has_converged(tol):
-            if len(self._gains) > 1 and self.objective + _PATIENCE * self._gains[-1] < to_beat:
+            is_hopeless = (
+                len(self._gains) > 1 and self.objective + _PATIENCE * self._gains[-1] < to_beat
+            )
+            if is_hopeless or self.objective > enough:
                 return
             before = self.objective
             self._iterate(tol)

@@ -103,10 +103,10 @@ class Moves:
         found.sort(key=lambda move: -move[0])
         return [self._moved(merge, split) for _, merge, split in found]
 
-    def suit_the_data(self, *, heavy_tailed: bool) -> bool:
-        """Return whether no state is clearly better as two: as two modes, if `heavy_tailed`."""
+    def has_clear_split(self, *, into_modes: bool) -> bool:
+        """Return whether some state is clearly better as two, which must lie apart if `into_modes`."""
         splits = (self.split(self.members[state]) for state in self.least_gaussian())
-        return not any(s and s.is_clear and (s.is_bimodal or not heavy_tailed) for s in splits)
+        return any(s and s.is_clear and (s.is_bimodal or not into_modes) for s in splits)
 
     def _union(self, merge: Merge) -> Array:
         return np.sort(np.r_[self.members[merge.kept], self.members[merge.freed]])

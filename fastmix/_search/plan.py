@@ -16,6 +16,7 @@ from fastmix._core.online import reopened
 from fastmix._core.parameters import Parameters, Role
 from fastmix._progress import progress_bar
 from fastmix._search.ascent import Ascent, Rules
+from fastmix._search.caution import Caution
 from fastmix._search.contest import Contest
 from fastmix._search.features import Features
 from fastmix._search.moves import Moves
@@ -152,27 +153,37 @@ class _Plan:
         history = holder.history if goes_on else []
         step = model.step(held, contest.rows)
         standing = contest.judge(step, model.objective(step))
-        contest.begin(start, () if self.is_sampled else history)
+        try:
+            contest.begin(start, () if self.is_sampled else history)
+        except ValueError:  # without a ridge, converging further can end in a collapse
+            return holder
         first = contest.best
         self._explore(self.openings.guided())
-        if contest.standing.n_small > standing.n_small or contest.standing.merit < standing.merit:
-            return holder
-        if rules.cautious and contest.standing.sharpness < standing.sharpness:
-            if (
-                contest.standing.merit < standing.merit + contest.margin / 2
-                or not self._is_suitable()
-            ):
-                return holder
-        best = self._on_all_rows(
-            self._in_users_order(contest.best), start if contest.best is first else None, history
-        )
+        caution = Caution(contest, held, standing, self._moves) if rules.cautious else None
+        if caution is not None:
+            self._try_without_caution(caution)
+        is_continued = self.is_sampled and contest.best is first
+        if is_continued:  # a sample is too small to say how far the holder has to go
+            best = Ascent(model, start, self.data, rules, tick=self.tick, history=history)
+        else:
+            best = self._on_all_rows(self._in_users_order(contest.best))
         if self.is_sampled:
-            step = model.step(held, self.data)
+            step = model.step(held, self.data) if not (is_continued and goes_on) else best.last
             standing = contest.judge(step, model.objective(step))
-        best.run(rules.tol, to_beat=standing.merit + contest.margin)
-        if not contest.is_likelier(contest.judge(best.last, best.objective), than=standing):
+
+        def is_better() -> bool:
+            return contest.is_likelier(contest.judge(best.last, best.objective), than=standing)
+
+        # Caution is asked as soon as it matters, and before the cost of converging on all rows.
+        best.run(
+            rules.tol,
+            to_beat=standing.merit + contest.margin,
+            enough=standing.objective + 2 * contest.margin,
+        )
+        if not is_better() or (caution is not None and not caution.allows()):
             return holder
-        return self._finish(best)
+        best.run(rules.tol)
+        return self._finish(best) if is_better() else holder
 
     def _prepare(self, template: Parameters, best_guess: Parameters) -> None:
         """Choose the rows to search on, and describe them."""
@@ -242,41 +253,38 @@ class _Plan:
             for proposal in openings.rough(_N_ROUGH_STARTS):
                 if not contest.n_agreeing:
                     contest.challenge([proposal])
-        if model.n_states > 1 and not self.is_ordered and self._is_symmetric(self.given):
-            self._move()
-        if contest.refused is not None and contest.refused.objective > contest.standing.objective:
-            self._try_without_caution(contest.refused)
+        self._move()
 
-    def _moves(self) -> Moves:
-        assert self.features is not None
+    def _moves(self) -> Moves | None:
+        if self.features is None or not self.features.values.size:
+            return None
         states, posteriors = self.contest.states(self.random_state)
         sequential, cross = self.model.structure.sequential, self.model.family.is_correlated
         return Moves(self.features, states, posteriors, sequential=sequential, cross=cross)
 
     def _move(self) -> None:
-        contest = self.contest
+        """Split and merge, unless that would disturb the user's numbering."""
+        model, contest = self.model, self.contest
+        if model.n_states == 1 or self.is_ordered or not self._is_symmetric(self.given):
+            return
         budget = _MOST_PASSES_ON_A_SAMPLE if self.is_sampled else _MOST_PASSES
-        budget += contest.n_passes + _PASSES_PER_STATE * self.model.n_states
-        while contest.n_passes < budget:
-            moved = self._moves().best(may_empty=self.model.family.is_variational)
+        budget += contest.n_passes + _PASSES_PER_STATE * model.n_states
+        while contest.n_passes < budget and (moves := self._moves()):
+            moved = moves.best(may_empty=model.family.is_variational)
             proposals = [self.openings.from_states(states) for states in moved[:_MOVES_PER_ROUND]]
             if not contest.challenge(proposals[:1]) and not contest.challenge(proposals[1:]):
                 return
 
-    def _is_suitable(self) -> bool:
-        """Return whether the best fit describes the data, so that its likelihood can be trusted."""
-        if self.features is None or not self.features.values.size:
-            return False
-        return self._moves().suit_the_data(heavy_tailed=self.model.family.is_heavy_tailed)
-
-    def _try_without_caution(self, likelier: Ascent) -> None:
-        """Follow the likelihood alone, and keep the result if it suits the data."""
-        contest = self.contest
+    def _try_without_caution(self, caution: Caution) -> None:
+        """Follow the likelihood alone from a fit that was refused, and keep what suits the data."""
+        contest, likelier = self.contest, self.contest.refused
+        if likelier is None or likelier.objective < contest.standing.objective + contest.margin:
+            return
         careful, contest.cautious = contest.best, False
         contest.crown(likelier)
-        if not self.is_ordered and self._is_symmetric(self.given) and not self._is_suitable():
+        if not caution.has_heavy_tails():
             self._move()
-        if not self._is_suitable():
+        if not caution.suits_the_data():
             contest.crown(careful)
 
     def _in_users_order(self, best: Ascent) -> Ascent:
@@ -296,18 +304,13 @@ class _Plan:
         history = best.history[: self.rules.n_iter - 2]
         return Ascent(model, start, contest.rows, contest.rules, tick=self.tick, history=history)
 
-    def _on_all_rows(
-        self, best: Ascent, start: Parameters | None = None, history: Sequence[float] = ()
-    ) -> Ascent:
-        """Return a run on all the rows that continues `best`, or else `start` and its history."""
+    def _on_all_rows(self, best: Ascent) -> Ascent:
+        """Return a run on all the rows that continues `best`."""
         if not self.is_sampled:
             return best
-        if start is None:
-            start = reopened(
-                self.model, best.parameters, best.last.statistics, allowed=self.template
-            )
-            history = ()
-        return Ascent(self.model, start, self.data, self.rules, tick=self.tick, history=history)
+        # A symbol or transition that the sample lacks must not be ruled out.
+        start = reopened(self.model, best.parameters, best.last.statistics, allowed=self.template)
+        return Ascent(self.model, start, self.data, self.rules, tick=self.tick)
 
     def _finish(self, best: Ascent) -> Found:
         report = self.rules.report

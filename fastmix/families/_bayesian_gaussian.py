@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._core.conjugate import MeanPrior, NormalWishart, expected_density_gap
-from fastmix._core.covariance import LEAST_SHARE, default_units
+from fastmix._core.covariance import FORMS, LEAST_SHARE, default_units
 from fastmix._core.dataset import Data
 from fastmix._core.gaussian_emission import LOG_2PI, GaussianEmission
 from fastmix._core.parameters import (
@@ -23,10 +23,10 @@ from fastmix._core.parameters import (
     Sizes,
 )
 from fastmix._core.parts import Frozen, Start
-from fastmix._core.statistics import Moments, Summary, outer
+from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, broadcast, least
 from fastmix.families._gaussian import Gaussian
-from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS
+from fastmix.families._regularisers import FLOOR
 
 _DEFAULT_SCALE = 1e-3  # for columns in ordinary units
 _PRIOR_SHARE = 0.1  # of a component's scatter, to which a default prior that outweighs it shrinks
@@ -186,27 +186,26 @@ class BayesianGaussian(Gaussian):
 
     def weakened_priors(self, parameters: Parameters, summary: Summary) -> Parameters:
         form, (counts, means, scatter) = self.form, summary["moments"]
-        large = counts >= TRUSTED_ROWS
+        large = counts >= self.fewest_rows(parameters)
         if not large.any():
             return {}
-        own = scatter.diagonal(0, -2, -1) if form.cross else scatter
-        own = np.maximum(own, counts[:, None] * parameters.get(FLOOR, 0.0))[large]
-        if form.name in ("tied", "spherical"):
-            own = np.broadcast_to(own.mean(axis=0 if form.cross else 1, keepdims=True), own.shape)
+        least_scatter = counts[:, None] * parameters.get(FLOOR, np.zeros(means.shape[1]))
+        scatter = scatter + (form.from_variances(least_scatter) if form.cross else least_scatter)
+        if form.name == "tied":
+            scatter = np.broadcast_to(scatter.mean(axis=0), scatter.shape)
+        elif form.name == "spherical":
+            scatter = np.broadcast_to(scatter.mean(axis=1, keepdims=True), scatter.shape)
+        scales, precisions = parameters["scales prior"], parameters["mean precisions prior"]
+        pulls = add_spread(np.zeros(scatter.shape), precisions, means - parameters["means prior"])
+        shares = {
+            "scales prior": (self.scale_prior, scales[..., None] if form.name == "spherical" else scales),
+            "mean precisions prior": (self.mean_precision_prior, pulls),
+        }
         weakened = {}
-        prior, precisions = parameters["scales prior"], parameters["mean precisions prior"]
-        variances = prior.diagonal(0, -2, -1) if form.cross else prior
-        if form.name == "spherical":
-            variances = variances[..., None]
-        ratios = (np.broadcast_to(variances, means.shape)[large] / own).max(axis=0)
-        if self.scale_prior is None and ratios.max() > 1:
-            shrink = np.where(ratios > 1, _PRIOR_SHARE / ratios, 1.0)
-            shrink = outer(np.sqrt(shrink), True) if form.cross else form.least_of(shrink)
-            weakened["scales prior"] = np.asarray(prior * shrink)
-        pulls = precisions[..., None] * np.square(means - parameters["means prior"])
-        ratio = (pulls[large] / own).max()
-        if self.mean_precision_prior is None and ratio > 1:
-            weakened["mean precisions prior"] = np.asarray(precisions * _PRIOR_SHARE / ratio)
+        for name, (setting, added) in shares.items():
+            ratio = _largest_ratio(np.broadcast_to(added, scatter.shape)[large], scatter[large])
+            if setting is None and 1 < ratio < np.inf:
+                weakened[name] = np.asarray(parameters[name] * _PRIOR_SHARE / ratio)
         return weakened
 
     def distribution(self, parameters: Parameters, suffix: str = "") -> NormalWishart:
@@ -217,3 +216,12 @@ class BayesianGaussian(Gaussian):
     def log_prior(self, parameters: Parameters) -> float:
         prior = self.distribution(parameters, " prior")
         return -self.distribution(parameters).divergence(prior, self.form)
+
+
+def _largest_ratio(added: Array, own: Array) -> float:
+    """Return the most by which scatter that is `added` exceeds a component's `own`, in any direction."""
+    if own.ndim == 2:
+        return float((added / own).max())
+    factors = FORMS["full"].conditioned(own, 0.0, LEAST_SHARE)[1]
+    whitened = np.nan_to_num(factors.swapaxes(1, 2) @ added @ factors)
+    return float(np.linalg.eigvalsh(whitened).max())

@@ -31,7 +31,7 @@ from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Prior, Regularis
 _FEWEST_ROWS = 1e-5
 # A component lies on a floor in a direction where its rows have less than this share of its
 # variance. That matters if another component is this many times wider there.
-_FLAT, _MUCH_WIDER = 0.5, 10
+_FLAT, _MUCH_WIDER = 0.01, 10
 
 
 @public("fastmix.families")

@@ -49,15 +49,16 @@ class Student(Gaussian):
         return len(np.unique(self.dof)) > 1
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
-        return {**super().defaults(data, n_states), "dof": self._first_dof(n_states)}
+        return {**super().defaults(data, n_states), "dof": self.first_dof(n_states)}
 
-    def _first_dof(self, n_states: int) -> Array:
+    def first_dof(self, n_states: int) -> Array:
+        """Return the checked setting `dof`, for each state."""
         return as_positive("dof", broadcast("dof", self.dof, (n_states,)), (n_states,))
 
     def _dof(self, parameters: Parameters) -> Array:
         if "dof" in parameters:
             return parameters["dof"]
-        return self._first_dof(len(parameters["means"]))
+        return self.first_dof(len(parameters["means"]))
 
     def column_variances(self, data: Data) -> Array:
         return starts.robust_variances(data)

@@ -1,0 +1,94 @@
+"""Whether a mixture's likelihood can be trusted to find its clusters.
+
+On heavy-tailed or skewed clusters, the likeliest Gaussian mixture merges neighbours and spends the
+freed components on a broad background. A fit that overlaps more than scikit-learn's is therefore
+taken only if it suits the data.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+from fastmix._core.parameters import Parameters, Role
+from fastmix._core.validation import as_random_state
+from fastmix._search.ascent import Ascent
+from fastmix._search.contest import Contest, Standing
+from fastmix._search.moves import Moves
+from fastmix.families import Gaussian, Student
+
+_STUDENT_ITERATIONS = 8
+_FIRST_DOF = 6.0
+
+
+class Caution:
+    """Judges a contest's best fit against `held`, the fit that it would replace."""
+
+    def __init__(
+        self,
+        contest: Contest,
+        held: Parameters,
+        standing: Standing,
+        moves: Callable[[], Moves | None],
+    ) -> None:
+        self.contest, self.held, self.standing, self.moves = contest, held, standing, moves
+
+    def suits_the_data(self) -> bool:
+        """Return whether neither heavy tails nor a split would explain the rows clearly better."""
+        moves, family = self.moves(), self.contest.model.family
+        if moves is None or self.has_heavy_tails():
+            return False
+        return not moves.has_clear_split(into_modes=family.is_heavy_tailed)
+
+    def allows(self) -> bool:
+        """Return whether the best fit may replace the one that is held."""
+        contest = self.contest
+        if contest.standing.sharpness < self.standing.sharpness:
+            return self.suits_the_data()
+        if not self.has_heavy_tails():
+            return True
+        return self._with_tails(contest.best.parameters) > self._held_with_tails + contest.margin
+
+    def has_heavy_tails(self) -> bool:
+        """Return whether as many Student components are clearly likelier than the best fit."""
+        contest = self.contest
+        if contest.model.family.is_heavy_tailed:  # and so they do it no harm
+            return False
+        n_rows = contest.rows.total_weight / contest.rules.row_weight
+        chance = contest.model.n_states * math.log(n_rows) / 2 * contest.margin  # by the BIC
+        bar = contest.standing.objective + chance
+        return self._held_with_tails > bar or self._afresh_with_tails > bar
+
+    @functools.cached_property
+    def _held_with_tails(self) -> float:
+        return self._with_tails(self.held)
+
+    @functools.cached_property
+    def _afresh_with_tails(self) -> float:
+        # The held fit may have spent components on single outliers, which this start leaves out.
+        layout = self.contest.model.layout()
+        fixed = {name: value for name, value in self.held.items() if layout[name].role is Role.FIXED}
+        return self._with_tails(fixed)
+
+    def _with_tails(self, start: Parameters) -> float:
+        """Return the log-likelihood that Student components reach from a start, once complete."""
+        contest, family = self.contest, self.contest.model.family
+        assert isinstance(family, Gaussian)
+        student = Student(
+            covariance=family.covariance,
+            regulariser=family.regulariser,
+            dof=_FIRST_DOF,
+            fit_dof=True,
+        )
+        model = dataclasses.replace(contest.model, family=student)
+        rules = dataclasses.replace(contest.rules, n_iter=_STUDENT_ITERATIONS)
+        start = {**start, "dof": student.first_dof(model.n_states)}
+        try:
+            start = model.start(start, contest.rows, as_random_state(0), restart=1)
+            ascent = Ascent(model, start, contest.rows, rules, tick=contest.tick)
+            ascent.run(contest.tol, to_beat=contest.standing.objective)
+        except ValueError:  # without a ridge, a component can collapse
+            return -math.inf
+        return ascent.objective - student.unearned(
+            ascent.last.before, ascent.last.statistics.family
+        )
