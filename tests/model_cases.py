@@ -42,10 +42,12 @@ def each_form(classes):
 
 
 def unfitted(cls, n_components=3, covariance_type=None, *, n_iter=None, **params):
-    """Return a seeded model. With `n_iter`, a fit runs exactly that many iterations."""
+    """Return a seeded model. With `n_iter`, a fit runs exactly that many plain iterations."""
     defaults = {"random_state": 0} | ({"n_mix": 2} if cls is GMMHMM else {})
     if covariance_type:
         defaults["covariance_type"] = covariance_type
+    if n_iter is not None:
+        defaults["search"] = False
     if n_iter is not None and cls in MIXTURES:
         defaults |= {"max_iter": n_iter, "tol": 0}
     elif n_iter is not None:

@@ -32,6 +32,9 @@ class Caution:
         moves: Callable[[], Moves | None],
     ) -> None:
         self.contest, self.held, self.standing, self.moves = contest, held, standing, moves
+        n_rows = contest.rows.total_weight / contest.rules.row_weight
+        # What one more parameter for each component may gain by chance, according to the BIC.
+        self._chance = contest.model.n_states * math.log(n_rows) / 2 * contest.margin
 
     def suits_the_data(self) -> bool:
         """Return whether neither heavy tails nor a split would explain the rows clearly better."""
@@ -47,16 +50,14 @@ class Caution:
             return self.suits_the_data()
         if not self.has_heavy_tails():
             return True
-        return self._with_tails(contest.best.parameters) > self._held_with_tails + contest.margin
+        return self._with_tails(contest.best.parameters) > self._held_with_tails + self._chance
 
     def has_heavy_tails(self) -> bool:
         """Return whether as many Student components are clearly likelier than the best fit."""
         contest = self.contest
         if contest.model.family.is_heavy_tailed:  # and so they do it no harm
             return False
-        n_rows = contest.rows.total_weight / contest.rules.row_weight
-        chance = contest.model.n_states * math.log(n_rows) / 2 * contest.margin  # by the BIC
-        bar = contest.standing.objective + chance
+        bar = contest.standing.objective + self._chance
         return self._held_with_tails > bar or self._afresh_with_tails > bar
 
     @functools.cached_property
@@ -67,7 +68,9 @@ class Caution:
     def _afresh_with_tails(self) -> float:
         # The held fit may have spent components on single outliers, which this start leaves out.
         layout = self.contest.model.layout()
-        fixed = {name: value for name, value in self.held.items() if layout[name].role is Role.FIXED}
+        fixed = {
+            name: value for name, value in self.held.items() if layout[name].role is Role.FIXED
+        }
         return self._with_tails(fixed)
 
     def _with_tails(self, start: Parameters) -> float:

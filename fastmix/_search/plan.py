@@ -28,6 +28,8 @@ _TOL, _TOL_ON_A_SAMPLE = 0.1, 0.5  # nats; enough to tell optima a margin apart
 _N_ROUGH_STARTS, _N_RANDOM_STARTS = 3, 4
 _MOST_PASSES, _MOST_PASSES_ON_A_SAMPLE, _PASSES_PER_STATE = 600, 250, 15
 _MOVES_PER_ROUND = 3
+_SAME_CLUSTERS = 0.99  # share of the rows on which two fits agree
+_MUCH_WEAKER = 0.025  # a prior that had to shrink this far had more than doubled a deviation
 _MOST_REPEATS = 1e9  # whole weights below this count rows
 
 
@@ -162,6 +164,8 @@ class _Plan:
         caution = Caution(contest, held, standing, self._moves) if rules.cautious else None
         if caution is not None:
             self._try_without_caution(caution)
+        if self._only_eases_a_prior(held):
+            contest.crown(first)
         is_continued = self.is_sampled and contest.best is first
         if is_continued:  # a sample is too small to say how far the holder has to go
             best = Ascent(model, start, self.data, rules, tick=self.tick, history=history)
@@ -184,6 +188,24 @@ class _Plan:
             return holder
         best.run(rules.tol)
         return self._finish(best) if is_better() else holder
+
+    def _only_eases_a_prior(self, held: Parameters) -> bool:
+        """Return whether the best fit has the held clusters, under priors that did little harm."""
+        model, rows, best = self.model, self.contest.rows, self.contest.best.parameters
+        fixed = [
+            name for name, constraint in model.layout().items() if constraint.role is Role.FIXED
+        ]
+        eased = [
+            name for name in fixed if name in held and not np.array_equal(held[name], best[name])
+        ]
+        if not eased or any(best[name].max() < _MUCH_WEAKER * held[name].max() for name in eased):
+            return False
+        ours, theirs = (
+            model.structure.posteriors(p, model.family, rows).argmax(axis=1) for p in (best, held)
+        )
+        return bool(
+            np.mean(matching_numbers(ours, theirs, model.n_states)[ours] == theirs) > _SAME_CLUSTERS
+        )
 
     def _prepare(self, template: Parameters, best_guess: Parameters) -> None:
         """Choose the rows to search on, and describe them."""

@@ -198,7 +198,10 @@ class BayesianGaussian(Gaussian):
         scales, precisions = parameters["scales prior"], parameters["mean precisions prior"]
         pulls = add_spread(np.zeros(scatter.shape), precisions, means - parameters["means prior"])
         shares = {
-            "scales prior": (self.scale_prior, scales[..., None] if form.name == "spherical" else scales),
+            "scales prior": (
+                self.scale_prior,
+                scales[..., None] if form.name == "spherical" else scales,
+            ),
             "mean precisions prior": (self.mean_precision_prior, pulls),
         }
         weakened = {}

@@ -4,9 +4,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastmix._core.covariance import Form
+from fastmix._core.model import Model, Step
 from fastmix._core.parameters import Parameters
 from fastmix._core.validation import Array
-from fastmix.model._binding import Attribute
+from fastmix.model._binding import Attribute, Binding
 
 _ROUNDED = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 # Past this sum of variance inflations, float32 could leave a covariance indefinite.
@@ -34,6 +35,23 @@ ATTRIBUTES = {
     "scales prior": Attribute("covariance_prior_"),
     "wishart dof prior": Attribute("degrees_of_freedom_prior_"),
 }
+
+
+class MixtureBinding(Binding[Array]):
+    """The binding of a mixture with scikit-learn's attributes."""
+
+    keeps_float32 = True
+
+    def __init__(self, estimator: BaseEstimator, model: Model[Array]) -> None:
+        super().__init__(estimator, model, ATTRIBUTES, sizes={})
+
+    def given(self, n_columns: int) -> Parameters:
+        """Return the starting values that the estimator's settings fix."""
+        return {}
+
+    def lower_bound(self, step: Step) -> float:
+        """Return what ``lower_bounds_`` records of a step."""
+        return step.statistics.log_likelihood / step.statistics.weight
 
 
 def write_precisions(estimator: BaseEstimator, form: Form, parameters: Parameters) -> None:

@@ -1,6 +1,5 @@
 """Batch and online EM, for every mixture."""
 
-import copy
 import warnings
 from numbers import Integral
 from typing import Any, Self
@@ -14,7 +13,6 @@ from fastmix._core import online
 from fastmix._core.covariance import form_of
 from fastmix._core.dataset import Data, as_labels
 from fastmix._core.em import Run, best_of, run_em
-from fastmix._core.model import Model, Step
 from fastmix._core.parameters import COLUMNS, Parameters, Role
 from fastmix._core.validation import (
     Array,
@@ -24,35 +22,14 @@ from fastmix._core.validation import (
     check_number,
     check_option,
 )
-from fastmix.mixture._attributes import ATTRIBUTES, round_to_float32, write_precisions
+from fastmix.mixture._attributes import MixtureBinding, round_to_float32, write_precisions
 from fastmix.mixture._monitor import BoundMonitor
+from fastmix.mixture._search import BY_LIKELIHOOD, searched
 from fastmix.mixture._start import INIT_PARAMS, first_parameters
-from fastmix.model._binding import Binding
 from fastmix.model._input import read_data
 from fastmix.model._memory import read_memory, write_memory
 from fastmix.model._protocol import all_or_nothing
 from fastmix.model._rows import MixtureModel
-
-DEFAULT_TOL = 1e-3
-# In its place, the search converges to the larger of these, in nats.
-_TOL, _TOL_PER_ROW = 0.003, 1e-6
-
-
-class MixtureBinding(Binding[Array]):
-    """The binding of a mixture with scikit-learn's attributes."""
-
-    keeps_float32 = True
-
-    def __init__(self, estimator: MixtureModel, model: Model[Array]) -> None:
-        super().__init__(estimator, model, ATTRIBUTES, sizes={})
-
-    def given(self, n_columns: int) -> Parameters:
-        """Return the starting values that the estimator's settings fix."""
-        return {}
-
-    def lower_bound(self, step: Step) -> float:
-        """Return what ``lower_bounds_`` records of a step."""
-        return step.statistics.log_likelihood / step.statistics.weight
 
 
 class BaseMixture(MixtureModel):
@@ -67,7 +44,7 @@ class BaseMixture(MixtureModel):
     warm_start: bool
     verbose: int
     verbose_interval: int
-    search: bool = True
+    search: bool | str = True
 
     means_: Array
     converged_: bool
@@ -215,7 +192,8 @@ def _check_settings(estimator: BaseMixture) -> None:
     check_integer("verbose_interval", estimator.verbose_interval, 1)
     check_number("tol", estimator.tol)
     check_number("reg_covar", estimator.reg_covar, optional=True)
-    check_flag("search", estimator.search)
+    if not (isinstance(estimator.search, str) and estimator.search == BY_LIKELIHOOD):
+        check_flag(f"search, unless it is {BY_LIKELIHOOD!r},", estimator.search)
     check_option("init_params", estimator.init_params, INIT_PARAMS)
     for name in ("verbose", "warm_start"):
         if not isinstance(getattr(estimator, name), Integral | np.bool_):
@@ -296,57 +274,23 @@ def _fit(
         monitor.finish(result.converged)
         return result, monitor
 
-    best, monitor = best_of(1 if warm else estimator.n_init, run, lambda pair: pair[1].bound)
-    history = monitor.history
-    if estimator.search and not warm and _search.is_worthwhile(model, chosen, estimator.max_iter):
-        best, history = _improved(
-            binding, defaults, chosen, data, random_state, best, history, progress
+    is_searched = (
+        estimator.search and not warm and _search.is_worthwhile(model, chosen, estimator.max_iter)
+    )
+    found = None
+    if not is_searched or estimator.search != BY_LIKELIHOOD:
+        best, monitor = best_of(1 if warm else estimator.n_init, run, lambda pair: pair[1].bound)
+        found = _search.Found(best, monitor.history)
+    if is_searched:
+        found = searched(
+            binding, defaults, chosen, data, random_state, holder=found, progress=progress
         )
-    _publish(binding, best.parameters, best.memory(model), data)
-    estimator.converged_, estimator.n_iter_ = best.converged, len(history)
-    estimator.lower_bound_, estimator.lower_bounds_ = (
-        history[-1] if history else monitor.bound,
-        history,
-    )
-
-
-def _improved(
-    binding: MixtureBinding,
-    defaults: Parameters,
-    given: Parameters,
-    data: Data,
-    random_state: np.random.RandomState,
-    run: Run,
-    history: list[float],
-    progress: bool,
-) -> tuple[Run, list[float]]:
-    """Return a clearly better fit than scikit-learn's `run` and its history, or else those."""
-    estimator, is_variational = binding.estimator, binding.model.family.is_variational
-    scale = 1.0 if is_variational else data.total_weight  # from a bound to a total
-    row_weight = 1.0 if is_variational else _search.row_weight(data)
-    tol = estimator.tol * scale
-    if estimator.tol == DEFAULT_TOL:  # which stops on plateaus
-        tol = max(_TOL * row_weight, _TOL_PER_ROW * data.total_weight)
-    rules = _search.Rules(
-        estimator.max_iter,
-        tol,
-        measure=lambda step: (
-            binding.lower_bound(step) * (1 if is_variational else step.statistics.weight)
-        ),
-        cautious=not is_variational,
-        row_weight=row_weight,
-        progress=progress,
-    )
-    # The generator is left as scikit-learn would leave it.
-    generator = as_random_state(int(copy.copy(random_state).randint(2**31)))
-    holder = _search.Found(run, [bound * scale for bound in history])
-    found = _search.search(binding.model, defaults, given, data, generator, rules, holder=holder)
-    if found is holder:
-        return run, history
-    history = [total / scale for total in found.history]
-    if estimator.verbose:
-        print(f"The search found a better fit: lower bound {history[-1]:.5f}.")
-    return found.run, history
+    assert found is not None
+    _publish(binding, found.run.parameters, found.run.memory(model), data)
+    estimator.converged_, estimator.n_iter_ = found.run.converged, len(found.history)
+    estimator.lower_bounds_ = found.history
+    if found.history or not warm:
+        estimator.lower_bound_ = found.history[-1] if found.history else -np.inf
 
 
 def _publish(

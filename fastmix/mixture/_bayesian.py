@@ -7,7 +7,8 @@ from fastmix._core.model import Model, Step
 from fastmix._core.validation import Array, Seed, check_number, check_option
 from fastmix._public import public
 from fastmix.families._regularisers import Ridge
-from fastmix.mixture._base import BaseMixture, MixtureBinding
+from fastmix.mixture._attributes import MixtureBinding
+from fastmix.mixture._base import BaseMixture
 from fastmix.mixture._posterior import BayesianComponents
 from fastmix.model._binding import require
 from fastmix.model._input import read_data
@@ -109,7 +110,7 @@ class BayesianGaussianMixture(BaseMixture):
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "error",
-        search: bool = True,
+        search: bool | str = True,
     ) -> None:
         store_arguments(self, locals())
 

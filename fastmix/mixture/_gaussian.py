@@ -11,7 +11,8 @@ from fastmix._core.validation import Array, Seed, as_floats
 from fastmix._public import public
 from fastmix.families import Gaussian
 from fastmix.families._regularisers import Ridge
-from fastmix.mixture._base import BaseMixture, MixtureBinding
+from fastmix.mixture._attributes import MixtureBinding
+from fastmix.mixture._base import BaseMixture
 from fastmix.model._binding import require
 from fastmix.model._protocol import store_arguments
 from fastmix.model._rows import total_score
@@ -96,7 +97,7 @@ class GaussianMixture(BaseMixture):
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "error",
-        search: bool = True,
+        search: bool | str = True,
     ) -> None:
         store_arguments(self, locals())
 

@@ -7,7 +7,7 @@ from fastmix._core.validation import Seed
 from fastmix._public import public
 from fastmix.families import Student
 from fastmix.families._regularisers import Ridge
-from fastmix.mixture._base import MixtureBinding
+from fastmix.mixture._attributes import MixtureBinding
 from fastmix.mixture._gaussian import GaussianMixture, PointBinding
 from fastmix.model._protocol import store_arguments
 from fastmix.structures import Independent
@@ -58,7 +58,7 @@ class StudentMixture(GaussianMixture):
         verbose: int = 0,
         verbose_interval: int = 10,
         missing: str = "error",
-        search: bool = True,
+        search: bool | str = True,
     ) -> None:
         store_arguments(self, locals())
 

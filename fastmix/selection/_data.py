@@ -13,11 +13,23 @@ from fastmix._components import as_rows
 from fastmix._core.dataset import as_bounds
 
 
+class Fold(NamedTuple):
+    """The rows to train on, and those to hold out."""
+
+    train: np.ndarray
+    test: np.ndarray
+    cuts_sequences: bool = False
+
+
 class Data(NamedTuple):
     """Rows as the user gave them, so that a model learns a data frame's column names."""
 
     X: Any
     lengths: np.ndarray | None  # None for a mixture
+
+    @property
+    def is_chain(self) -> bool:
+        return self.lengths is not None
 
     @property
     def arguments(self) -> tuple[Any, ...]:
@@ -36,25 +48,26 @@ class Data(NamedTuple):
         cuts = np.flatnonzero((np.diff(sequences) > 0) | (np.diff(chosen) > 1)) + 1
         return Data(X, np.diff(np.r_[0, cuts, len(chosen)]))
 
-    def folds(self, n_folds: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the indices to train on and to hold out."""
+    def folds(self, n_folds: int, seed: int) -> Iterator[Fold]:
+        """Yield folds of rows, of whole sequences or, if those are too few, of stretches."""
         indices = np.arange(len(self.X))
         if self.lengths is None:
-            yield from KFold(n_folds, shuffle=True, random_state=seed).split(indices)
+            for train, test in KFold(n_folds, shuffle=True, random_state=seed).split(indices):
+                yield Fold(train, test)
         elif len(self.lengths) < n_folds:
-            yield from KFold(n_folds).split(indices)
+            for train, test in KFold(n_folds).split(indices):
+                yield Fold(train, test, cuts_sequences=True)
         else:
             starts = np.r_[0, self.lengths.cumsum()]
             for first, stop in pairwise(
                 starts[np.arange(n_folds + 1) * len(self.lengths) // n_folds]
             ):
-                yield np.delete(indices, slice(first, stop)), indices[first:stop]
+                yield Fold(np.delete(indices, slice(first, stop)), indices[first:stop])
 
 
 def checked_data(X: ArrayLike, lengths: ArrayLike | None, *, is_chain: bool) -> Data:
-    rows = as_rows(X)
-    kept = X if hasattr(X, "columns") else rows
+    kept: Any = X if hasattr(X, "columns") else as_rows(X)
     if not is_chain:
         return Data(kept, None)
-    bounds = as_bounds([len(rows)] if lengths is None else lengths, len(rows))
+    bounds = as_bounds([len(kept)] if lengths is None else lengths, len(kept))
     return Data(kept, np.diff(np.asarray(bounds)))

@@ -10,18 +10,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import ParameterGrid
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import check_integer, check_option
 from fastmix._progress import progress_bar
 from fastmix._public import public
-from fastmix.selection._candidates import CRITERIA, Outcome, evaluate, starts_of
+from fastmix.selection._candidates import CRITERIA, Outcome, candidate, evaluate
 from fastmix.selection._collapse import gross_outliers
 from fastmix.selection._data import Data, checked_data
 
-_STARTS = 10
 _MOST_REPEATS = 5  # One search finds no more outliers than its largest candidate has components.
 
 
@@ -29,9 +28,9 @@ _MOST_REPEATS = 5  # One search finds no more outliers than its largest candidat
 class ModelSelector(MetaEstimatorMixin, BaseEstimator):
     """Fit a mixture or HMM for each setting in a grid, in parallel, and keep the best.
 
-    Unless `estimator` or the grid changes them from their defaults, each candidate gets 10 starts
-    (``n_init``), up to 1,000 iterations (``max_iter``, ``n_iter``) and a tolerance of 1e-6 for
-    each row (``tol``). A candidate that fails or collapses is reported and never chosen.
+    Each candidate searches for its likeliest fit. Unless `estimator` or the grid changes them, a
+    scikit-learn mixture gets ``search="likelihood"`` and ``max_iter=1000``. A candidate that
+    fails or collapses is reported and never chosen.
 
     If the search is cut short because all larger candidates collapse onto a few gross outliers,
     it is repeated without those rows, with a warning.
@@ -68,6 +67,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         ``n_parameters``, ``bic``, ``aic``, ``icl`` and ``heldout``, NaN where not computed.
     outliers_ : ndarray of int
         The rows that were left out, usually none.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only after fitting a data frame.
     """
 
     best_estimator_: Any
@@ -87,15 +89,19 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         self.cv = cv
         self.progress = progress
 
-    def fit(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, lengths: ArrayLike | None = None
+    ) -> Self:
         """Fit every candidate and choose one.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             The data.
+        y : array-like, optional
+            Ignored for a mixture. For an HMM it stands for `lengths`, as in hmmlearn.
         lengths : array-like of shape (n_sequences,), optional
-            For an HMM, the lengths of the sequences in `X`. Ignored for a mixture.
+            For an HMM, the lengths of the sequences in `X`.
 
         Returns
         -------
@@ -107,16 +113,18 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         ValueError
             If every candidate fails or collapses.
         """
-        self._check_parameters()
-        data = checked_data(X, lengths, is_chain=hasattr(self.estimator, "decode"))
+        _check_parameters(self)
+        data = checked_data(
+            X, y if lengths is None else lengths, is_chain=hasattr(self.estimator, "decode")
+        )
         grid = list(ParameterGrid(self.param_grid))
         if not grid:
             raise ValueError("param_grid holds no candidate.")
         # Everything random is drawn here, so that the threads' order cannot matter.
         generator = check_random_state(clone(self.estimator).get_params().get("random_state"))
-        seeds = generator.randint(2**31 - 1, size=_STARTS).tolist()
+        seed = int(generator.randint(2**31 - 1))
         outliers = np.empty(0, np.intp)
-        outcomes = self._search(grid, seeds, data)
+        outcomes = _try_all(self, grid, seed, data)
         for _ in range(_MOST_REPEATS):
             if not (suspects := _obstacles(outcomes, self.criterion)):
                 break
@@ -125,7 +133,7 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
             if not len(found):
                 break
             outliers = np.union1d(outliers, found)
-            outcomes = self._search(grid, seeds, data.subset(np.setdiff1d(kept, found)))
+            outcomes = _try_all(self, grid, seed, data.subset(np.setdiff1d(kept, found)))
 
         table = [outcome.row for outcome in outcomes]
         best = _choose(table, self.criterion)
@@ -138,6 +146,7 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         self.table_, self.best_index_, self.best_estimator_ = table, best, outcomes[best].model
         self.best_params_, self.best_score_ = grid[best], table[best][self.criterion]
         self.outliers_ = outliers
+        validate_data(self, data.X, skip_check_array=True)  # notes the columns
         return self
 
     def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
@@ -153,7 +162,7 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         ndarray of shape (n_samples,)
             The labels.
         """
-        return self._delegate("predict", X, lengths)
+        return _delegate(self, "predict", X, lengths)
 
     def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """Return the chosen model's posterior probabilities for each row.
@@ -168,14 +177,16 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         ndarray of shape (n_samples, n_components)
             The probabilities.
         """
-        return self._delegate("predict_proba", X, lengths)
+        return _delegate(self, "predict_proba", X, lengths)
 
-    def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, lengths: ArrayLike | None = None
+    ) -> float:
         """Return the chosen model's score.
 
         Parameters
         ----------
-        X, lengths : array-like
+        X, y, lengths : array-like
             As for `fit`.
 
         Returns
@@ -183,36 +194,47 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         float
             The log-likelihood: a mixture's mean, or an HMM's total.
         """
-        return self._delegate("score", X, lengths)
+        return _delegate(self, "score", X, y if lengths is None else lengths)
 
-    def _search(self, grid: list[dict[str, Any]], seeds: list[int], data: Data) -> list[Outcome]:
-        folds = list(data.folds(self.cv, seeds[0])) if self.criterion == "heldout" else []
-        candidates = [(params, starts_of(self.estimator, params, seeds, data)) for params in grid]
-        ticks, lock = iter(progress_bar(grid, "Candidates", show=self.progress)), threading.Lock()
-        next(ticks)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
+        return tags
 
-        def run(candidate: tuple[dict[str, Any], list[Any]]) -> Outcome:
-            outcome = evaluate(*candidate, data, folds)
-            with lock:
-                next(ticks, None)
-            return outcome
 
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return parallel_map(run, candidates)
+def _try_all(
+    selector: ModelSelector, grid: list[dict[str, Any]], seed: int, data: Data
+) -> list[Outcome]:
+    folds = list(data.folds(selector.cv, seed)) if selector.criterion == "heldout" else []
+    models = [candidate(selector.estimator, params, seed, data) for params in grid]
+    ticks, lock = iter(progress_bar(grid, "Candidates", show=selector.progress)), threading.Lock()
+    next(ticks)
 
-    def _delegate(self, method: str, X: ArrayLike, lengths: ArrayLike | None) -> Any:
-        check_is_fitted(self)
-        arguments = (X, lengths) if hasattr(self.best_estimator_, "decode") else (X,)
-        return getattr(self.best_estimator_, method)(*arguments)
+    def run(index: int) -> Outcome:
+        outcome = evaluate(grid[index], models[index], data, folds)
+        with lock:
+            next(ticks, None)
+        return outcome
 
-    def _check_parameters(self) -> None:
-        name = type(self.estimator).__name__
-        if isinstance(self.estimator, type) or not hasattr(self.estimator, "score_samples"):
-            raise ValueError(f"estimator must be a mixture or HMM, got {self.estimator!r}.")
-        check_option("criterion", self.criterion, CRITERIA)
-        if self.criterion != "heldout" and not hasattr(self.estimator, "bic"):
-            raise ValueError(f"{name} has no {self.criterion.upper()}. Use criterion='heldout'.")
-        check_integer("cv", self.cv, 2)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return parallel_map(run, range(len(grid)))
+
+
+def _delegate(selector: ModelSelector, method: str, X: ArrayLike, lengths: ArrayLike | None) -> Any:
+    check_is_fitted(selector)
+    arguments = (X, lengths) if hasattr(selector.best_estimator_, "decode") else (X,)
+    return getattr(selector.best_estimator_, method)(*arguments)
+
+
+def _check_parameters(selector: ModelSelector) -> None:
+    estimator, criterion = selector.estimator, selector.criterion
+    if isinstance(estimator, type) or not hasattr(estimator, "score_samples"):
+        raise ValueError(f"estimator must be a mixture or HMM, got {estimator!r}.")
+    check_option("criterion", criterion, CRITERIA)
+    if criterion != "heldout" and not hasattr(estimator, "bic"):
+        name = type(estimator).__name__
+        raise ValueError(f"{name} has no {criterion.upper()}. Use criterion='heldout'.")
+    check_integer("cv", selector.cv, 2)
 
 
 def _obstacles(outcomes: Sequence[Outcome], criterion: str) -> list[np.ndarray]:

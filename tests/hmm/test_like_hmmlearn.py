@@ -31,7 +31,7 @@ from fastmix.vhmm import VariationalCategoricalHMM, VariationalGaussianHMM
 pytestmark = STRICT
 LENGTHS = [120, 1, 79]
 TABLES = ("startprob_", "transmat_", "weights_", "means_", "emissionprob_", "lambdas_")
-WITH_A_UNIT = ("min_covar", "covars_prior")
+OWN_DEFAULTS = {"min_covar": None, "covars_prior": None, "n_iter": 1000}
 
 
 def peer_of(cls):
@@ -74,7 +74,7 @@ def test_signature(cls):
     for name, parameter in ours.items():
         if name in theirs:
             assert parameter.kind == theirs[name].kind
-            assert parameter.default == (None if name in WITH_A_UNIT else theirs[name].default)
+            assert parameter.default == OWN_DEFAULTS.get(name, theirs[name].default)
         else:
             assert parameter.kind == parameter.KEYWORD_ONLY
 
