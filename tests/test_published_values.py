@@ -43,7 +43,9 @@ def test_blobs_of_a_scikit_learn_tutorial():
 
 
 def test_criteria_of_the_blobs():
-    models = [GaussianMixture(k, n_init=5, random_state=42).fit(BLOBS) for k in range(1, 7)]
+    models = [
+        GaussianMixture(k, n_init=5, random_state=42, search=False).fit(BLOBS) for k in range(1, 7)
+    ]
     bic, aic = [model.bic(BLOBS) for model in models], [model.aic(BLOBS) for model in models]
     assert_rounds_to(bic, [1746.3, 1570.3, 1552.9, 1568.4, 1592.3, 1614.2], 1)
     assert_rounds_to(aic, [1730.3, 1535.2, 1498.6, 1495.0, 1499.7, 1502.5], 1)
@@ -51,8 +53,9 @@ def test_criteria_of_the_blobs():
 
 @pytest.mark.parametrize(("criterion", "chosen"), [("bic", 3), ("aic", 4)])
 def test_selection_on_the_blobs_with_the_tutorials_settings(criterion, chosen):
-    grid = {"n_components": range(1, 7), "tol": [1e-3]}
-    selector = ModelSelector(GaussianMixture(n_init=5, random_state=42), grid, criterion)
+    grid = {"n_components": range(1, 7)}
+    model = GaussianMixture(n_init=5, random_state=42, search=False)
+    selector = ModelSelector(model, grid, criterion)
     assert selector.fit(BLOBS).best_params_["n_components"] == chosen
 
 
@@ -95,7 +98,8 @@ def test_old_faithful_as_in_mclust():
 )
 def test_earthquakes_as_in_zucchini_macdonald_and_langrock(n_states, loss, aic, bic, seed):
     counts = classic("earthquakes.csv")[:, 1:].astype(int)
-    model = PoissonHMM(n_states, n_init=10, n_iter=1000, tol=1e-9, random_state=seed).fit(counts)
+    model = PoissonHMM(n_states, tol=1e-9, random_state=seed).fit(counts)
+    model.startprob_ = model.startprob_.round()  # the book's allow for no other sequence
     assert_rounds_to(-model.score(counts), loss, 4)
     assert_rounds_to([model.aic(counts), model.bic(counts)], [aic, bic], 3)
     if n_states == 3:

@@ -20,6 +20,7 @@ _ROWS_TO_SORT = 20_000
 _SHARED_OUT = 0.01  # of each row, among all the states of a start
 
 _ROWS_FOR_SPREAD = 4_000
+_GROSS = 9  # times a typical squared distance: three times as far
 _TRIMMED_SHARES = (0.05, 0.25)
 
 
@@ -115,21 +116,22 @@ def column_spread(X: Array, most_rows: int = _ROWS_FOR_SPREAD) -> Spread:
 
 def robust_variances(data: Data) -> Array:
     """Return each column's variance or, if outliers inflate that, its squared middle range."""
-    rows = data.sample(np.random.RandomState(0))
+    variances, rows = data.variances, data.sample(np.random.RandomState(0))
     kept = rows.X if rows.weights is None else rows.X[rows.weights > 0]
     squares = np.square(column_spread(kept, _ROWS_TO_SORT).middle_ranges)
-    return np.where(squares > 0, np.minimum(data.variances, squares), data.variances)
+    return np.where(squares > 0, np.minimum(variances, squares), variances)
 
 
 def spread_of(data: Data) -> Spread:
     """Describe each column from a sample, however rarely it leaves its usual value."""
+    variances = data.variances  # which checks the cells
     if data.n_rows > _ROWS_FOR_SPREAD:
         rows = data.take(np.unique(data.random_rows(_ROWS_FOR_SPREAD - 1, as_random_state(0))))
     else:
         rows = data.in_memory()
     spread = column_spread(rows.X if rows.weights is None else rows.X[rows.weights > 0])
     # If a column has two values, its moments about one of them give the other.
-    shifts, variances = np.abs(data.means - spread.medians), data.variances
+    shifts = np.abs(data.means - spread.medians)
     gaps = np.divide(
         variances + shifts * shifts, shifts, out=np.zeros_like(shifts), where=shifts > 0
     )
@@ -202,7 +204,9 @@ def trimmed_kmeans(
     share of the farthest rows, and the one with the best heavy-tailed likelihood wins.
     """
     weights = np.ones(data.n_rows) if data.weights is None else data.weights
-    labelled, typical = _typical_of_label(data)
+    labelled, typical = np.zeros((2, data.n_rows), bool)
+    if data.labels is not None:
+        labelled, typical = data.labels >= 0, typical_rows(data.X, data.labels)
     from_median = _from_median(data.X)
 
     def within(distances: Array, share: float, slack: float = 1) -> Dataset:
@@ -218,7 +222,7 @@ def trimmed_kmeans(
         d = data.n_features
         tails = np.log(scale + distances * d / 4) - math.log(scale)
         cost = d * math.log(scale) + (d + 4) * np.average(tails, weights=weights)
-        return cost, found._replace(data=within(distances, share, slack=9))
+        return cost, found._replace(data=within(distances, share, slack=_GROSS))
 
     runs = (run(share) for share in _TRIMMED_SHARES for _ in range(n_init))
     best = min(runs, key=lambda pair: pair[0])[1]
@@ -231,16 +235,14 @@ def trimmed_kmeans(
     return best
 
 
-def _typical_of_label(data: Dataset) -> tuple[Array, Array]:
-    """Return which rows are labelled, and which lie near the others with the same label."""
-    typical = np.zeros(data.n_rows, bool)
-    if data.labels is None:
-        return typical, typical
-    for label in np.unique(data.labels[data.labels >= 0]):
-        members = data.labels == label
-        distances = _from_median(data.X[members])
-        typical[members] = distances <= 9 * np.quantile(distances, 0.75)
-    return data.labels >= 0, typical
+def typical_rows(X: Array, states: Array) -> Array:
+    """Return which complete rows lie near the others of their state. -1 is no state."""
+    typical = np.zeros(len(X), bool)
+    for state in np.unique(states[states >= 0]):
+        members = states == state
+        distances = _from_median(X[members])
+        typical[members] = distances <= _GROSS * np.quantile(distances, 0.75)
+    return typical
 
 
 def _from_median(X: Array) -> Array:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from fastmix._core import conjugate
 from fastmix._core.parameters import Layout, Parameters, Positive, Role, Shape, Simplex
-from fastmix._core.validation import Array, broadcast, least, log
+from fastmix._core.validation import Array, as_floats, broadcast, least, log
 
 _SMALLEST_DRAW = 1e-300  # gamma draws of a tiny shape underflow
 
@@ -59,7 +59,7 @@ class Table:
 
     def update(self, parameters: Parameters, counts: Array) -> Parameters:
         """Do the M-step. Zeros stay zero."""
-        prior = np.asarray(self.prior)[()]
+        prior = as_floats(self.prior_name, self.prior)[()]
         return {self.name: conjugate.dirichlet_mode(counts, prior, parameters[self.name])}
 
     def logs(self, parameters: Parameters) -> Array:
@@ -72,7 +72,7 @@ class Table:
 
     def log_prior(self, parameters: Parameters) -> float:
         """Return the log prior of the entries that are not zero, up to a constant."""
-        extra = np.asarray(self.prior) - 1.0
+        extra = as_floats(self.prior_name, self.prior) - 1.0
         if not extra.any():
             return 0.0
         table = parameters[self.name]
@@ -80,7 +80,7 @@ class Table:
 
     def without_sparse_prior(self) -> Self:
         """Return the table with no concentration below one, or itself if it has none."""
-        if not least(self.prior) < 1:
+        if not least(as_floats(self.prior_name, self.prior)) < 1:
             return self
         return dataclasses.replace(self, prior=np.maximum(np.asarray(self.prior), 1))
 

@@ -9,13 +9,16 @@ import inspect
 import json
 import math
 import os
+import re
 import sys
+import tokenize
 import zipfile
 from collections import deque
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import BaseEstimator
 
 from fastmix._io.atomic import replacing
@@ -38,6 +41,8 @@ PUBLIC_MODULES = (
 
 _HEADER = "fastmix"
 _MONITOR = "fastmix.base.ConvergenceMonitor"
+_REQUESTS = "_metadata_request"  # where scikit-learn keeps what an estimator asks of a router
+_REQUEST_SETTER = re.compile(r"set_(\w+)_request")
 _ARRAY_KINDS = "biufcSUmM"
 _MAX_HEADER_BYTES = 256 * 2**20
 # What zipfile, NumPy, json and the unpacking of nodes raise on bytes that `save` did not write.
@@ -49,6 +54,8 @@ _DAMAGE = (
     LookupError,
     OSError,
     RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
     TypeError,
     ValueError,
 )
@@ -149,12 +156,23 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
             return ["objects", nodes(value.flat), value.shape]
     elif class_name := _public_name(kind):
         state = value.get_params() if _is_family(class_name) else value.__getstate__() or {}
+        if _REQUESTS in state:
+            state = state | {_REQUESTS: _requests_of(value)}
         fields = {name: _encode(item, arrays, f"{where}.{name}") for name, item in state.items()}
         return ["instance", class_name, fields]
     raise TypeError(
         f"Cannot save {where}: {kind.__module__}.{kind.__qualname__} is neither plain data nor "
         "one of fastmix's own classes. Use pickle for other objects."
     )
+
+
+def _requests_of(model: BaseEstimator) -> dict[str, dict[str, bool | str | None]]:
+    """Return the arguments of the calls such as ``set_fit_request`` that made a model's routing."""
+    routing, matches = (
+        model.get_metadata_routing(),
+        map(_REQUEST_SETTER.fullmatch, dir(type(model))),
+    )
+    return {match[0]: dict(getattr(routing, match[1]).requests) for match in matches if match}
 
 
 def _public_name(cls: type) -> str | None:
@@ -258,8 +276,9 @@ class _Reader:
 
 
 def _random_state(state: Any) -> np.random.RandomState:
-    # NumPy does not check the position in the key, and would read outside it.
-    if not 0 <= state[2] <= 624:
+    # NumPy checks neither the position in the key, and would read outside it, nor that the key
+    # is not all zeros, from which it would never finish drawing.
+    if not 0 <= state[2] <= 624 or not np.asarray(state[1], np.uint32)[1:].any():
         raise ValueError("its random state is invalid")
     generator = np.random.RandomState(0)
     generator.set_state(state)
@@ -281,5 +300,11 @@ def _instance(name: str, state: dict[str, Any]) -> Any:
         if parameter.default is not parameter.empty
     }
     instance: Any = object.__new__(cls)
+    requests = state.pop(_REQUESTS, {})
     getattr(instance, "__setstate__", instance.__dict__.update)(defaults | state)
+    for setter, wishes in requests.items():
+        if not _REQUEST_SETTER.fullmatch(setter):
+            raise ValueError("its metadata requests are invalid")
+        with config_context(enable_metadata_routing=True):
+            getattr(instance, setter)(**wishes)
     return instance

@@ -14,7 +14,6 @@ from fastmix._core.parameters import Parameters, Role
 from fastmix._core.validation import as_random_state
 from fastmix._search.ascent import Ascent
 from fastmix._search.contest import Contest, Standing
-from fastmix._search.moves import Moves
 from fastmix.families import Gaussian, Student
 
 _STUDENT_ITERATIONS = 8
@@ -29,19 +28,17 @@ class Caution:
         contest: Contest,
         held: Parameters,
         standing: Standing,
-        moves: Callable[[], Moves | None],
+        can_be_split: Callable[[], bool],
     ) -> None:
-        self.contest, self.held, self.standing, self.moves = contest, held, standing, moves
+        self.contest, self.held, self.standing = contest, held, standing
+        self.can_be_split = can_be_split
         n_rows = contest.rows.total_weight / contest.rules.row_weight
         # What one more parameter for each component may gain by chance, according to the BIC.
         self._chance = contest.model.n_states * math.log(n_rows) / 2 * contest.margin
 
     def suits_the_data(self) -> bool:
         """Return whether neither heavy tails nor a split would explain the rows clearly better."""
-        moves, family = self.moves(), self.contest.model.family
-        if moves is None or self.has_heavy_tails():
-            return False
-        return not moves.has_clear_split(into_modes=family.is_heavy_tailed)
+        return not self.has_heavy_tails() and not self.can_be_split()
 
     def allows(self) -> bool:
         """Return whether the best fit may replace the one that is held."""

@@ -7,18 +7,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fastmix._core import independent
 from fastmix._core.dataset import Dataset
 from fastmix._core.independent import Assignment
 from fastmix._core.model import Model, Step
 from fastmix._core.online import reopened
 from fastmix._core.parameters import Parameters
 from fastmix._core.threads import parallel_map
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, log
 from fastmix._search.ascent import Ascent, Rules
 
 MARGIN = 1.0  # nats by which a fit must be better, to be clearly better
 # In rows times states. Below this, passes are mostly Python, and threads would wait on each other.
 _WORTH_THREADS = 20_000
+# Rows that gain this many nats from another fit were outliers, unless they are over this share.
+_OUTLIERS_GAIN, _MOST_OUTLIERS = 10.0, 0.1
 
 Proposal = Callable[[], Parameters]
 
@@ -51,7 +54,7 @@ class Contest:
         self.template, self.given = template, given
         self.complete_rows = rows  # with gaps filled, if the family has features to fill them by
         self.tol, self.margin = max(tol * rules.row_weight, rules.tol), MARGIN * rules.row_weight
-        self.cautious = rules.cautious
+        self.is_wary = True  # of fits that are likelier for the wrong reason
         self.best: Ascent
         self.standing = Standing(-math.inf, -math.inf, model.n_states * rows.n_rows, -math.inf)
         self.refused: Ascent | None = None  # the likeliest fit that only caution ruled out
@@ -115,10 +118,31 @@ class Contest:
         standing = self.judge(ascent.last, ascent.objective)
         if not self.is_likelier(standing, than=self.standing):
             return
-        if not self.cautious or standing.sharpness > self.standing.sharpness:
+        if not self.is_wary or self._does_no_harm(ascent, standing):
             self.best, self.standing, self.n_agreeing = ascent, standing, 0
         elif self.refused is None or ascent.objective > self.refused.objective:
             self.refused = ascent
+
+    def _does_no_harm(self, ascent: Ascent, standing: Standing) -> bool:
+        if self.rules.cautious and not standing.sharpness > self.standing.sharpness:
+            return False
+        if not self.model.family.is_heavy_tailed:
+            return True
+        # Such a model is meant to leave outliers alone, and not to merge states for their sake.
+        gains = self._row_scores(ascent) - self._row_scores(self.best)
+        weights = np.ones(len(gains)) if self.rows.weights is None else self.rows.weights
+        were_outliers = (gains > _OUTLIERS_GAIN) & (weights > 0)
+        if weights[were_outliers].sum() > _MOST_OUTLIERS * weights.sum():
+            return True
+        rest = standing.merit - gains[were_outliers] @ weights[were_outliers]
+        return bool(rest > self.standing.merit + self.margin)
+
+    def _row_scores(self, ascent: Ascent) -> Array:
+        """Return each row's log-density, as if the states were independent."""
+        model, (before, statistics, _) = self.model, ascent.last
+        emission = model.family.pack(before, missing=self.rows.accept == "missing")
+        log_shares = log(model.structure.shares(statistics.structure))
+        return independent.rows("log_likelihood", emission.weighted(log_shares), self.rows)
 
     def assignment(self, components: Array) -> Assignment:
         """Return the assignment of each row to a component, and so to a state."""

@@ -13,6 +13,7 @@ from fastmix._core.em import run_em
 from fastmix._core.gaussian_emission import LOG_2PI
 from fastmix._core.independent import Assignment
 from fastmix._core.model import Model
+from fastmix._core.starts import typical_rows
 from fastmix._core.validation import Array
 from fastmix._search.features import Features
 from fastmix.families import Gaussian
@@ -62,12 +63,16 @@ class Moves:
         *,
         sequential: bool,
         cross: bool,
+        heavy_tailed: bool,
     ) -> None:
         self.features, self.states, self.posteriors = features, states, posteriors
         self.values, self.sequential = features.dithered, sequential
         self.cross = cross and self.values.shape[1] <= _WIDEST_FULL
         weights = features.rows.weights
         counted = states if weights is None else np.where(weights > 0, states, -1)
+        self.heavy_tailed = heavy_tailed
+        if heavy_tailed:  # outliers would decide every Gaussian fit
+            counted = np.where(typical_rows(self.values, states), counted, -1)
         order = np.argsort(counted, kind="stable")
         edges = np.searchsorted(counted[order], np.arange(posteriors.shape[1] + 1))
         self.members = np.split(order, edges)[1:-1]
@@ -103,10 +108,10 @@ class Moves:
         found.sort(key=lambda move: -move[0])
         return [self._moved(merge, split) for _, merge, split in found]
 
-    def has_clear_split(self, *, into_modes: bool) -> bool:
-        """Return whether some state is clearly better as two, which must lie apart if `into_modes`."""
+    def has_clear_split(self) -> bool:
+        """Return whether a state is clearly better as two, or if heavy-tailed as two modes."""
         splits = (self.split(self.members[state]) for state in self.least_gaussian())
-        return any(s and s.is_clear and (s.is_bimodal or not into_modes) for s in splits)
+        return any(s and s.is_clear and (s.is_bimodal or not self.heavy_tailed) for s in splits)
 
     def _union(self, merge: Merge) -> Array:
         return np.sort(np.r_[self.members[merge.kept], self.members[merge.freed]])

@@ -64,6 +64,8 @@ class Openings:
             if self.model.structure.sequential:
                 views += [lambda: features.levels, lambda: features.loudness]
         proposals = [self._proposal(functools.partial(self._clusters, view)) for view in views]
+        if family.is_heavy_tailed and features is not None:
+            proposals.insert(0, self._proposal(self._clusters_without_outliers))
         if family.n_mix > 1 and features is not None:
             proposals.append(self._seeded(self._components_by_context))
         return proposals
@@ -110,6 +112,11 @@ class Openings:
     def _clusters(self, view: Callable[[], Array], random_state: np.random.RandomState) -> Array:
         n = self.model.n_states
         return self._renumbered(self._kmeans(view(), self.rows.weights, n, random_state))
+
+    def _clusters_without_outliers(self, random_state: np.random.RandomState) -> Array:
+        assert self.features is not None
+        rows, n = Dataset(self.features.values, self.rows.weights), self.model.n_states
+        return self._renumbered(starts.trimmed_kmeans(rows, n, random_state, n_init=1).clusters)
 
     def _subdivided(self, states: Array, random_state: np.random.RandomState) -> Array:
         """Return each row's component, where a state has several."""

@@ -17,7 +17,7 @@ from fastmix._core.parameters import Parameters, Role
 from fastmix._progress import progress_bar
 from fastmix._search.ascent import Ascent, Rules
 from fastmix._search.caution import Caution
-from fastmix._search.contest import Contest
+from fastmix._search.contest import Contest, Proposal
 from fastmix._search.features import Features
 from fastmix._search.moves import Moves
 from fastmix._search.openings import Openings, matching_numbers
@@ -127,16 +127,18 @@ class _Plan:
         is_large = self.data.n_rows > 2 * LEAST_ROWS
         template = self.model.start(self.settings, self.data, self.random_state, 2 * is_large)
         self._prepare(template, template)
-        contest, guided = self.contest, self.openings.guided()
-        own = self.openings.own(self.settings, range(1))[0] if is_large else lambda: template
+        contest, openings = self.contest, self.openings
+        own: list[Proposal] = [lambda: template]
+        if is_large:
+            own = [*openings.own(self.settings, range(1)), *own]
+        # What comes first keeps its numbering unless it is clearly beaten.
+        first, *others = [*openings.guided(), *own]
         try:
-            contest.begin((guided or [own])[0]())
-        except ValueError:
-            if not guided:
-                raise
+            contest.begin(first())
+        except ValueError:  # a guess may rule out some rows where the own start does not
             contest.begin(template)
-        others = [*guided[1:], own] if guided else []
-        self._explore([*others, lambda: template] if is_large else others)
+        self._explore(others)
+        self._reconsider_refused(None)
         return self._finish(self._on_all_rows(self._in_users_order(contest.best)))
 
     def against(self, holder: Found, guards: Parameters) -> Found:
@@ -161,9 +163,8 @@ class _Plan:
             return holder
         first = contest.best
         self._explore(self.openings.guided())
-        caution = Caution(contest, held, standing, self._moves) if rules.cautious else None
-        if caution is not None:
-            self._try_without_caution(caution)
+        caution = Caution(contest, held, standing, self._can_be_split) if rules.cautious else None
+        self._reconsider_refused(caution)
         if self._only_eases_a_prior(held):
             contest.crown(first)
         is_continued = self.is_sampled and contest.best is first
@@ -251,7 +252,7 @@ class _Plan:
                 return False
         return True
 
-    def _explore(self, first_proposals: Sequence[Callable[[], Parameters]]) -> None:
+    def _explore(self, first_proposals: Sequence[Proposal]) -> None:
         """Try other starts, and then moves."""
         model, contest, openings = self.model, self.contest, self.openings
         if model.n_states * model.family.n_mix == 1:
@@ -281,8 +282,14 @@ class _Plan:
         if self.features is None or not self.features.values.size:
             return None
         states, posteriors = self.contest.states(self.random_state)
-        sequential, cross = self.model.structure.sequential, self.model.family.is_correlated
-        return Moves(self.features, states, posteriors, sequential=sequential, cross=cross)
+        return Moves(
+            self.features,
+            states,
+            posteriors,
+            sequential=self.model.structure.sequential,
+            cross=self.model.family.is_correlated,
+            heavy_tailed=self.model.family.is_heavy_tailed,
+        )
 
     def _move(self) -> None:
         """Split and merge, unless that would disturb the user's numbering."""
@@ -297,16 +304,20 @@ class _Plan:
             if not contest.challenge(proposals[:1]) and not contest.challenge(proposals[1:]):
                 return
 
-    def _try_without_caution(self, caution: Caution) -> None:
+    def _can_be_split(self) -> bool:
+        moves = self._moves()
+        return moves is None or moves.has_clear_split()
+
+    def _reconsider_refused(self, caution: Caution | None) -> None:
         """Follow the likelihood alone from a fit that was refused, and keep what suits the data."""
         contest, likelier = self.contest, self.contest.refused
         if likelier is None or likelier.objective < contest.standing.objective + contest.margin:
             return
-        careful, contest.cautious = contest.best, False
+        careful, contest.is_wary = contest.best, False
         contest.crown(likelier)
-        if not caution.has_heavy_tails():
+        if caution is None or not caution.has_heavy_tails():
             self._move()
-        if not caution.suits_the_data():
+        if self._can_be_split() if caution is None else not caution.suits_the_data():
             contest.crown(careful)
 
     def _in_users_order(self, best: Ascent) -> Ascent:

@@ -143,6 +143,8 @@ def _check_settings(estimator: AbstractHMM) -> None:
         raise ValueError(f"tol must be a number, got {estimator.tol!r}.")
     if not isinstance(estimator.init_params, Collection):
         raise ValueError("init_params must be a string of letters, or empty for none.")
+    if not hasattr(getattr(estimator, "monitor_", None), "report"):
+        raise ValueError("monitor_ must be a ConvergenceMonitor.")
     check_option("implementation", estimator.implementation, ("log", "scaling"))
     check_option("algorithm", estimator.algorithm, ALGORITHMS)
 

@@ -222,7 +222,7 @@ class BayesianGaussian(Gaussian):
 
 
 def _largest_ratio(added: Array, own: Array) -> float:
-    """Return the most by which scatter that is `added` exceeds a component's `own`, in any direction."""
+    """Return the largest ratio of `added` scatter to a component's `own`, in any direction."""
     if own.ndim == 2:
         return float((added / own).max())
     factors = FORMS["full"].conditioned(own, 0.0, LEAST_SHARE)[1]

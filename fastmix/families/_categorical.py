@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from fastmix._core.conjugate import cumulative_shares, dirichlet_mode, normalised
-from fastmix._core.dataset import Data
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import CategoricalEmission
 from fastmix._core.independent import Assignment, labelled_rows
 from fastmix._core.parameters import STATES, Layout, Parameters, Sizes

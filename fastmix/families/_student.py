@@ -9,6 +9,7 @@ from scipy.special import digamma, polygamma
 from fastmix._core import starts
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.gaussian_emission import GaussianEmission
+from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import Clustering
 from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Role
 from fastmix._core.parts import Frozen, Sampler, Start
@@ -78,6 +79,12 @@ class Student(Gaussian):
         means, factors = parameters["means"], self.factors(parameters)
         dof = self._dof(parameters)
         return GaussianEmission(self.form, means, factors, dof=dof, missing=missing)
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        if assignment.states is not None and assignment.rows.accept != "missing":
+            is_typical = starts.typical_rows(assignment.rows.X, assignment.states)
+            assignment = assignment._replace(states=np.where(is_typical, assignment.states, -1))
+        return super().summarise(parameters, assignment)
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         updated = super().update(parameters, summary, frozen)

@@ -29,9 +29,8 @@ from fastmix._core.validation import (
 from fastmix._public import public
 from fastmix.base import ConvergenceMonitor
 from fastmix.base._attributes import frozen_by
-from fastmix.families._switched import SwitchedStreams
-
 from fastmix.base._fitting import fit_chain
+from fastmix.families._switched import SwitchedStreams
 from fastmix.model._binding import Attribute, Binding, require
 from fastmix.model._input import lengths_by_name
 from fastmix.model._protocol import State, store_arguments, with_new_parameters

@@ -22,6 +22,7 @@ from fastmix._core.validation import (
     check_number,
     check_option,
 )
+from fastmix.families._regularisers import FLOOR
 from fastmix.mixture._attributes import MixtureBinding, round_to_float32, write_precisions
 from fastmix.mixture._monitor import BoundMonitor
 from fastmix.mixture._search import BY_LIKELIHOOD, searched
@@ -173,11 +174,11 @@ class BaseMixture(MixtureModel):
                 reset=is_first,
             )
             if is_first:  # later batches cannot undo a poor start
-                _fit(self, data, thorough=True)
+                _fit(self, data, is_first_batch=True)
                 return self
             binding = self.__fastmix__()
             parameters = _fitted_parameters(binding, data)
-            if not hasattr(self, "reg_covar_"):  # they were set by hand
+            if any(name not in parameters for name in _priors(binding)):  # they were set by hand
                 parameters = {**binding.model.defaults(data), **parameters}
             memory = read_memory(binding, parameters)
             step, memory = online.learn(binding.model, parameters, memory, data)
@@ -225,12 +226,18 @@ def _fitted_parameters(binding: MixtureBinding, data: Data) -> Parameters:
     return dict(binding)
 
 
+def _priors(binding: MixtureBinding) -> list[str]:
+    """Return the parameters that every fit fixes before EM begins."""
+    fixed = (name for name in binding.attributes if binding.layout[name].role is Role.FIXED)
+    return [name for name in fixed if name != FLOOR]
+
+
 def _fit(
     estimator: BaseMixture,
     data: Data,
     *,
     warm: bool = False,
-    thorough: bool = False,
+    is_first_batch: bool = False,
     progress: bool = False,
 ) -> None:
     _check_size(estimator, data)
@@ -240,7 +247,7 @@ def _fit(
     given = {**defaults, **chosen}
     if warm:
         for name, value in _fitted_parameters(binding, data).items():
-            if binding.layout[name].role is not Role.FIXED or name == "dof":
+            if name not in _priors(binding) or name == "dof":
                 given[name] = value
 
     def run(restart: int) -> tuple[Run, BoundMonitor]:
@@ -261,7 +268,7 @@ def _fit(
                 data,
                 random_state,
                 init_params=estimator.init_params,
-                thorough=thorough,
+                thorough=is_first_batch,
             )
         result = run_em(
             model,
@@ -282,15 +289,24 @@ def _fit(
         best, monitor = best_of(1 if warm else estimator.n_init, run, lambda pair: pair[1].bound)
         found = _search.Found(best, monitor.history)
     if is_searched:
+        holder = found
         found = searched(
-            binding, defaults, chosen, data, random_state, holder=found, progress=progress
+            binding, defaults, chosen, data, random_state, holder=holder, progress=progress
         )
+        # One batch may be too few rows to support a component, and later ones cannot revive it.
+        if is_first_batch and holder is not None and _n_in_use(found.run) < _n_in_use(holder.run):
+            found = holder
     assert found is not None
     _publish(binding, found.run.parameters, found.run.memory(model), data)
     estimator.converged_, estimator.n_iter_ = found.run.converged, len(found.history)
     estimator.lower_bounds_ = found.history
     if found.history or not warm:
         estimator.lower_bound_ = found.history[-1] if found.history else -np.inf
+
+
+def _n_in_use(run: Run) -> int:
+    assert run.last is not None
+    return int(np.count_nonzero(run.last.statistics.structure["counts"] >= 1))
 
 
 def _publish(

@@ -51,7 +51,8 @@ class Snapshot:
     """An estimator's attributes and its monitor's, which the user may hold and so is kept."""
 
     def __init__(self, estimator: BaseEstimator) -> None:
-        owners = [estimator, estimator.monitor_] if hasattr(estimator, "monitor_") else [estimator]
+        monitor = getattr(estimator, "monitor_", None)
+        owners = [estimator, monitor] if hasattr(monitor, "__dict__") else [estimator]
         self._states = [(owner, _detached(vars(owner))) for owner in owners]
 
     def restore(self) -> None:

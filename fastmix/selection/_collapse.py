@@ -56,6 +56,8 @@ def check_collapse(model: BaseEstimator, data: Data, posteriors: np.ndarray) -> 
         members = np.flatnonzero(states == state)
         if counts.size > 1 and count < _FEWEST_ROWS:
             raise CollapseError(f"a component holds {count:.1f} rows", members)
+        if count < _FEW_ROWS and len(members) and not np.ptp(data.rows[members], axis=0).any():
+            raise CollapseError(f"a component is a spike on {count:.0f} equal rows", members)
         is_suspect = count < few or (not has_floor and _repeats(data.rows[members], count))
         if is_suspect and _narrowest_share(covariances[state, part], average) < 1 / _SPIKE:
             raise CollapseError(f"a component is a spike on {count:.0f} rows", members)

@@ -31,7 +31,9 @@ SPOILT = {
     "a stuck channel": np.c_[X, np.full(600, 3.3)],
     "a dead channel": np.c_[X, np.zeros(600)],
     "a channel stuck far from zero": np.c_[X, np.full(600, 1e9 + 0.1)],
-    "a channel stuck in one state": np.c_[X, X[::-1, 0] / 10 * (STATES > 0)],
+    "a channel stuck in one state": np.c_[
+        X, np.random.default_rng(1).normal(size=600) * (STATES > 0)
+    ],
     "a duplicated channel": np.c_[X, X[:, 0]],
     "a duplicated channel in large units": np.c_[X, X[:, 0]] * 1e7,
     "a duplicated channel in small units": np.c_[X, X[:, 0]] * 1e-7,

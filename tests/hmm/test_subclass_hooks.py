@@ -227,7 +227,10 @@ def test_a_subclass_may_model_only_some_columns():
             super()._accumulate_sufficient_statistics(stats, X[:, :2], *lattices)
 
     X = levels(d=3)[0]
-    model, plain = FirstTwo(3, random_state=0).fit(X), unfitted(GaussianHMM).fit(X[:, :2])
+    model, plain = (
+        FirstTwo(3, random_state=0).fit(X),
+        unfitted(GaussianHMM, search=False).fit(X[:, :2]),
+    )
     assert_parameters(model, plain)
     assert model.score(X) == pytest.approx(plain.score(X[:, :2]))
 
@@ -287,7 +290,7 @@ def test_idle_hooks_change_nothing(cls, covariance_type):
 @each_covariance_type
 def test_hooks_keep_precision_far_from_zero(covariance_type):
     X = levels()[0] + 1e9
-    plain = unfitted(GaussianHMM, 3, covariance_type).fit(X)
+    plain = unfitted(GaussianHMM, 3, covariance_type, search=False).fit(X)
     assert_parameters(subclass(Spy, GaussianHMM)(**plain.get_params()).fit(X), plain, 1e-6)
 
 

@@ -17,7 +17,7 @@ X = levels(n=300, d=3, gap=2.5)[0] @ [[1, 0.3, 0], [0, 1, 0.5], [0, 0, 2]]
 
 def pair(cls, **params):
     params = {"n_components": 3, "random_state": 0} | params
-    return cls(**params), getattr(sklearn.mixture, cls.__name__)(**params)
+    return cls(search=False, **params), getattr(sklearn.mixture, cls.__name__)(**params)
 
 
 def assert_same(ours, theirs, rows=X):
@@ -39,7 +39,7 @@ def assert_same(ours, theirs, rows=X):
 @both
 def test_signature(cls):
     ours, theirs = (inspect.signature(type(model)).parameters for model in pair(cls))
-    assert [name for name in ours if name != "missing"] == list(theirs)
+    assert [name for name in ours if name not in ("missing", "search")] == list(theirs)
     for name, parameter in theirs.items():
         assert ours[name].kind == parameter.kind
         assert ours[name].default == (None if name == "reg_covar" else parameter.default)

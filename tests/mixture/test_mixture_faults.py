@@ -101,8 +101,11 @@ def test_fit_predict_keeps_known_labels(cls):
 @each(MIXTURES)
 def test_restarts_keep_the_best_run_whole(cls):
     rows, generator = np.random.default_rng(0).uniform(size=(200, 3)), np.random.RandomState(0)
-    runs = [unfitted(cls, 5, random_state=generator).fit(rows) for _ in range(4)]
-    best, model = max(runs, key=lambda run: run.lower_bound_), unfitted(cls, 5, n_init=4).fit(rows)
+    runs = [unfitted(cls, 5, random_state=generator, search=False).fit(rows) for _ in range(4)]
+    best, model = (
+        max(runs, key=lambda run: run.lower_bound_),
+        unfitted(cls, 5, n_init=4, search=False).fit(rows),
+    )
     assert_parameters(model, best, 0)
     assert_array_equal(objectives(model), objectives(best))
     assert (model.n_iter_, model.converged_) == (best.n_iter_, best.converged_)

@@ -6,6 +6,7 @@ from scipy.stats import multivariate_normal
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 import fastmix
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
@@ -105,8 +106,14 @@ def with_far_rows(far):
         (np.c_[np.linspace(0, 1, 25), np.linspace(0, 3, 25)], "full"),
     ],
 )
-def test_a_collapsed_candidate_is_reported_and_not_chosen(cls, far, kind):
+def test_a_flat_group_keeps_its_component(cls, far, kind):
     selector = select(cls, {"n_components": [1, 2]}, with_far_rows(far), covariance_type=kind)
+    assert selector.best_params_ == {"n_components": 2}
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, GaussianHMM])
+def test_without_the_floor_of_a_search_repeated_values_are_a_collapse(cls):
+    selector = select(cls, {"n_components": [1, 2]}, with_far_rows(np.zeros((25, 2))), search=False)
     assert column(selector, "status") == ["ok", "collapsed"]
     assert "rows" in selector.table_[1]["reason"]
     assert selector.best_params_ == {"n_components": 1}
@@ -119,7 +126,7 @@ def test_a_spike_on_a_few_rows_is_a_collapse():
 
 
 def test_a_collapse_inside_a_state_is_found():
-    selector = select(GMMHMM, {"n_mix": [1, 2]}, with_far_rows(np.zeros((25, 2))))
+    selector = select(GMMHMM, {"n_mix": [1, 2]}, with_far_rows(np.zeros((25, 2))), search=False)
     assert column(selector, "status") == ["ok", "collapsed"]
 
 
@@ -144,7 +151,37 @@ def test_a_duplicated_float32_column_is_no_failure():
 
 def test_a_choice_among_few_survivors_warns():
     with pytest.warns(FitFailedWarning, match="Only 1 of 4"):
-        select(GaussianMixture, SIZES, np.c_[X, STATES == 1])
+        select(GaussianMixture, {"n_components": [1, 400, 500, 600]})
+
+
+@pytest.mark.parametrize("cls", [GaussianMixture, GaussianHMM])
+@pytest.mark.parametrize(
+    "rows",
+    [np.c_[X, STATES == 1], np.c_[X, np.arange(300) == 5], X.round(), X * (STATES[:, None] > 0)],
+    ids=["a flag", "a flag set once", "whole numbers", "exact zeros"],
+)
+def test_repeated_values_do_not_decide_the_choice(cls, rows):
+    assert select(cls, SIZES, rows).best_params_ == {"n_components": 3}
+
+
+def test_a_held_out_stretch_may_begin_in_any_state():
+    states = np.arange(600) // 70 % 2
+    rows = np.random.default_rng(0).normal(1500.0 * states, 1 + 20 * states)[:, None]
+    held_out = column(
+        select(GaussianHMM, {"n_components": [2]}, rows, criterion="heldout"), "heldout"
+    )
+    assert held_out[0] < -2 * GaussianHMM(2, random_state=0).fit(rows).score(rows) + 25
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_check_estimator():
+    check_estimator(ModelSelector(GaussianMixture(), {"n_components": [1]}))
+
+
+def test_lengths_by_name_through_a_pipeline():
+    selector = ModelSelector(GaussianHMM(random_state=0), {"n_components": [3]})
+    make_pipeline(StandardScaler(), selector).fit(X, modelselector__lengths=[20] * 15)
+    assert_allclose(selector.best_estimator_.startprob_, 1 / 3)
 
 
 @pytest.mark.parametrize(

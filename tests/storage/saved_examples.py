@@ -56,26 +56,25 @@ def _probabilistic(model, X):
 _STREAM = hmm.SwitchedStream(4, 1 - np.eye(4, dtype=int), n_switches=2)
 _FAMILIES = [families.Gaussian([0, 1]), families.Poisson(2), families.Categorical(3)]
 _TWO = {"n_components": 2, "random_state": 0}
-EXAMPLES = {
-    type(model).__name__: _probabilistic(model, X)
-    for model, X in [
-        (mixture.GaussianMixture(**_TWO), REALS),
-        (mixture.BayesianGaussianMixture(covariance_type="tied", **_TWO), REALS),
-        (mixture.StudentMixture(covariance_type="diag", fit_dof=True, **_TWO), REALS),
-        (hmm.GaussianHMM(2, "spherical", random_state=np.random.RandomState(0)), REALS),
-        (hmm.StudentHMM(covariance_type="full", **_TWO), REALS),
-        (hmm.GMMHMM(n_mix=2, **_TWO), REALS),
-        (hmm.CategoricalHMM(**_TWO), SYMBOLS),
-        (hmm.MultinomialHMM(**_TWO), TRIALS),
-        (hmm.PoissonHMM(**_TWO), COUNTS),
-        (hmm.MultiswitchHMM(streams=[_STREAM], **_TWO), SYMBOLS),
-        (vhmm.VariationalGaussianHMM(**_TWO), REALS),
-        (vhmm.VariationalCategoricalHMM(**_TWO), SYMBOLS),
-        (fastmix.Mixture(emission=_FAMILIES, **_TWO), MIXED),
-        (fastmix.HMM(emission=_FAMILIES, **_TWO), MIXED),
-        (ModelSelector(hmm.GaussianHMM(random_state=0), {"n_components": range(1, 3)}), REALS),
-    ]
-}
+_PROBABILISTIC = [
+    (mixture.GaussianMixture(**_TWO), REALS),
+    (mixture.BayesianGaussianMixture(covariance_type="tied", **_TWO), REALS),
+    (mixture.StudentMixture(covariance_type="diag", fit_dof=True, **_TWO), REALS),
+    (hmm.GaussianHMM(2, "spherical", random_state=np.random.RandomState(0)), REALS),
+    (hmm.StudentHMM(covariance_type="full", **_TWO), REALS),
+    (hmm.GMMHMM(n_mix=2, **_TWO), REALS),
+    (hmm.CategoricalHMM(**_TWO), SYMBOLS),
+    (hmm.MultinomialHMM(**_TWO), TRIALS),
+    (hmm.PoissonHMM(**_TWO), COUNTS),
+    (hmm.MultiswitchHMM(streams=[_STREAM], **_TWO), SYMBOLS),
+    (vhmm.VariationalGaussianHMM(**_TWO), REALS),
+    (vhmm.VariationalCategoricalHMM(**_TWO), SYMBOLS),
+    (fastmix.Mixture(emission=_FAMILIES, **_TWO), MIXED),
+    (fastmix.HMM(emission=_FAMILIES, **_TWO), MIXED),
+    (ModelSelector(hmm.GaussianHMM(random_state=0), {"n_components": range(1, 3)}), REALS),
+]
+ROWS = {type(model).__name__: X for model, X in _PROBABILISTIC}
+EXAMPLES = {type(model).__name__: _probabilistic(model, X) for model, X in _PROBABILISTIC}
 EXAMPLES["PCA"] = Example(
     lambda: PCA(1, whiten=True).fit(REALS),
     lambda pca: {"scores": pca.transform(REALS[:5]), "variance": pca.variance_along([1, 2])},

@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import os
 import pickle
@@ -9,6 +10,7 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from saved_examples import EXAMPLES, FOLDER, REALS
 from sklearn.base import BaseEstimator, clone
@@ -237,3 +239,22 @@ def test_only_a_file_is_ever_replaced(make, tmp_path):
     with pytest.raises(OSError, match="not a file"):
         fastmix.save(PCA(), tmp_path / "other")
     assert not (tmp_path / "other").is_file()
+
+
+def test_metadata_requests_survive(path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = GaussianHMM(2).set_fit_request(lengths="sizes").set_score_request(lengths=True)
+        routing = reloaded(model, path).get_metadata_routing()
+    assert routing.fit.requests["lengths"] == "sizes"
+    assert routing.score.requests == {"lengths": True, "sample_weight": None}
+
+
+def test_a_changed_bit_in_an_arrays_header_is_damage(path):
+    """zipfile checks an entry's checksum only at its end, which a large array's header precedes."""
+    fastmix.save(PCA().fit(np.random.default_rng(0).normal(size=(99, 40))), path)
+    content = path.read_bytes()
+    first = content.index(b"{'descr'", content.index(b"(40, 40)") - 60)
+    for place, bit in itertools.product(range(first, first + 64), (1, 2, 16)):
+        path.write_bytes(content[:place] + bytes([content[place] ^ bit]) + content[place + 1 :])
+        with pytest.raises(ValueError, match="damaged"):
+            fastmix.load(path)
