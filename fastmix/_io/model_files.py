@@ -18,6 +18,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator
 
@@ -147,6 +148,9 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
         return ["random_state", nodes(value.get_state())]
     if kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "__array__"):
         return _encode(np.asarray(value), arrays, where)  # such as a data frame of first means
+    if sparse.issparse(value) and value.ndim == 2:
+        cells = value.tocoo()
+        return ["sparse", nodes((cells.data, cells.row, cells.col)), list(map(int, cells.shape))]
     if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
         if value.dtype.kind in _ARRAY_KINDS:
             name = f"array_{len(arrays)}"
@@ -252,6 +256,9 @@ class _Reader:
                 return self._array(name)
             case ["scalar", name]:
                 return self._array(name)[()]
+            case ["sparse", list(items), [int(n_rows), int(n_columns)]]:
+                values, rows, columns = self._decode_all(items)  # SciPy checks the indices
+                return sparse.coo_array((values, (rows, columns)), shape=(n_rows, n_columns))
             case ["objects", list(items), shape]:
                 return np.fromiter(self._decode_all(items), dtype=object).reshape(shape)
             case ["instance", str(name), dict(fields)]:

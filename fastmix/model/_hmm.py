@@ -23,7 +23,7 @@ from fastmix.model._results import draw_table, read_inputs, with_gaps_filled
 from fastmix.model._sequences import SequenceBinding, SequenceModel, draw_sequence, impute
 from fastmix.model._stream import Stream
 from fastmix.model._table_stream import TableStream
-from fastmix.structures import Markov
+from fastmix.structures import chain_structure
 
 
 class HMMBinding(ComposedBinding[Chain], SequenceBinding):
@@ -48,6 +48,11 @@ class HMM(Composed, SequenceModel):
     sequence : str or int, optional
         The column that says which sequence a row belongs to. A sequence's rows must be together.
         Methods that are given `lengths` use those instead.
+    start : {"free", "stationary"}, default="free"
+        Whether the first state has probabilities of its own, or those of the chain's stationary
+        distribution. Then ``startprob_`` only reports them, and editing it has no effect.
+    allowed : array-like or sparse matrix of shape (n_components, n_components), optional
+        Which transitions exist: those from row to column where it is not zero. By default, all.
     algorithm : {"viterbi", "map"}, default="viterbi"
         How `predict` decodes.
     init : dict, optional
@@ -98,6 +103,8 @@ class HMM(Composed, SequenceModel):
         emission: Family | Sequence[Family] | None = None,
         *,
         sequence: Label | None = None,
+        start: str = "free",
+        allowed: ArrayLike | None = None,
         algorithm: str = "viterbi",
         init: Mapping[str, ArrayLike] | None = None,
         frozen: Collection[str] = (),
@@ -110,7 +117,8 @@ class HMM(Composed, SequenceModel):
         store_arguments(self, locals())
 
     def __fastmix__(self) -> HMMBinding:
-        return HMMBinding(self, Markov(uneven_start=True))
+        structure = chain_structure(self.n_components, start=self.start, allowed=self.allowed)
+        return HMMBinding(self, structure)
 
     def __fastmix_design__(self) -> Design:
         return Design(self.emission, training_labels(self), sequence=self.sequence)

@@ -1,7 +1,8 @@
 """Structures: how the states of a model's rows depend on each other."""
 
+from fastmix.structures._choice import chain_structure
 from fastmix.structures._independent import Independent
 from fastmix.structures._markov import Markov
 from fastmix.structures._switching import Switching
 
-__all__ = ["Independent", "Markov", "Switching"]
+__all__ = ["Independent", "Markov", "Switching", "chain_structure"]

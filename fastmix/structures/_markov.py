@@ -16,6 +16,7 @@ from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
 from fastmix._core.statistics import Statistics, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array
+from fastmix.structures._allowed import AllowedTransitions, tells_states_apart
 
 _MOST_SQUARINGS = 1100  # 2 ** 1100 steps leave even a transition of 1e-308 behind
 _SETTLED = 1e-13
@@ -47,6 +48,10 @@ class Markov(Structure[Chain]):
 
     def layout(self) -> Layout:
         return self.initial.layout("starts") | self.transitions.layout("transitions")
+
+    def numbers_states(self) -> bool:
+        table = self.transitions
+        return isinstance(table, AllowedTransitions) and tells_states_apart(table.allowed)
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
         n = n_states
