@@ -47,6 +47,14 @@ class Chain:
         out = np.empty((data.n_rows, emission.n_states))
         return _possible_score(self._filter(emission, data, out=out)), out
 
+    def predicted(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
+        """Return the log-likelihood, and each row's state probabilities given the earlier rows."""
+        score, out = self.filtered(emission, data)
+        with np.errstate(under="ignore"):
+            out[1:] = out[:-1] @ np.exp(self.log_transitions)
+            out[data.bounds[:-1]] = np.exp(self.log_start)
+        return score, out
+
     def final(self, emission: Emission, data: Dataset) -> Array:
         """Return the state probabilities at each sequence's last row."""
         finals = np.empty((len(data.bounds) - 1, emission.n_states))

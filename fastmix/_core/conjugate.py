@@ -41,6 +41,11 @@ def dirichlet_mode(
     return normalised(weights)
 
 
+def log_slopes(counts: Array, values: Array) -> Array:
+    """Return the derivative of ``counts * log(values)``, or zero where a value is zero."""
+    return counts / np.where(values > 0, values, np.inf)
+
+
 def expected_log(concentration: Array) -> Array:
     """Return E[log p] under Dirichlet distributions along the last axis."""
     return digamma(concentration) - digamma(concentration.sum(axis=-1, keepdims=True))

@@ -95,6 +95,17 @@ class Diagonal:
         """Return terms that sum to the log-likelihood of pooled `scatter`, less a constant."""
         return counts * np.log(factors) - scatter * factors * factors / 2
 
+    def times(self, compact: Array, vectors: Array, component_shape: Shape) -> Array:
+        """Return each component's matrix times its vector."""
+        d = vectors.shape[-1]
+        if self.cross:
+            return (self.matrices(compact, component_shape, d) @ vectors[..., None])[..., 0]
+        return self.variances(compact, component_shape, d) * vectors
+
+    def gradient(self, precisions: Array, scatter: Array, counts: Array, d: int) -> Array:
+        """Return the derivative of `log_likelihoods` by the compact covariances."""
+        return precisions * (scatter * precisions - counts) / 2
+
     def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
         """Give the columns `where` (*component_shape, d) other variances, and no covariance."""
         return np.where(where, variances, covariances)
@@ -172,6 +183,9 @@ class Spherical(Diagonal):
     def log_likelihoods(self, factors: Array, scatter: Array, counts: ArrayLike, d: int) -> Array:
         return d * super().log_likelihoods(factors, scatter, counts, d)
 
+    def gradient(self, precisions: Array, scatter: Array, counts: Array, d: int) -> Array:
+        return d * super().gradient(precisions, scatter, counts, d)
+
     def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
         return np.where(where.all(axis=-1), variances.min(axis=-1), covariances)
 
@@ -227,6 +241,9 @@ class Full(Diagonal):
         volumes = np.log(factors.diagonal(0, -2, -1)).sum(axis=-1)[..., None, None]
         distances = (scatter @ factors * factors).sum(axis=(-2, -1), keepdims=True)
         return counts * volumes - distances / 2
+
+    def gradient(self, precisions: Array, scatter: Array, counts: Array, d: int) -> Array:
+        return (precisions @ scatter @ precisions - counts * precisions) / 2
 
     def as_factors(self, name: str, factors: Array) -> Array:
         d = factors.shape[-1]

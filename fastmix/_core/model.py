@@ -96,6 +96,13 @@ class Model(Generic[Packed]):
         """Return what EM raises, as it stood before `step`: the log-likelihood and log prior."""
         return step.statistics.log_likelihood + self.log_prior(step.before)
 
+    def gradient(self, parameters: Parameters, statistics: Statistics) -> Parameters:
+        """Return the score of the parameters whose part can find it from their E-step."""
+        return {
+            **self.structure.gradient(parameters, statistics.structure),
+            **self.family.gradient(parameters, statistics.family),
+        }
+
     def n_free(self, parameters: Parameters) -> dict[str, int]:
         """Return the number of free values in each parameter that can be learned."""
         layout = self.layout()

@@ -16,6 +16,7 @@ from fastmix._core.validation import Array
 # Between 1/2, which forgets the start soonest, and 1, which averages everything alike.
 _STEP_DECAY = 0.6
 _ROUNDING = 1e-12  # an M-step repeated on another processor can differ by this much
+_LEAST_NOISE = 0.02  # as a share of its range, so that no entry alone decides how states match
 
 
 class Memory(NamedTuple):
@@ -120,7 +121,7 @@ def _following_edits(model: Model, parameters: Parameters, memory: Memory) -> Me
     remembered = model.update(parameters, memory.statistics)
     if _agree(model, parameters, remembered):
         return memory
-    statistics, zeros = reordered(model, memory, _matching_states(model, parameters, remembered))
+    statistics, zeros = reordered(model, memory, matching_states(model, parameters, remembered))
     if not _agree(model, parameters, model.update(parameters, statistics)):
         statistics = implied_statistics(model, parameters, statistics)
     return Memory(statistics, zeros)
@@ -138,17 +139,24 @@ def _agree(model: Model, parameters: Parameters, remembered: Parameters) -> bool
     return True
 
 
-def _matching_states(model: Model, parameters: Parameters, other: Parameters) -> Array:
+def matching_states(model: Model, parameters: Parameters, other: Parameters) -> Array:
     """Return, for each state, the state of `other` whose emissions are most like its own."""
     costs = np.zeros((model.n_states, model.n_states))
-    for name, constraint in model.family.layout().items():
-        if (
-            constraint.role is Role.LEARNED
-            and constraint.shape[:1] == (STATES,)
-            and name in parameters
-        ):
+    for name in telling_parameters(model):
+        if name in parameters and name in other:
             ours, theirs = (p[name].reshape(model.n_states, -1) for p in (parameters, other))
-            ranges = np.ptp(np.vstack([ours, theirs]), axis=0)
-            ranges[ranges == 0] = 1
-            costs += cdist(ours / ranges, theirs / ranges, "sqeuclidean") / len(ranges)
+            # An entry counts for less if no order makes the models agree on it: it is noise.
+            noise = np.abs(np.sort(ours, axis=0) - np.sort(theirs, axis=0)).mean(axis=0)
+            units = noise + _LEAST_NOISE * np.ptp(np.vstack([ours, theirs]), axis=0)
+            units[units == 0] = 1
+            costs += cdist(ours / units, theirs / units, "sqeuclidean") / len(units)
     return linear_sum_assignment(costs)[1]
+
+
+def telling_parameters(model: Model) -> list[str]:
+    """Return the names of the family's parameters that can tell states apart."""
+    return [
+        name
+        for name, constraint in model.family.layout().items()
+        if constraint.role is Role.LEARNED and constraint.shape[:1] == (STATES,)
+    ]

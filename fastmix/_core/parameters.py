@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit, logit
 
+from fastmix._core import charts
 from fastmix._core.covariance import Form
 from fastmix._core.validation import Array, as_distributions, as_floats, least
 
@@ -72,6 +74,31 @@ class Real:
                 array = np.take(array, order, axis=position)
         return array
 
+    def chart(self, array: Array) -> charts.Chart:
+        """Return free coordinates around `array`. Entries that lie on a bound have none."""
+        return charts.entrywise(array, math.inf)
+
+    def distinct(self, array: Array) -> Array:
+        """Return which entries to report: those that do not repeat another by symmetry."""
+        return np.ones(array.shape, bool)
+
+    def shifted(self, array: Array, shifts: Array) -> Array:
+        """Return ``array + shifts`` to first order, with each entry kept within its bounds.
+
+        The ends of confidence intervals come from this.
+        """
+        return array + shifts
+
+
+def shifted_log(array: Array, shifts: Array) -> Array:
+    """Shift positive numbers by way of their logarithms."""
+    return array * np.exp(shifts / array)
+
+
+def shifted_logit(array: Array, shifts: Array) -> Array:
+    """Shift probabilities by way of their log-odds."""
+    return expit(logit(array) + shifts / (array * (1 - array)))
+
 
 Constraint = Real
 Layout = dict[str, Constraint]
@@ -84,6 +111,12 @@ class Positive(Real):
         if least(array) <= 0:
             raise ValueError(f"{name} must be positive, but holds {array.min():g}.")
         return array
+
+    def chart(self, array: Array) -> charts.Chart:
+        return charts.entrywise(array, room=array)
+
+    def shifted(self, array: Array, shifts: Array) -> Array:
+        return shifted_log(array, shifts)
 
 
 @dataclasses.dataclass
@@ -105,6 +138,12 @@ class NotNegative(Real):
         """Raise each `allowed` entry to what one more observation would give it."""
         return np.maximum(array, allowed / (counts + 1))
 
+    def chart(self, array: Array) -> charts.Chart:
+        return charts.entrywise(array, room=array)
+
+    def shifted(self, array: Array, shifts: Array) -> Array:
+        return shifted_log(array, shifts)
+
 
 @dataclasses.dataclass
 class Simplex(NotNegative):
@@ -125,6 +164,13 @@ class Simplex(NotNegative):
         raised = np.maximum(array, floor)
         return raised / raised.sum(axis=-1, keepdims=True)
 
+    def chart(self, array: Array) -> charts.Chart:
+        return charts.on_simplex(array)
+
+    def shifted(self, array: Array, shifts: Array) -> Array:
+        totals = array.sum(axis=-1, keepdims=True)
+        return totals * shifted_logit(array / totals, shifts / totals)
+
 
 class Covariance(Real):
     """Compact covariances of a form, for components of the given shape."""
@@ -139,6 +185,19 @@ class Covariance(Real):
 
     def n_free(self, shape: tuple[int, ...]) -> int:
         return self.form.n_free(shape)
+
+    def chart(self, array: Array) -> charts.Chart:
+        if self.form.cross:
+            return charts.on_positive_definite(array, self.form.invert(array))
+        return charts.entrywise(array, room=array)
+
+    def distinct(self, array: Array) -> Array:
+        everything = super().distinct(array)
+        return np.triu(everything) if self.form.cross else everything
+
+    def shifted(self, array: Array, shifts: Array) -> Array:
+        is_variance = np.eye(array.shape[-1], dtype=bool) if self.form.cross else True
+        return np.where(is_variance, shifted_log(array, shifts), array + shifts)
 
 
 class PrecisionFactor(Covariance):

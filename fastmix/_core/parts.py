@@ -16,6 +16,7 @@ from fastmix._core import starts
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission, PythonEmission
 from fastmix._core.independent import Assignment, nearest_states
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Sizes, sizes_of
 from fastmix._core.statistics import Statistics, Summary, of_states
 from fastmix._core.support import REALS, Support
@@ -60,6 +61,15 @@ class Part:
     def log_prior(self, parameters: Parameters) -> float:
         """Return the log prior up to a constant or, if variational, minus the divergence."""
         return 0.0
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        """Return the derivative of what the M-step maximises, without priors, by each entry.
+
+        `summary` is from an E-step at `parameters`, so this is the score (Fisher's identity).
+        Entries count as unconstrained. It only makes standard errors quicker, and may leave out
+        any parameter.
+        """
+        return {}
 
     def without_sparse_priors(self) -> Self:
         """Return the part with flat priors for those that favour zeros, or itself if none does."""
@@ -225,6 +235,17 @@ class Family(Part):
     def weakened_priors(self, parameters: Parameters, summary: Summary) -> Parameters:
         """Return weaker values for the default priors that outweigh a component's rows."""
         return {}
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        """Return the distribution of one of the family's columns in each state.
+
+        Residuals, forecasts and plots need it. A frozen distribution of `scipy.stats` will do,
+        with parameters of shape (n_states,) or, if they depend on `X`, (n_rows, n_states). `X`
+        is as in `log_density`. In a forecast, its modelled columns are NaN.
+        """
+        raise NotImplementedError(
+            f"For residuals, forecasts and their plots, {type(self).__name__} must define marginal."
+        )
 
     def _in_python(self, parameters: Parameters, n_states: int, n_columns: int) -> Emission:
         return PythonEmission(

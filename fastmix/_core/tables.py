@@ -78,6 +78,10 @@ class Table:
         table = parameters[self.name]
         return float((extra * np.log(np.where(table > 0, table, 1.0))).sum())
 
+    def gradient(self, parameters: Parameters, counts: Array) -> Parameters:
+        """Return the score, from the counts of an E-step."""
+        return {self.name: conjugate.log_slopes(counts, parameters[self.name])}
+
     def without_sparse_prior(self) -> Self:
         """Return the table with no concentration below one, or itself if it has none."""
         if not least(as_floats(self.prior_name, self.prior)) < 1:

@@ -10,6 +10,7 @@ from fastmix._core.conjugate import cumulative_shares, dirichlet_mode, normalise
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import CategoricalEmission
 from fastmix._core.independent import Assignment, labelled_rows
+from fastmix._core.marginals import Marginal, Symbols
 from fastmix._core.parameters import STATES, Layout, Parameters, Sizes
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Summary
@@ -132,6 +133,12 @@ class Categorical(Family):
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         return {"totals": softened(super().summarise(parameters, assignment)["totals"])}
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        return self.table.gradient(parameters, summary["totals"])
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        return Symbols(parameters["probabilities"])
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         return {"totals": counts[:, None] * parameters["probabilities"]}

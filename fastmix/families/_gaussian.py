@@ -4,6 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 import numpy as np
+from scipy import stats
 
 from fastmix._core import starts
 from fastmix._core.covariance import Form, form_of
@@ -11,6 +12,7 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.gaussian_emission import GaussianEmission, moments_about
 from fastmix._core.independent import Assignment, overall_moments
 from fastmix._core.kmeans import Clustering
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import (
     COLUMNS,
     STATES,
@@ -223,6 +225,27 @@ class Gaussian(Family):
             narrowest = np.where(ratios > _MUCH_WIDER, ratios, np.inf).min(axis=0)
             total += count * float(np.log(narrowest[narrowest < np.inf]).sum()) / 2
         return total
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        form, means, moments = self.form, parameters["means"], summary["moments"]
+        precisions, shape = form.precisions(self.factors(parameters)), means.shape
+        totals = moments.weights[..., None] * (moments.means - means)
+        scatter, counts = form.pool(moments.about(means)), form.pool_counts(summary["counts"])
+        return {
+            "means": form.times(precisions, totals, shape[:-1]),
+            "covariances": form.gradient(precisions, scatter, counts, shape[-1]),
+        }
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        means = parameters["means"]
+        variances = self.form.variances(
+            parameters["covariances"], means.shape[:-1], means.shape[-1]
+        )
+        return self.located(parameters, means[..., column], np.sqrt(variances[..., column]))
+
+    def located(self, parameters: Parameters, centres: Array, scales: Array) -> Marginal:
+        """Return the distribution of one column, given its centre and scale in each state."""
+        return stats.norm(centres, scales)
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         form, means = self.form, parameters["means"]

@@ -11,6 +11,7 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.gaussian_emission import GaussianEmission, moments_about
 from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import Clustering
+from fastmix._core.marginals import Marginal, Mixed
 from fastmix._core.parameters import STATES, Layout, Parameters, Shape, Sizes
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Moments, Summary
@@ -103,6 +104,13 @@ class GaussianGroups(Gaussian):
 
     def log_prior(self, parameters: Parameters) -> float:
         return super().log_prior(parameters) + self.mixing.log_prior(parameters)
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        mixing = self.mixing.gradient(parameters, summary["counts"])
+        return {**mixing, **super().gradient(parameters, summary)}
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        return Mixed(super().marginal(parameters, column, X), parameters["mixing"])
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         return super().implied_summary(parameters, counts[:, None] * parameters["mixing"])

@@ -4,11 +4,13 @@ import dataclasses
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from fastmix._core.conjugate import normalised
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import ONE_COLUMN_OF_COUNTS, CountEmission
 from fastmix._core.independent import labelled_rows
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Role
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Summary
@@ -83,15 +85,30 @@ class Multinomial(Family):
     def features(self, X: Array) -> Array:
         return np.sqrt(normalised(np.maximum(X + 0.5, _LEAST_COUNT)))
 
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        return _TABLE.gradient(parameters, summary["totals"])
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        trials = X.sum(axis=1, keepdims=True)
+        if np.isnan(trials).any():
+            trials = np.where(
+                np.isnan(trials), self._common_trials(parameters, "a forecast"), trials
+            )
+        return stats.binom(trials, normalised(parameters["probabilities"])[:, column])
+
+    def _common_trials(self, parameters: Parameters, purpose: str) -> int:
+        trials = parameters.get("trials") if self.n_trials is None else self.n_trials
+        if trials is None or len(np.unique(trials)) != 1:
+            raise ValueError(f"For {purpose}, a single n_trials must be given")
+        return int(np.ravel(trials)[0])
+
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         trials = parameters.get("trials", 1.0)
         return {"totals": trials * counts[:, None] * parameters["probabilities"]}
 
     def sampler(self, parameters: Parameters) -> Sampler:
-        trials = parameters.get("trials") if self.n_trials is None else self.n_trials
-        if trials is None or len(np.unique(trials)) != 1:
-            raise ValueError("For sampling, a single n_trials must be given")
-        n_trials, shares = int(np.ravel(trials)[0]), normalised(parameters["probabilities"])
+        n_trials = self._common_trials(parameters, "sampling")
+        shares = normalised(parameters["probabilities"])
 
         def draw(states: int | Array, random_state: np.random.RandomState) -> Array:
             if isinstance(states, np.ndarray):

@@ -4,10 +4,13 @@ import dataclasses
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
+from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
 from fastmix._core.emissions import CountEmission
 from fastmix._core.independent import labelled_rows
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
@@ -84,6 +87,12 @@ class Poisson(Family):
 
     def features(self, X: Array) -> Array:
         return np.sqrt(np.maximum(X + 0.5, 0))  # whose variance is about the same for any rate
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        return {"rates": log_slopes(summary["totals"], parameters["rates"]) - summary["exposures"]}
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        return stats.poisson(parameters["rates"][:, column])
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         rates = parameters["rates"]

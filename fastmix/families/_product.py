@@ -179,6 +179,11 @@ class Product(Family):
     def log_prior(self, parameters: Parameters) -> float:
         return sum(f.family.log_prior(f.own(parameters)) for f in self.factors)
 
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        return _joined(
+            f.named(f.family.gradient(f.own(parameters), f.own(summary))) for f in self.factors
+        )
+
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         parts = [f.named(f.family.implied_summary(f.own(parameters), counts)) for f in self.factors]
         return _joined(parts) if all(parts) else {}

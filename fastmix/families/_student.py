@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 from scipy.special import digamma, polygamma
 
 from fastmix._core import starts
@@ -11,6 +12,7 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import Clustering
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Role
 from fastmix._core.parts import Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
@@ -91,6 +93,15 @@ class Student(Gaussian):
         if not self.fit_dof or "tails" not in summary:  # a start's clusters say nothing of tails
             return updated
         return {**updated, "dof": _best_dof(summary["counts"], summary["tails"], parameters["dof"])}
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        gradient = super().gradient(parameters, summary)
+        half = self._dof(parameters) / 2
+        slopes = summary["counts"] * (np.log(half) + 1 - digamma(half)) + summary["tails"]
+        return {**gradient, "dof": slopes / 2}
+
+    def located(self, parameters: Parameters, centres: Array, scales: Array) -> Marginal:
+        return stats.t(self._dof(parameters), centres, scales)
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         half = self._dof(parameters) / 2

@@ -14,6 +14,7 @@ from fastmix.model._binding import Binding, cached, require
 from fastmix.model._input import read_data
 from fastmix.model._memory import migrated
 from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_parameters
+from fastmix.model.reports import _methods, _renumbering
 from fastmix.structures import Independent
 
 
@@ -39,6 +40,12 @@ class MixtureModel(DensityMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = getattr(self, "missing", None) == "marginalize"
         return tags
+
+    summary = _methods.summary_of_rows
+    residuals = _methods.residuals_of_rows
+    score_components = _methods.score_components_of_rows
+    reorder = _renumbering.reorder
+    align_to = _renumbering.align_to
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's likeliest component.

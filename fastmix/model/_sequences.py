@@ -21,6 +21,7 @@ from fastmix.model._input import lengths_by_name, marginalizes, read_data, read_
 from fastmix.model._memory import migrated
 from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_parameters
 from fastmix.model._stream import Stream
+from fastmix.model.reports import _methods, _renumbering
 from fastmix.structures import Markov
 from fastmix.structures._markov import long_run_shares
 
@@ -84,6 +85,12 @@ class SequenceModel(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "startprob_")
+
+    summary = _methods.summary_of_sequences
+    residuals = _methods.residuals_of_sequences
+    score_components = _methods.score_components_of_sequences
+    reorder = _renumbering.reorder
+    align_to = _renumbering.align_to
 
     @lengths_by_name
     def score(

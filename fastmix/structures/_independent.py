@@ -88,6 +88,9 @@ class Independent(Structure[Array]):
     def log_prior(self, parameters: Parameters) -> float:
         return self.weights.log_prior(parameters)
 
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        return self.weights.gradient(parameters, summary["counts"])
+
     def implied_summary(self, parameters: Parameters, like: Summary | None = None) -> Summary:
         n_rows = 1.0 if like is None else like["counts"].sum()
         return {"counts": normalised(parameters[self.weights.name]) * n_rows}

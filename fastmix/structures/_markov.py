@@ -128,6 +128,12 @@ class Markov(Structure[Chain]):
             return self
         return dataclasses.replace(self, initial=initial, transitions=transitions)
 
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        return {
+            **self.initial.gradient(parameters, summary["starts"]),
+            **self.transitions.gradient(parameters, summary["transitions"]),
+        }
+
     def implied_summary(self, parameters: Parameters, like: Summary | None = None) -> Summary:
         n_sequences = 1.0 if like is None else like["starts"].sum()
         departures = 1.0 if like is None else like["transitions"].sum(axis=1, keepdims=True)

@@ -45,6 +45,13 @@ class Stationary(Markov):
             transitions = _maximised(summary["starts"], summary["transitions"], transitions)
         return _with_initial(transitions)
 
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        transitions = parameters["transitions"]
+        shares = _with_initial(transitions)["initial"]
+        times = passage_times(transitions, shares)
+        pulls = start_gradient(summary["starts"], transitions, shares, times)
+        return self.transitions.gradient(parameters, summary["transitions"] + pulls)
+
     def sample(
         self,
         parameters: Parameters,

@@ -1,0 +1,296 @@
+"""Standard errors from the observed information, for any family under any structure.
+
+The information is found by central differences, in the coordinates of each parameter's chart.
+Where a part has a `gradient`, an E-step gives the score by Fisher's identity, and two of them give
+a whole column. The other parameters need two E-steps for each pair of coordinates.
+
+Steps are sized by how much the log-likelihood bends over them, so units do not matter. If the
+coordinates are strongly correlated, the differences are taken again along the principal axes.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastmix._core.dataset import Data
+from fastmix._core.expectation import ImpossibleDataError
+from fastmix._core.model import Model
+from fastmix._core.parameters import Parameters, PrecisionFactor, Role
+from fastmix._core.validation import Array
+from fastmix._kernels.interrupt import check_interrupt
+
+# The first costs about 5 E-steps for each parameter, and the second the square of its number.
+MOST_PARAMETERS, MOST_WITHOUT_GRADIENT = 2000, 200
+
+# The second difference that steps aim for: 0.03 standard errors. Truncation then costs about
+# 1e-4 of a result, and so does rounding at 1e8 rows.
+_BEND = 1e-3
+_BEND_TOLERANCE = 4.0  # as a factor
+_QUADRATIC = 0.2  # the share by which the curvatures from two steps may differ
+_CHECKING_RATIO = 1.5  # of two such steps, at the least
+_MOST_RESCALING = 1e3  # of a step from one trial to the next, since a bend may be only rounding
+_MOST_TRIALS = 16
+_ROOM_USED = 1 / 4  # so that the sum of two steps is still well inside the bounds
+# Nearer to its bound than this many standard errors, a value is on it. EM approaches a bound
+# only geometrically, and stopping 0.01 below the maximum leaves it up to 0.14 away.
+_ON_BOUND = 0.2
+_WELL_CONDITIONED = 1e-2  # the least eigenvalue that needs no second look, in units of _BEND
+_SINGULAR = 1e-4  # an eigenvalue that cannot be told from zero, in the same units
+_MOST_REFINEMENTS = 2  # each resolves four more digits
+# An entry is undetermined if a step along flat directions has this share of its variance.
+_UNDETERMINED = 1e-2
+
+
+class Errors(NamedTuple):
+    """Standard errors by name, which are NaN for values on a bound or that the data leave open."""
+
+    standard_errors: dict[str, Array]
+    shortfall: float  # how much a Newton step would add to the log-likelihood
+
+
+class _Point(NamedTuple):
+    """The result of an E-step at some coordinates."""
+
+    coordinates: Array
+    log_likelihood: float
+    gradient: Parameters
+
+
+class _Difference(NamedTuple):
+    """What a step to either side of the estimate shows."""
+
+    step: Array
+    bend: float  # minus the second difference of the log-likelihood; zero if it is flat
+    slope: float  # its first difference
+    score_change: Array  # half the fall in the score, from one side to the other
+
+
+class _Surface:
+    """The log-likelihood as a function of the coordinates of all the free parameters."""
+
+    def __init__(self, model: Model, parameters: Parameters, data: Data) -> None:
+        self.model, self.data, self.layout = model, data, model.layout()
+        # Factors of precisions would hide a change in the covariances.
+        self.parameters = {
+            name: value
+            for name, value in parameters.items()
+            if not isinstance(self.layout[name], PrecisionFactor)
+        }
+        self.charts = {
+            name: constraint.chart(parameters[name])
+            for name, constraint in self.layout.items()
+            if constraint.role is Role.LEARNED and name not in model.frozen
+        }
+        edges = np.cumsum([0, *(len(chart.room) for chart in self.charts.values())]).tolist()
+        spans = itertools.starmap(slice, itertools.pairwise(edges))
+        self.spans, self.size = dict(zip(self.charts, spans, strict=True)), edges[-1]
+        _check_size(self.size, MOST_PARAMETERS, "free parameters")
+        self.centre = self.at(np.zeros(self.size))
+        self.has_score = np.zeros(self.size, bool)
+        for name, span in self.spans.items():
+            self.has_score[span] = name in self.centre.gradient
+        n_without = int(np.count_nonzero(~self.has_score))
+        _check_size(n_without, MOST_WITHOUT_GRADIENT, "free parameters without a gradient")
+
+    def _moved(self, coordinates: Array) -> dict[str, Array]:
+        return {
+            name: self.charts[name].at(coordinates[span])
+            for name, span in self.spans.items()
+            if coordinates[span].any()
+        }
+
+    def allows(self, coordinates: Array) -> bool:
+        """Return whether the constraints hold at some coordinates."""
+        try:
+            for name, value in self._moved(coordinates).items():
+                self.layout[name].check_values(name, value, {})
+        except ValueError:
+            return False
+        return True
+
+    def at(self, coordinates: Array) -> _Point:
+        """Do an E-step."""
+        check_interrupt()
+        parameters = self.parameters | self._moved(coordinates)
+        statistics = self.model.expect(parameters, self.data)
+        gradient = self.model.gradient(parameters, statistics)
+        return _Point(coordinates, statistics.log_likelihood, gradient)
+
+    def score(self, point: _Point) -> Array:
+        """Return the derivative by each coordinate, or zero where there is no gradient."""
+        score = np.zeros(self.size)
+        for name, span in self.spans.items():
+            if name in point.gradient:
+                derivative = self.charts[name].derivative(point.coordinates[span])
+                score[span] = np.ravel(point.gradient[name]) @ derivative
+        return score
+
+    def either_side(self, step: Array) -> tuple[float, list[_Point]]:
+        """Return the bend over a step, and the points at its ends."""
+        try:
+            points = [self.at(step), self.at(-step)]
+        except ImpossibleDataError:
+            return math.inf, []
+        return sum(self.centre.log_likelihood - point.log_likelihood for point in points), points
+
+    def difference(self, direction: Array, size: float, largest: float) -> _Difference:
+        """Find a step along `direction` over which the surface is a parabola of the right bend."""
+        last_size = last_bend = math.nan
+        for _ in range(_MOST_TRIALS):
+            size = min(size, largest)
+            bend, points = self.either_side(size * direction)
+            excess = abs(bend) / _BEND if math.isfinite(bend) else math.inf
+            if size == largest and excess < 1 / _BEND_TOLERANCE:
+                return self._measured(bend, points)
+            rescaling = 1 / math.sqrt(min(max(excess, _MOST_RESCALING**-2), _MOST_RESCALING**2))
+            if _is_near_target(bend):
+                if abs(last_bend * (size / last_size) ** 2 / bend - 1) < _QUADRATIC:
+                    return self._measured(bend, points)
+                if _is_near_target(last_bend):
+                    break
+                can_grow = excess < 1 and size * _CHECKING_RATIO <= largest
+                rescaling = _CHECKING_RATIO if can_grow else 1 / _CHECKING_RATIO
+            last_size, last_bend, size = size, bend, size * rescaling
+        return _Difference(size * direction, 0.0, 0.0, np.zeros(self.size))
+
+    def _measured(self, bend: float, points: list[_Point]) -> _Difference:
+        ahead, behind = points
+        return _Difference(
+            step=ahead.coordinates,
+            bend=bend,
+            slope=(ahead.log_likelihood - behind.log_likelihood) / 2,
+            score_change=(self.score(behind) - self.score(ahead)) / 2,
+        )
+
+
+def standard_errors(model: Model, parameters: Parameters, data: Data) -> Errors:
+    """Return the errors of the parameters that are learned and not frozen."""
+    with np.errstate(under="ignore", over="ignore"):
+        surface = _Surface(model, parameters, data)
+        differences, held_back = _along_coordinates(surface)
+        information = _information(surface, differences)
+        for _ in range(_MOST_REFINEMENTS):
+            refined = _along_principal_axes(surface, differences, information)
+            if refined is None:
+                break
+            differences, information = refined, _information(surface, refined)
+        values, vectors = np.linalg.eigh(information)
+        is_flat = values < _SINGULAR
+        vectors = vectors / np.sqrt(_BEND * np.where(is_flat, 1.0, values))
+        axes = _steps(surface, differences) @ vectors  # each is one standard error long
+        errors = {
+            name: _spread(chart.directions, axes[surface.spans[name]], is_flat).reshape(
+                chart.value.shape
+            )
+            for name, chart in surface.charts.items()
+        }
+    slopes = np.array([difference.slope for difference in differences]) @ vectors[:, ~is_flat]
+    return Errors(errors, shortfall=max(float(slopes @ slopes / 2), held_back))
+
+
+def _check_size(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise ValueError(
+            f"The model has {count} {what}, but standard errors are limited to {most}. "
+            "Freeze some, or use a smaller model."
+        )
+
+
+def _is_near_target(bend: float) -> bool:
+    return _BEND / _BEND_TOLERANCE <= abs(bend) <= _BEND * _BEND_TOLERANCE
+
+
+def _steps(surface: _Surface, differences: list[_Difference]) -> Array:
+    return np.reshape([found.step for found in differences], (len(differences), surface.size)).T
+
+
+def _along_coordinates(surface: _Surface) -> tuple[list[_Difference], float]:
+    """Return a difference for each coordinate that is neither flat nor on a bound.
+
+    The number is about the most that one of the others would gain by going halfway to its bound.
+    """
+    differences, held_back = [], 0.0
+    share = math.sqrt(_BEND / max(surface.data.total_weight, 1.0))
+    for name, chart in surface.charts.items():
+        for j, room in enumerate(chart.room.tolist(), surface.spans[name].start):
+            direction = np.zeros(surface.size)
+            direction[j] = 1.0
+            largest = room * _ROOM_USED
+            size = share * (room if room < math.inf else 1.0)
+            found = surface.difference(direction, size, largest)
+            if room == math.inf:
+                is_free = abs(found.bend) >= _BEND / _BEND_TOLERANCE
+            else:
+                n_steps = room / found.step[j]
+                is_near = found.bend * n_steps**2 < _ON_BOUND**2
+                is_free = not is_near and abs(found.slope) < found.bend * n_steps  # Newton's step
+                if not is_free:
+                    held_back = max(held_back, abs(found.slope) * n_steps / 2)
+            if is_free:
+                differences.append(found)
+    return differences, held_back
+
+
+def _has_score(surface: _Surface, differences: list[_Difference]) -> Array:
+    return np.array([not found.step[~surface.has_score].any() for found in differences], bool)
+
+
+def _information(surface: _Surface, differences: list[_Difference]) -> Array:
+    """Return the information matrix, with the steps as coordinates, in units of `_BEND`."""
+    has_score, n = _has_score(surface, differences), len(differences)
+    changes = np.reshape([found.score_change for found in differences], (n, surface.size))
+    matrix = changes @ _steps(surface, differences)  # only columns with a score are filled
+    matrix = (matrix + matrix.T) / np.where(has_score & has_score[:, None], 2, 1)
+    is_flat = np.array([found.bend == 0 for found in differences], bool)
+    without = np.flatnonzero(~has_score & ~is_flat)
+    for i, j in itertools.combinations_with_replacement(without.tolist(), 2):
+        first, second = differences[i], differences[j]
+        if i == j:
+            matrix[i, i] = first.bend
+        else:
+            together = surface.either_side(first.step + second.step)[0]
+            matrix[i, j] = matrix[j, i] = (together - first.bend - second.bend) / 2
+    matrix[is_flat], matrix[:, is_flat] = 0.0, 0.0
+    return matrix / _BEND
+
+
+def _along_principal_axes(
+    surface: _Surface, differences: list[_Difference], information: Array
+) -> list[_Difference] | None:
+    """Return differences that are less correlated, or None if there is no need.
+
+    Steps with a score are never mixed with steps without one.
+    """
+    has_score, steps = _has_score(surface, differences), _steps(surface, differences)
+    is_curved = np.array([found.bend != 0 for found in differences], bool)
+    refined, is_needed = list(differences), False
+    for members in (has_score & is_curved, ~has_score & is_curved):
+        values, vectors = np.linalg.eigh(information[np.ix_(members, members)])
+        if (np.abs(values) > _WELL_CONDITIONED).all():
+            continue
+        is_needed = True
+        directions = (steps[:, members] @ vectors).T
+        for i, value, direction in zip(np.flatnonzero(members), values, directions, strict=True):
+            largest = 1 / math.sqrt(_SINGULAR)
+            while not all(surface.allows(side * largest * direction) for side in (2, -2)):
+                largest /= 2
+            size = 1 / math.sqrt(max(abs(value), _SINGULAR))
+            refined[i] = surface.difference(direction, size, largest)
+    return refined if is_needed else None
+
+
+def _spread(directions: sparse.sparray, axes: Array, is_flat: Array) -> Array:
+    """Return the standard error of each entry of a parameter."""
+    errors = np.full(directions.shape[0], np.nan)
+    moving = np.flatnonzero(np.diff(directions.indptr))
+    changes = directions[moving] @ axes
+    # hypot, since the squares of errors in very small or large units are out of range.
+    determined, open_ = (
+        np.hypot.reduce(changes[:, chosen], axis=1, initial=0.0) for chosen in (~is_flat, is_flat)
+    )
+    is_known = open_ < math.sqrt(_UNDETERMINED) * determined
+    errors[moving[is_known]] = determined[is_known]
+    return errors
