@@ -21,8 +21,11 @@ FORWARD, BACKWARD = 0, 1
 
 _CHECKPOINT_BYTES = 2**25  # blocks grow with the data, so that their messages fit in about this
 _CHECKPOINT_BYTES_PER_STATE = 64  # four messages a block, with a mantissa and an exponent
-_FEW_STATES = 8  # which take the same room as this many
-_BLOCK_ROWS = 1024  # so that a block's lattices stay in the L2 cache; with few states, twice that
+_FEW_STATES = 8  # fewer take as much room as this many
+# Rows in a block, so that its messages stay in the L2 cache.
+_BLOCK_ROWS, _FEW_STATES_BLOCK_ROWS = 1024, 2048
+_SEGMENTED_BLOCK_CELLS = 24_576  # likewise, in rows times states, for blocks that run in segments
+_SEGMENTED_BLOCK_WORK = 2_000_000  # in multiplications; blocks of costly rows stay short, to share
 _LEAST_WARM_UP = 96  # rows, in which an ordinary chain forgets where it began
 _N_TRIALS = 6  # of a warm-up's length
 _BLOCKS_PER_TRIAL = 8  # at the least, so that trials cost little beside the pass
@@ -43,22 +46,26 @@ class Blocks:
         finals: Array | None = None,
     ) -> None:
         self.chain, self.emission, self.data = chain, emission, data
-        n, n_states = data.n_rows, emission.n_states
-        self.block_rows = _block_rows(n, n_states)
+        n = data.n_rows
+        self.block_rows = _block_rows(n, chain, emission)
         if n <= self.block_rows:
             self.edges, self.joined = data.bounds[[0, -1]], _WHOLE
         else:
-            if "edges" not in data.hints:
-                data.hints["edges"] = _edges(data.bounds, self.block_rows)
-            self.edges, self.joined = data.hints["edges"]
+            hint = f"edges of {self.block_rows}"
+            if hint not in data.hints:
+                data.hints[hint] = _edges(data.bounds, self.block_rows)
+            self.edges, self.joined = data.hints[hint]
         self.split = n > self.block_rows and self.joined.any()
+        self.segments = True  # unless trials show that the chain outlasts one
         self.points = kernels.Checkpoints(chain, data.bounds, self.edges, self.joined, finals)
         work = n * (emission.work_per_row + _RECURSIONS * chain.work_per_step + _WORK_PER_ROW)
         self.tasks = ranges(len(self.edges) - 1, work, emission.most_tasks(n))
 
     def trellis(self) -> kernels.Trellis:
         """Return a kernel object for one thread."""
-        return kernels.Trellis(self.emission.kernel(), self.data.rows, self.points)
+        return kernels.Trellis(
+            self.emission.kernel(), self.data.rows, self.points, segments=self.segments
+        )
 
     def run(self, visit: Callable[..., Result], *directions: int) -> list[Result]:
         """Call ``visit(trellis, first, stop, warm_up)`` on ranges of blocks until all are exact.
@@ -69,6 +76,8 @@ class Blocks:
         if not self.split:
             return parallel_map(lambda task: visit(self.trellis(), *task, 0), tasks)
         warm_up = self._warm_up()
+        # A trial succeeds if half of its warm-up is enough.
+        self.segments = 0 < warm_up // 2 <= self.block_rows // kernels.N_LANES
         if not warm_up and BACKWARD in directions:
             return self._meet_in_the_middle(visit)
         results: dict[tuple[int, int], Result] = {}
@@ -136,9 +145,15 @@ class Blocks:
         return scores
 
 
-def _block_rows(n_rows: int, n_states: int) -> int:
+def _block_rows(n_rows: int, chain: kernels.PackedChain, emission: Emission) -> int:
     """Return how many rows to put in a block: whole tiles."""
-    least = 2 * _BLOCK_ROWS if n_states <= _FEW_STATES else _BLOCK_ROWS
+    n_states = chain.n_states
+    least = _FEW_STATES_BLOCK_ROWS if n_states <= _FEW_STATES else _BLOCK_ROWS
+    if kernels.suits_segments(chain):
+        most = min(
+            _SEGMENTED_BLOCK_CELLS // n_states, _SEGMENTED_BLOCK_WORK // emission.work_per_row
+        )
+        least *= max(most // least, 1)
     checkpoint_bytes = _CHECKPOINT_BYTES_PER_STATE * max(n_states, _FEW_STATES)
     n_tiles = n_rows * checkpoint_bytes // _CHECKPOINT_BYTES // kernels.TILE_ROWS
     return max(least, n_tiles * kernels.TILE_ROWS)

@@ -1,6 +1,6 @@
 # A block of rows as evidence for the chain: emissions, transposed to states across lanes.
 #
-# Uses: vector, memory, tile, emission, chain, recursion.
+# Uses: vector, memory, tile, emission, chain, recursion, segments.
 
 @cython.final
 cdef class Lattice:
@@ -49,6 +49,11 @@ cdef class Lattice:
                 high = middle
         return low
 
+    cdef inline Py_ssize_t first_sequence_from(self, Py_ssize_t row) noexcept nogil:
+        """The first sequence that begins at `row` or later."""
+        cdef Py_ssize_t sequence = self.sequence_of(row)
+        return sequence + (self.bounds[sequence] < row)
+
     cdef inline Run run(
         self, Py_ssize_t start, Py_ssize_t stop, const vec* message, vec* out
     ) noexcept nogil:
@@ -75,29 +80,11 @@ cdef class Lattice:
 
     cdef int extend(self, Py_ssize_t stop) except -1 nogil:
         """Load the rows that follow the loaded ones, up to `stop`."""
-        cdef Py_ssize_t start = self.stop
-        cdef Py_ssize_t at, k, width = self.chain.width, pitch = self.chain.pitch
-        cdef Py_ssize_t sequence = self.sequence_of(start)
-        cdef double* scores = <double*> self.emission.scores
+        cdef Py_ssize_t at, start = self.stop, width = self.chain.width, pitch = self.chain.pitch
         self.stop = stop
-        sequence += self.bounds[sequence] < start
         for at from start <= at < stop by TILE:
-            self.tile.load(at, stop)
-            self.emission.log_density(self.tile)
-            if self.tile.rows.weighted:
-                self.raise_to_weights()
-            self.emission.rule_out_other_states(self.tile)
-            # As evidence, start probabilities need no care for zeros, and both ends are alike.
-            while self.bounds[sequence] < at + self.tile.n_rows:
-                for k in range(self.chain.n_states):
-                    scores[k * STRIDE + self.bounds[sequence] - at] += self.chain.log_start[k]
-                sequence += 1
-            if self.chain.arithmetic == SCALED:
-                self.encode(SCALED)
-            elif self.chain.arithmetic == BEST:
-                self.encode(BEST)
-            else:
-                self.encode(WIDE)
+            self.encode_tile(at)
+            if self.chain.arithmetic == WIDE:
                 transpose_to_rows(
                     self.exponents, self.tile.n_rows, width,
                     self.row(self.evidence, at) + width, pitch,
@@ -105,6 +92,46 @@ cdef class Lattice:
             transpose_to_rows(
                 self.emission.scores, self.tile.n_rows, width, self.row(self.evidence, at), pitch
             )
+        return 0
+
+    cdef int load_segments(
+        self, Py_ssize_t start, Py_ssize_t stop, Segments segments
+    ) except -1 nogil:
+        """Do `load`, but put the evidence in `segments`."""
+        cdef Py_ssize_t at
+        self.start, self.stop = start, stop
+        segments.begin(stop - start)
+        for at from start <= at < stop by TILE:
+            self.encode_tile(at)
+            segments.take(at - start, self.emission.scores, self.tile.n_vectors)
+        cdef Py_ssize_t sequence = self.first_sequence_from(start)
+        while self.bounds[sequence] < stop:
+            segments.open_sequence(self.bounds[sequence] - start)
+            sequence += 1
+        return 0
+
+    cdef int encode_tile(self, Py_ssize_t start) except -1 nogil:
+        """Leave the evidence of the tile at `start` in the emission's scores."""
+        cdef Py_ssize_t k, sequence = self.first_sequence_from(start)
+        cdef double* scores = <double*> self.emission.scores
+        self.tile.load(start, self.stop)
+        self.emission.log_density(self.tile)
+        if self.tile.rows.weighted:
+            self.raise_to_weights()
+        self.emission.rule_out_other_states(self.tile)
+        # As evidence, start probabilities need no care for zeros, and both ends are alike.
+        while self.bounds[sequence] < start + self.tile.n_rows:
+            for k in range(self.chain.n_states):
+                scores[k * STRIDE + self.bounds[sequence] - start] += self.chain.log_start[k]
+            sequence += 1
+        if self.chain.arithmetic == SCALED and self.chain.n_states == 2:
+            self.encode_two_states()
+        elif self.chain.arithmetic == SCALED:
+            self.encode(SCALED)
+        elif self.chain.arithmetic == BEST:
+            self.encode(BEST)
+        else:
+            self.encode(WIDE)
         return 0
 
     cdef void raise_to_weights(self) noexcept nogil:
@@ -143,6 +170,22 @@ cdef class Lattice:
                         scores[at] = vexp_wide(gap, self.exponents + at)
                     else:
                         scores[at] = vmax(gap, splat(-INFINITY))
+
+    cdef inline void encode_two_states(self) noexcept nogil:
+        """Do `encode(SCALED)` with one exponential, since the larger of two values becomes one."""
+        cdef vec first, second, top, lesser
+        cdef vec* scores = self.emission.scores
+        cdef vec* shifts = <vec*> (self.shifts + self.tile.start - self.start)
+        cdef Py_ssize_t v, at, n_vectors = self.tile.n_vectors
+        for v from 0 <= v < n_vectors by STRIP:
+            self.tile.look_ahead(v)
+            for at in range(v, v + STRIP):
+                first = vmax(scores[at], splat(-INFINITY))
+                second = vmax(scores[PITCH + at], splat(-INFINITY))
+                shifts[at] = top = vmax(first, second)
+                lesser = vexp(vmin(first, second) - top)
+                scores[at] = if_greater(second, first, lesser, splat(1))
+                scores[PITCH + at] = if_greater(first, second, lesser, splat(1))
 
     cdef void write_posterior(
         self, const vec* forward, const vec* backward, double* out

@@ -1,6 +1,6 @@
 # Scoring, smoothing and decoding a block at a time, between checkpoints.
 #
-# Uses: vector, memory, tile, emission, chain, recursion, posterior, lattice, checkpoints.
+# Uses: vector, memory, tile, emission, chain, recursion, posterior, segments, lattice, checkpoints.
 
 cdef enum:
     LEAST_LOOK_AHEAD = 64  # rows from which to guess the state in which a best path leaves a block
@@ -11,23 +11,29 @@ cdef class Trellis:
     """One thread's work on ranges of blocks.
 
     Messages are carried from block to block in the order of the visit. The others are guessed
-    from `warm_up` rows, or if that is zero are taken as they stand.
+    from `warm_up` rows, or if that is zero are taken as they stand. Without `segments`, blocks
+    never run in those.
     """
 
     cdef Lattice lattice
     cdef Checkpoints points
     cdef PackedChain chain
+    cdef Segments segments  # None unless they suit the chain
+    cdef bint segmented  # whether the current block's messages are there, and not in lattices
+    cdef Py_ssize_t first_row  # of that block, which a look ahead does not change
     cdef Py_ssize_t message_size
     cdef vec* forward
     cdef vec* backward  # NULL unless smoothing
     cdef vec* posteriors  # first the backward predictions
-    cdef vec* starts
+    cdef double* starts
     cdef vec* counts
 
-    def __cinit__(self, Emission emission, Rows rows, Checkpoints points):
+    def __cinit__(self, Emission emission, Rows rows, Checkpoints points, bint segments=True):
         self.points, self.chain = points, points.chain
         self.lattice = Lattice(emission, rows, points.bounds, self.chain, points.longest + 1)
         self.message_size = self.chain.pitch * sizeof(vec)
+        if segments and points.longest >= LEAST_SEGMENTED_ROWS and suits_segments(self.chain):
+            self.segments = Segments(self.chain, points.longest)
 
     cdef int guess(self, int direction, Py_ssize_t block, Py_ssize_t warm_up) except -1 nogil:
         cdef vec* entering = self.points.entering(direction, block)
@@ -78,35 +84,72 @@ cdef class Trellis:
     cdef int enter(self, Py_ssize_t block, bint carry, Py_ssize_t warm_up) except -1 nogil:
         """Load a block, and fetch its forward message."""
         self.fetch(FORWARD, block, carry, warm_up)
-        return self.lattice.load(self.points.edges[block], self.points.edges[block + 1])
+        return self.load(block)
+
+    cdef int load(self, Py_ssize_t block) except -1 nogil:
+        cdef Py_ssize_t start = self.points.edges[block], stop = self.points.edges[block + 1]
+        cdef bint smoothing = self.backward != NULL
+        self.first_row = start
+        self.segmented = self.segments is not None and self.segments.suit(stop - start)
+        if not self.segmented:
+            return self.lattice.load(start, stop)
+        self.lattice.load_segments(start, stop, self.segments)
+        self.segments.finish(self.points.entering(BACKWARD, block) if smoothing else NULL)
+        return 0
+
+    cdef inline const vec* forward_message(self, vec* messages, Py_ssize_t row) noexcept nogil:
+        if self.segmented:
+            return self.segments.forward_message(row - self.first_row)
+        return messages + (row - self.first_row) * self.chain.pitch
+
+    cdef inline const vec* posterior(self, Py_ssize_t row) noexcept nogil:
+        if self.segmented:
+            return self.segments.posterior(row - self.lattice.start)
+        return self.lattice.row(self.posteriors, row)
 
     cdef void run_forward(self, Py_ssize_t block, vec* out) noexcept nogil:
         """Write the loaded block's forward messages and scores, and if smoothing go back too."""
         cdef const vec* message = self.points.entering(FORWARD, block)
         cdef Py_ssize_t stop, start = self.lattice.start
         cdef Py_ssize_t sequence = self.lattice.sequence_of(start)
+        cdef const vec* last = NULL
         cdef double score
-        cdef Run forward
+        if self.segmented:
+            self.segments.advance(message, self.backward != NULL)
         while start < self.lattice.stop:
             stop = min(self.points.bounds[sequence + 1], self.lattice.stop)
-            forward = self.lattice.run(start, stop, message, out)
-            if self.backward == NULL:
-                score = advance(self.chain, FORWARD, forward)
+            if self.segmented:
+                score = self.segments.removed(start - self.first_row, stop - self.first_row)
+            elif self.backward == NULL:
+                score = advance(self.chain, FORWARD, self.lattice.run(start, stop, message, out))
             else:
-                score = advance_both(self.chain, forward, self.backward_run(block, start, stop))
-            score += self.lattice.shift(start, stop)
-            score += self.chain.log_total(self.lattice.row(out, stop - 1))
+                score = advance_both(
+                    self.chain, self.lattice.run(start, stop, message, out),
+                    self.backward_run(block, start, stop),
+                )
+            last = self.forward_message(out, stop - 1)
+            score += self.lattice.shift(start, stop) + self.chain.log_total(last)
             if message == NULL:
                 self.points._scores[sequence] = score
             else:
                 self.points._continued[block] = score - self.chain.log_total(message)
             if self.points.finals is not None and stop == self.points.bounds[sequence + 1]:
                 self.lattice.write_posterior(
-                    self.lattice.row(out, stop - 1), self.chain.ones,
-                    &self.points.finals[sequence, 0]
+                    last, self.chain.ones, &self.points.finals[sequence, 0]
                 )
             message, start, sequence = NULL, stop, sequence + 1
-        self.leave(FORWARD, block, self.lattice.row(out, start - 1))
+        self.leave(FORWARD, block, last)
+
+    cdef void finish_smoothing(self, Py_ssize_t block) noexcept nogil:
+        """After `run_forward`, write the posteriors, and count transitions if there are counts."""
+        if self.segmented:
+            self.leave(BACKWARD, block, self.segments.first_backward_message())
+            self.segments.meet(self.counts)
+            return
+        self.leave(BACKWARD, block, self.backward)
+        meet(self.chain, self.forward, self.posteriors, self.lattice.stop - self.lattice.start)
+        if self.counts != NULL:
+            self.count(block)
 
     cdef inline Run backward_run(
         self, Py_ssize_t block, Py_ssize_t start, Py_ssize_t stop
@@ -127,10 +170,11 @@ cdef class Trellis:
         cdef Py_ssize_t start = self.points.edges[block], stop = self.points.edges[block + 1]
         cdef Py_ssize_t end
         cdef const vec* message
-        self.lattice.load(start, stop)
         if direction == FORWARD:
+            self.load(block)
             self.run_forward(block, self.lattice.evidence)
             return 0
+        self.lattice.load(start, stop)
         end = min(self.points.bounds[self.lattice.sequence_of(start) + 1], stop)
         message = self.points.entering(BACKWARD, block) if end == stop else NULL
         advance(self.chain, BACKWARD, self.lattice.run(start, end, message, self.lattice.evidence))
@@ -156,6 +200,8 @@ cdef class Trellis:
         """Score the blocks, and write each row's causal state probabilities if `out` is given."""
         cdef Py_ssize_t block
         cdef bint needed, writing = out is not None
+        if writing:  # rows are read from a lattice sooner than from segments
+            self.segments = None
         with FlushDenormals(), nogil:
             for block in range(first, stop):
                 needed = writing and not self.points._done[block]
@@ -183,12 +229,12 @@ cdef class Trellis:
 
         With sums, returns the emission family's, the expected starts and the transitions.
         """
-        cdef Py_ssize_t i, block, t, k, width = self.chain.width
+        cdef Py_ssize_t i, block, t, k
         cdef bint writing = out is not None, choosing = modes is not None
         cdef double* filled = NULL if imputed is None else &imputed[0, 0]
         self.forward, self.backward = self.lattice.allocate(), self.lattice.allocate()
         self.posteriors = self.lattice.allocate()
-        self.starts = self.lattice.memory.vectors(width)
+        self.starts = self.lattice.memory.doubles(self.chain.n_states)
         if with_sums:
             self.counts = new_counts(self.chain, self.lattice.memory)
             self.lattice.emission.begin_sums()
@@ -198,38 +244,46 @@ cdef class Trellis:
                 self.fetch(BACKWARD, block, descending and i > 0, warm_up)
                 self.enter(block, not descending and i > 0, warm_up)
                 self.run_forward(block, self.forward)
-                self.leave(BACKWARD, block, self.backward)
-                meet(
-                    self.chain, self.forward, self.posteriors,
-                    self.lattice.stop - self.lattice.start,
-                )
+                self.finish_smoothing(block)
                 if writing:
-                    for t in range(self.lattice.start, self.lattice.stop):
-                        for k in range(self.chain.n_states):
-                            out[t, k] = (<double*> self.lattice.row(self.posteriors, t))[k]
+                    self.write_posteriors(&out[self.first_row, 0])
                 if choosing:
                     for t in range(self.lattice.start, self.lattice.stop):
-                        modes[t] = best_state(self.chain, self.lattice.row(self.posteriors, t))
+                        modes[t] = best_state(self.chain, self.posterior(t))
                 if with_sums:
-                    self.count(block)
+                    self.count_starts()
                 if with_sums or filled != NULL:
                     self.hand_to_emission(filled)
                 self.points._done[block] = True
         if not with_sums:
             return None
-        starts = np.array([(<double*> self.starts)[k] for k in range(self.chain.n_states)])
+        starts = np.array([self.starts[k] for k in range(self.chain.n_states)])
         return self.lattice.emission.sums(), starts, expected_transitions(self.chain, self.counts)
 
+    cdef void write_posteriors(self, double* out) noexcept nogil:
+        cdef Py_ssize_t t, k, n = self.chain.n_states
+        if self.segmented:
+            self.segments.write_posteriors(out)
+            return
+        for t in range(self.lattice.stop - self.lattice.start):
+            for k in range(n):
+                out[t * n + k] = (<double*> (self.posteriors + t * self.chain.pitch))[k]
+
+    cdef void count_starts(self) noexcept nogil:
+        cdef Py_ssize_t k, sequence = self.lattice.first_sequence_from(self.lattice.start)
+        cdef const double* posterior
+        while self.points.bounds[sequence] < self.lattice.stop:
+            posterior = <const double*> self.posterior(self.points.bounds[sequence])
+            for k in range(self.chain.n_states):
+                self.starts[k] += posterior[k]
+            sequence += 1
+
     cdef void count(self, Py_ssize_t block) noexcept nogil:
-        """Add the block's starts, and the transitions out of each of its rows."""
-        cdef Py_ssize_t v, row, start = self.lattice.start, stop = self.lattice.stop
+        """Add the transitions out of each row of the lattices."""
+        cdef Py_ssize_t row, start = self.lattice.start, stop = self.lattice.stop
         cdef Py_ssize_t sequence = self.lattice.sequence_of(start)
         cdef const vec* beyond = self.points.entering(BACKWARD, block)
         while self.points.bounds[sequence] < stop:
-            row = self.points.bounds[sequence]
-            if row >= start:
-                for v in range(self.chain.width):
-                    self.starts[v] += self.lattice.row(self.posteriors, row)[v]
             sequence += 1
             row = self.points.bounds[sequence] - 1
             if row < stop:
@@ -247,18 +301,22 @@ cdef class Trellis:
     cdef int hand_to_emission(self, double* imputed) except -1 nogil:
         cdef Py_ssize_t at, v, width = self.chain.width
         cdef vec* scores = self.lattice.emission.scores
-        memset(  # the rows that pad the last tile
-            self.lattice.row(self.posteriors, self.lattice.stop), 0,
-            STRIP * LANES * self.message_size,
-        )
+        if not self.segmented:
+            memset(  # the rows that pad the last tile
+                self.lattice.row(self.posteriors, self.lattice.stop), 0,
+                STRIP * LANES * self.message_size,
+            )
         for at from self.lattice.start <= at < self.lattice.stop by TILE:
             self.lattice.tile.load(at, self.lattice.stop)
             if self.lattice.emission.keeps_terms:
                 self.lattice.emission.log_density(self.lattice.tile)
-            transpose_to_columns(
-                self.lattice.row(self.posteriors, at), self.chain.pitch, width, scores,
-                self.lattice.tile.n_vectors,
-            )
+            if self.segmented:
+                self.segments.give(self.lattice.tile, at - self.first_row, scores)
+            else:
+                transpose_to_columns(
+                    self.lattice.row(self.posteriors, at), self.chain.pitch, width, scores,
+                    self.lattice.tile.n_vectors,
+                )
             if self.lattice.tile.rows.weighted:
                 for v from 0 <= v < self.lattice.tile.n_vectors by STRIP:
                     scale_columns(scores + v, self.chain.n_states, self.lattice.tile.weights + v)
@@ -309,14 +367,18 @@ cdef class Trellis:
         cdef Py_ssize_t start, edge = self.points.edges[block], stop = self.points.edges[block + 1]
         cdef Py_ssize_t sequence = self.lattice.sequence_of(stop - 1)
         cdef const vec* entering = self.points.entering(FORWARD, block)
-        cdef const vec* messages
         while True:
             start = max(self.points.bounds[sequence], edge)
-            messages = self.forward + (start - edge) * self.chain.pitch
-            state = trace_back(self.chain, messages, stop - start, state, path + start)
+            if self.segmented:
+                state = self.segments.trace_back(start - edge, stop - edge, state, path + edge)
+            else:
+                state = trace_back(
+                    self.chain, self.forward_message(self.forward, start), stop - start, state,
+                    path + start,
+                )
             if start == edge:
                 break
-            state = best_state(self.chain, messages - self.chain.pitch)
+            state = best_state(self.chain, self.forward_message(self.forward, start - 1))
             stop, sequence = start, sequence - 1
         if entering != NULL:
             self.points.wanted[block] = predecessor(self.chain, entering, state)

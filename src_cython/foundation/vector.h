@@ -153,6 +153,13 @@ PRIMITIVE vec spread(vec x, ptrdiff_t i) {
 #endif
 }
 
+/* The condition, with a hint to keep the code for it out of the way. */
+#ifdef __GNUC__
+#define rarely(condition) __builtin_expect((condition) != 0, 0)
+#else
+#define rarely(condition) ((condition) != 0)
+#endif
+
 PRIMITIVE void prefetch(const void *address) {
 #ifdef __GNUC__
     __builtin_prefetch(address, 0, 2);

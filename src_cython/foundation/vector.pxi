@@ -10,6 +10,7 @@ cdef extern from "foundation/vector.h" nogil:
     vec splat(double x)
     double lane(vec x, Py_ssize_t i)
     vec spread(vec x, Py_ssize_t i)
+    bint rarely(unsigned condition)
     void prefetch(const void* address)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
@@ -103,6 +104,13 @@ cdef inline void transpose_square(
                 exchange(&row[i], &row[i + (1 << level)], 1 << level)
     for i in range(LANES):
         (<vec*> (target + i * target_pitch))[0] = row[i]
+
+
+cdef void transpose_squares(vec* column, Py_ssize_t n_vectors) noexcept nogil:
+    """Transpose in place each square of LANES consecutive vectors."""
+    cdef Py_ssize_t v
+    for v from 0 <= v < n_vectors by LANES:
+        transpose_square(<double*> (column + v), LANES, <double*> (column + v), LANES)
 
 
 cdef inline vec exp2_fraction(vec f) noexcept nogil:

@@ -17,11 +17,18 @@ from model_cases import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastmix._core import blocks
 from fastmix._kernels import kernels
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM, StudentHMM
 
 pytestmark = STRICT
 SHAPES = ("dense", "sticky", "tiny", "sparse", "cycle", "left to right")
+
+
+@pytest.fixture(autouse=True)
+def ordinary_blocks(monkeypatch):
+    """Let a few thousand rows make several blocks, also where segments would take longer ones."""
+    monkeypatch.setattr(blocks, "_SEGMENTED_BLOCK_CELLS", 0)
 
 
 def chain_case(shape, k, n, cls=GaussianHMM, **params):

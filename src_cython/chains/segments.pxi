@@ -1,0 +1,290 @@
+# A block cut into LANES segments of equal length, which run in lockstep.
+#
+# The messages that enter the segments are found as those that enter blocks are: guessed from a
+# warm-up, and then compared with the ones that really left their neighbours. Until all agree, the
+# run is repeated from those. Each run makes at least one more segment right.
+#
+# After the block's rows comes one whose evidence is the backward message that enters the block.
+# Further rows, each a sequence of its own, pad the last segments.
+#
+# Uses: vector, memory, tile, chain, lockstep.
+
+cdef enum:
+    LEAST_SEGMENTED_ROWS = 64 * LANES  # shorter segments would be mostly warm-up
+    LEAST_WARM_UP = 32  # steps
+    WARM_UP_MEMORY = 16  # each right guess takes one part in this many off the warm-up
+    STEP_MULTIPLE = 8  # segments hold whole squares to transpose, and together whole strips
+
+
+def suits_segments(PackedChain chain):
+    """Whether the chain's blocks run in segments, which gain from long blocks."""
+    return chain.mixes and 2 <= chain.n_states <= LOCKSTEP_STATES
+
+
+cdef inline Py_ssize_t steps_for(Py_ssize_t n_rows) noexcept nogil:
+    return (n_rows // (STEP_MULTIPLE * LANES) + 1) * STEP_MULTIPLE
+
+
+@cython.final
+cdef class Segments:
+    """One thread's workspace for a block of up to `capacity` rows. Its first row is row 0.
+
+    Row r is lane r // n_steps of step r % n_steps. Tiles come and go as vectors of consecutive
+    rows, each in the slot from which transposing squares of LANES slots takes it there.
+    """
+
+    cdef PackedChain chain
+    cdef Memory memory
+    cdef Lockstep lanes
+    cdef Py_ssize_t n_states, n_rows, n_steps
+    cdef Py_ssize_t warm_up  # steps, which follow what recent blocks needed
+    cdef bint worthwhile  # until the chain proves not to forget within a segment
+    cdef Py_ssize_t* slots
+    cdef double links[8]  # log of the factor between the messages either side of a segment's start
+    cdef vec* messages  # two with states across lanes
+    cdef vec* counts
+
+    def __cinit__(self, PackedChain chain, Py_ssize_t capacity):
+        cdef Py_ssize_t i, j, n = chain.n_states
+        self.chain, self.n_states, self.memory = chain, n, Memory()
+        self.warm_up, self.worthwhile = 2 * LEAST_WARM_UP, True
+        self.lanes.n_states, self.lanes.pitch = n, steps_for(capacity) + 1
+        self.slots = self.memory.indices(self.lanes.pitch)
+        self.lanes.evidence, self.lanes.posteriors = self.columns(n), self.columns(n)
+        self.lanes.forward, self.lanes.backward = self.columns(n) + 1, self.columns(n)
+        self.lanes.opens, self.lanes.removed = self.columns(1), self.columns(1)
+        self.lanes.stays = <uint8_t*> self.memory.bytes(self.lanes.pitch, LOCKSTEP_STATES, False)
+        self.messages = self.memory.vectors(2 * chain.pitch)
+        for i in range(2):
+            copy_vectors(chain.ones, self.messages + i * chain.pitch, chain.pitch)
+        self.counts = self.memory.vectors(n * LOCKSTEP_STATES)
+        cdef vec* matrix = self.memory.vectors(n * LOCKSTEP_STATES)
+        cdef const double* row
+        for i in range(n):
+            row = <const double*> (chain.matrices[FORWARD].rows + i * chain.pitch)
+            for j in range(n):
+                matrix[i * LOCKSTEP_STATES + j] = splat(row[j])
+        self.lanes.matrix = matrix
+
+    cdef vec* columns(self, Py_ssize_t n) except NULL:
+        return <vec*> self.memory.bytes(n * self.lanes.pitch, sizeof(vec), False)
+
+    cdef inline double* cell(self, const vec* column, Py_ssize_t row) noexcept nogil:
+        return <double*> (column + row % self.n_steps) + row // self.n_steps
+
+    cdef inline double* slot(self, const vec* column, Py_ssize_t row) noexcept nogil:
+        """Where a row lies while its column is in vectors of consecutive rows."""
+        return <double*> (column + self.slots[row // LANES]) + row % LANES
+
+    cdef inline bint suit(self, Py_ssize_t n_rows) noexcept nogil:
+        return self.worthwhile and n_rows >= LEAST_SEGMENTED_ROWS
+
+    cdef void begin(self, Py_ssize_t n_rows) noexcept nogil:
+        """Prepare for a block, whose tiles then go to `take`."""
+        cdef Py_ssize_t segment, square, n_squares = steps_for(n_rows) // LANES
+        self.n_rows, self.n_steps = n_rows, steps_for(n_rows)
+        self.lanes.n_steps = self.n_steps
+        for segment in range(LANES):
+            for square in range(n_squares):
+                self.slots[segment * n_squares + square] = square * LANES + segment
+        memset(self.lanes.opens, 0, (self.n_steps + 1) * sizeof(vec))
+
+    cdef void take(self, Py_ssize_t row, const vec* columns, Py_ssize_t n_vectors) noexcept nogil:
+        """Take the evidence of the tile that starts at `row`."""
+        cdef const Py_ssize_t* slots = self.slots + row // LANES
+        cdef Py_ssize_t k, v
+        cdef vec* column
+        for k in range(self.n_states):
+            column = self.lanes.evidence + k * self.lanes.pitch
+            for v in range(n_vectors):
+                column[slots[v]] = columns[k * PITCH + v]
+
+    cdef void open_sequence(self, Py_ssize_t row) noexcept nogil:
+        self.cell(self.lanes.opens, row)[0] = 1
+        if row and row % self.n_steps == 0:  # it also follows the segment before
+            (<double*> (self.lanes.opens + self.n_steps))[row // self.n_steps - 1] = 1
+
+    cdef void finish(self, const vec* backward) noexcept nogil:
+        """Complete the evidence, given the backward message that enters the block, or NULL."""
+        cdef Py_ssize_t k, row
+        cdef double top, even = 0 if self.chain.arithmetic == BEST else 1
+        cdef vec* column
+        for row in range(self.n_rows + (backward != NULL), self.n_steps * LANES):
+            self.open_sequence(row)
+        (<double*> (self.lanes.opens + self.n_steps))[LANES - 1] = 1
+        for k in range(self.n_states):
+            column = self.lanes.evidence + k * self.lanes.pitch
+            for row in range(self.n_rows, self.n_steps * LANES):
+                self.slot(column, row)[0] = even
+            if backward != NULL:
+                top = lane_max(row_max(backward, self.chain.width))
+                self.slot(column, self.n_rows)[0] = (<const double*> backward)[k] / top
+            transpose_squares(column, self.n_steps)
+
+    cdef inline vec* extract(self, const double* value, int which) noexcept nogil:
+        """Copy a cell of each state's column into the first or the second of `messages`."""
+        cdef vec* message = self.messages + which * self.chain.pitch
+        cdef Py_ssize_t k
+        for k in range(self.n_states):
+            (<double*> message)[k] = value[k * self.lanes.pitch * LANES]
+        return message
+
+    # These three return a row with states across lanes, which lasts until the next call.
+
+    cdef inline const vec* forward_message(self, Py_ssize_t row) noexcept nogil:
+        return self.extract(self.cell(self.lanes.forward, row), 0)
+
+    cdef inline const vec* first_backward_message(self) noexcept nogil:
+        return self.extract(<const double*> self.lanes.backward, 0)
+
+    cdef inline const vec* posterior(self, Py_ssize_t row) noexcept nogil:
+        return self.extract(self.slot(self.lanes.posteriors, row), 0)
+
+    cdef inline double* entering(self, int direction, Py_ssize_t segment) noexcept nogil:
+        if direction == FORWARD:
+            return <double*> (self.lanes.forward - 1) + segment
+        return <double*> (self.lanes.backward + self.n_steps) + segment
+
+    cdef inline const double* arriving(self, int direction, Py_ssize_t segment) noexcept nogil:
+        """The message that left a segment's neighbour. The ends wrap around, to no effect."""
+        if direction == FORWARD:
+            return <double*> (self.lanes.forward + self.n_steps - 1) + (segment + LANES - 1) % LANES
+        return <double*> self.lanes.backward + (segment + 1) % LANES
+
+    cdef void advance(self, const vec* message, bint both) noexcept nogil:
+        """Write the forward messages, or those of `both` directions.
+
+        `message` is the forward one that enters the block, or NULL.
+        """
+        cdef Py_ssize_t k, segment, n_runs, pitch = self.lanes.pitch
+        cdef Py_ssize_t warm_up = min(self.warm_up, self.n_steps)
+        cdef vec ones = splat((<const double*> self.chain.ones)[0])
+        for k in range(self.n_states):
+            self.lanes.forward[k * pitch + self.n_steps - warm_up - 1] = ones
+            self.lanes.backward[k * pitch + warm_up] = ones
+        advance_lanes(self.chain.arithmetic, &self.lanes, warm_up, both)
+        for n_runs in range(1, LANES + 1):
+            self.hand_on(FORWARD)
+            if both:
+                self.hand_on(BACKWARD)
+            if message != NULL:
+                for k in range(self.n_states):
+                    self.entering(FORWARD, 0)[k * pitch * LANES] = (<const double*> message)[k]
+            advance_lanes(self.chain.arithmetic, &self.lanes, self.n_steps, both)
+            if self.all_agree(FORWARD) and (not both or self.all_agree(BACKWARD)):
+                break
+        self.adapt(n_runs)
+        for segment in range(1, LANES):
+            self.links[segment] = (
+                self.chain.log_total(self.extract(self.arriving(FORWARD, segment), 0))
+                - self.chain.log_total(self.extract(self.entering(FORWARD, segment), 1))
+            )
+
+    cdef void hand_on(self, int direction) noexcept nogil:
+        """Let the message that left each segment enter the next."""
+        cdef Py_ssize_t k, segment, at
+        for k in range(self.n_states):
+            at = k * self.lanes.pitch * LANES
+            for segment in range(LANES):
+                self.entering(direction, segment)[at] = self.arriving(direction, segment)[at]
+
+    cdef bint all_agree(self, int direction) noexcept nogil:
+        """Whether each sequence that runs into a segment did so with its neighbour's message."""
+        cdef Py_ssize_t later, segment
+        for later in range(1, LANES):
+            segment = later if direction == FORWARD else later - 1
+            if not lane(self.lanes.opens[0], later) and not self.chain.agree(
+                self.extract(self.entering(direction, segment), 0),
+                self.extract(self.arriving(direction, segment), 1),
+            ):
+                return False
+        return True
+
+    cdef void adapt(self, Py_ssize_t n_runs) noexcept nogil:
+        """Double the warm-up after a wrong guess, and let it shrink slowly after a right one."""
+        if n_runs == 1:
+            self.warm_up = max(self.warm_up - self.warm_up // WARM_UP_MEMORY, LEAST_WARM_UP)
+        elif n_runs == 2 and self.warm_up < self.n_steps:
+            self.warm_up *= 2
+        else:
+            self.worthwhile = False
+
+    cdef void meet(self, vec* counts) noexcept nogil:
+        """Write the posteriors, and add to `counts` as `count_transitions` does, unless NULL."""
+        cdef Py_ssize_t i, j, n = self.n_states
+        if counts == NULL:
+            meet_lanes(&self.lanes, NULL)
+            return
+        memset(self.counts, 0, n * LOCKSTEP_STATES * sizeof(vec))
+        meet_lanes(&self.lanes, self.counts)
+        for i in range(n):
+            for j in range(n):
+                (<double*> (counts + j * self.chain.width))[i] += lane_sum(
+                    self.counts[i * LOCKSTEP_STATES + j]
+                )
+
+    cdef void write_posteriors(self, double* out) noexcept nogil:
+        cdef Py_ssize_t row, k, i, n = self.n_states
+        cdef const double* values
+        for row from 0 <= row < self.n_rows by LANES:
+            for k in range(n):
+                values = self.slot(self.lanes.posteriors + k * self.lanes.pitch, row)
+                if row + LANES <= self.n_rows:  # a constant lets the compiler unroll
+                    for i in range(LANES):
+                        out[(row + i) * n + k] = values[i]
+                else:
+                    for i in range(self.n_rows - row):
+                        out[(row + i) * n + k] = values[i]
+
+    cdef double removed(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """What `advance` returns for these rows of one sequence."""
+        cdef Py_ssize_t segment, n = self.n_steps
+        cdef double links = 0, total = self.cell(self.lanes.removed, stop - 1)[0]
+        if start % n:
+            total -= self.cell(self.lanes.removed, start - 1)[0]
+        for segment in range(start // n, (stop - 1) // n):
+            total += lane(self.lanes.removed[n - 1], segment)
+            links += self.links[segment + 1]
+        return links + (total if self.chain.arithmetic == BEST else total * LN_2)
+
+    cdef void give(self, Tile tile, Py_ssize_t row, vec* columns) noexcept nogil:
+        """Write the posteriors of the tile that starts at `row`, with zeros for its padding."""
+        cdef const Py_ssize_t* slots = self.slots + row // LANES
+        cdef Py_ssize_t k, v, i, n_vectors = tile.n_vectors
+        cdef const vec* column
+        for k in range(self.n_states):
+            column = self.lanes.posteriors + k * self.lanes.pitch
+            for v in range(n_vectors):
+                columns[k * PITCH + v] = column[slots[v]]
+            for i in range(tile.n_rows, n_vectors * LANES):
+                (<double*> columns)[k * STRIDE + i] = 0
+
+    cdef Py_ssize_t trace_back(
+        self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t state, int64_t* path
+    ) noexcept nogil:
+        """Follow the best path back from `state` at row stop - 1; return its state at `start`."""
+        cdef Py_ssize_t segment, t, offset, n = self.n_steps
+        cdef const uint8_t* stays = self.lanes.stays
+        cdef unsigned bit
+        for segment in range((stop - 1) // n, start // n - 1, -1):
+            offset, bit = segment * n, 1 << segment
+            for t in range(min(stop - offset, n) - 1, max(start + 1 - offset, 0) - 1, -1):
+                path[offset + t] = state
+                if not stays[t * LOCKSTEP_STATES + state] & bit:
+                    state = self.predecessor(segment, t, state)
+        path[start] = state
+        return state
+
+    cdef inline Py_ssize_t predecessor(
+        self, Py_ssize_t segment, Py_ssize_t t, Py_ssize_t state
+    ) noexcept nogil:
+        """The highest of the best states to have come from."""
+        cdef const double* message = <const double*> (self.lanes.forward + t - 1) + segment
+        cdef const vec* arriving = self.lanes.matrix + state
+        cdef Py_ssize_t k, best = 0
+        cdef double score, top = -INFINITY
+        for k in range(self.n_states):
+            score = message[k * self.lanes.pitch * LANES] + lane(arriving[k * LOCKSTEP_STATES], 0)
+            best = k if score >= top else best
+            top = max(score, top)
+        return best
