@@ -1,5 +1,7 @@
 """Data on which a default fit can miss the best one, with the states that made them."""
 
+import warnings
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,29 @@ class Case(NamedTuple):
     X: np.ndarray
     states: np.ndarray
     settings: dict = {}  # noqa: RUF012
-    lengths: list | None = None
+
+    @property
+    def is_mixture(self):
+        return self.model.endswith("Mixture")
+
+
+def unfitted(case, package, **options):
+    module = import_module(f"{package}.{'mixture' if case.is_mixture else 'hmm'}")
+    return getattr(module, case.model)(case.states.max() + 1, **case.settings, **options)
+
+
+def log_likelihood(model, case):
+    return model.score(case.X) * (len(case.X) if case.is_mixture else 1)
+
+
+def from_the_truth(case):
+    """Return the fit that plain EM reaches from the true states."""
+    model = unfitted(case, "fastmix", search=False, random_state=0)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(case.X, labels=case.states)
+        if case.is_mixture:
+            return model.set_params(warm_start=True, tol=1e-7, max_iter=2000).fit(case.X)
+        return model.set_params(init_params="", tol=1e-3).fit(case.X)
 
 
 def sticky(rng, n_rows, n_states, stay):

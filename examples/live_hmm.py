@@ -16,7 +16,7 @@ past, _ = source.sample(5000, random_state=0)
 readings, truth = source.sample(400, random_state=1)
 readings[200:215] = np.nan  # the sensor drops out
 
-model = GaussianHMM(3, n_iter=100, random_state=0, missing="marginalize").fit(past)
+model = GaussianHMM(3, random_state=0, missing="marginalize").fit(past)
 level_of_state = model.means_[:, 0].argsort().argsort()  # a fit numbers its states in any order
 
 paths = {"Truth": truth}

@@ -16,7 +16,7 @@ clusters = [c + rng.normal(size=(500, 2)) @ s for c, s in zip(centres, shapes, s
 clean = np.concatenate(clusters)
 dirty = np.concatenate([clean, rng.uniform(-60, 60, size=(30, 2))])
 
-bayesian = BayesianGaussianMixture(n_components=8, max_iter=500, random_state=0)
+bayesian = BayesianGaussianMixture(n_components=8, random_state=0)
 cases = {
     "Bayesian, offered 8 components": (bayesian, clean),
     "Gaussian, with 2% far outliers": (GaussianMixture(3, random_state=0), dirty),

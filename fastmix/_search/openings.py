@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from fastmix._core import independent, kmeans, starts
-from fastmix._core.dataset import Dataset
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.parameters import Parameters
 from fastmix._core.validation import Array, as_random_state
 from fastmix._search.contest import Contest, Proposal
@@ -84,9 +84,11 @@ class Openings:
 
         return [self._proposal(grouping) for _ in range(n_starts)]
 
-    def own(self, settings: Parameters, restarts: range) -> list[Proposal]:
+    def own(self, settings: Parameters, data: Data, restarts: range) -> list[Proposal]:
         """Return the model's own starts from `settings`: its defaults and what the user gave."""
-        start = functools.partial(self.model.start, settings, self.rows)
+        # A sample may lack the highest symbol, and random starts cost little on all the data.
+        rows = data if self.features is None else self.rows
+        start = functools.partial(self.model.start, settings, rows)
         return [self._seeded(functools.partial(start, restart=restart)) for restart in restarts]
 
     def from_states(self, states: Array) -> Proposal:

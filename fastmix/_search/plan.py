@@ -130,7 +130,7 @@ class _Plan:
         contest, openings = self.contest, self.openings
         own: list[Proposal] = [lambda: template]
         if is_large:
-            own = [*openings.own(self.settings, range(1)), *own]
+            own = [*openings.own(self.settings, self.data, range(1)), *own]
         # What comes first keeps its numbering unless it is clearly beaten.
         first, *others = [*openings.guided(), *own]
         try:
@@ -257,7 +257,7 @@ class _Plan:
         model, contest, openings = self.model, self.contest, self.openings
         if model.n_states * model.family.n_mix == 1:
             return
-        extra = openings.own(self.settings, range(1, self.rules.n_init))
+        extra = openings.own(self.settings, self.data, range(1, self.rules.n_init))
         n_rows = contest.rows.total_weight / contest.rules.row_weight
         has_room = n_rows >= model.n_states * model.family.fewest_rows(self.template)
         if not has_room or (self.features is not None and not self.features.values.size):
@@ -270,7 +270,9 @@ class _Plan:
         contest.challenge([*first_proposals, *openings.designed(), *extra])
         if self.features is None:
             n_init = self.rules.n_init
-            contest.challenge(openings.own(self.settings, range(n_init, n_init + _N_RANDOM_STARTS)))
+            contest.challenge(
+                openings.own(self.settings, self.data, range(n_init, n_init + _N_RANDOM_STARTS))
+            )
             return
         if not self.is_sampled:
             for proposal in openings.rough(_N_ROUGH_STARTS):

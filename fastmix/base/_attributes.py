@@ -142,9 +142,9 @@ POINT_ESTIMATES = {
     "dof": Attribute("dof_", "c"),
     "probabilities": _table("emissionprob_", "e"),
     "rates": _table("lambdas_", "l"),
-    "trials": Attribute("n_trials_", write=_write_trials),
+    "trials": Attribute("n_trials_", is_optional=True, write=_write_trials),
     "data variances": Attribute("data_variances_"),
-    "variance floor": Attribute("variance_floor_"),
+    "variance floor": Attribute("variance_floor_", is_optional=True),
 }
 
 POSTERIORS = POINT_ESTIMATES | {

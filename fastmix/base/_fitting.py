@@ -107,7 +107,7 @@ def partial_fit(
         self._check()
         binding = self.__fastmix__()
         # This start draws nothing. It only derives what depends on attributes that were edited.
-        parameters = binding.model.start(dict(binding), data, as_random_state(0))
+        parameters = binding.model.start(binding.with_priors(data), data, as_random_state(0))
         step, memory = online.learn(
             binding.model, parameters, read_memory(binding, parameters), data
         )

@@ -34,7 +34,8 @@ class BaseHMM(AbstractHMM):
     algorithm : {"viterbi", "map"}, default="viterbi"
         How `predict` and `decode` find states.
     random_state : int or RandomState, optional
-    n_iter : int, default=10
+    n_iter : int, default=1000
+        The most iterations in any run.
     tol : float, default=1e-2
         EM stops when the total log-likelihood gains less than this.
     verbose : bool, default=False
@@ -44,7 +45,10 @@ class BaseHMM(AbstractHMM):
     implementation : {"log", "scaling"}, default="log"
         The form of the lattices that hooks are given. Results are exact either way.
     n_init : int, default=1
-        The number of starts, of which the best is kept.
+        The number of the model's own starts, of which the best is kept.
+    search : bool, default=True
+        Whether to look for the best optimum with further starts and moves. There is no search
+        after a complete start, below 10 iterations, or where a subclass overrides hooks.
 
     Attributes
     ----------

@@ -23,12 +23,13 @@ class GaussianHMM(BaseHMM):
     ----------
     covariance_type : {"diag", "full", "tied", "spherical"}, default="diag"
     min_covar : float, optional
-        A floor on the variances, or the eigenvalues. By default they are only kept positive.
+        A floor on the variances, or the eigenvalues. By default a search sets one for each column.
     means_prior : float or array-like of shape (n_components, n_features), default=0
     means_weight : float, default=0
         How many rows `means_prior` is worth.
     covars_prior : float or array-like, optional
         Added to every entry of the scatter. By default 1e-2, or less for columns in small units.
+        In a search, the default adds nothing to a state of ten rows or more.
     covars_weight : float, default=1
         The prior's degrees of freedom.
     missing : {"error", "marginalize"}, default="error"
@@ -40,6 +41,8 @@ class GaussianHMM(BaseHMM):
     covars_ : ndarray of shape (n_components, n_features, n_features)
     data_variances_ : ndarray of shape (n_features,)
         Those of the training data, which set the scale of the defaults.
+    variance_floor_ : ndarray of shape (n_features,)
+        Only after a search without `min_covar`: the least variance of each column.
     """
 
     covariance_type: str

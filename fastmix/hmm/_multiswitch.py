@@ -74,7 +74,7 @@ class MultiswitchHMM(BaseEstimator):
         entry that is not zero. Zeros stay zero.
     random_state : int or RandomState, optional
         For the first emission tables, and for `sample`.
-    n_iter : int, default=10
+    n_iter : int, default=1000
         The most EM iterations.
     tol : float, default=0.01
         EM stops when its objective gains less than this.
@@ -84,7 +84,9 @@ class MultiswitchHMM(BaseEstimator):
         What `fit` updates, and what it initialises even if it is set: s for start, t for
         transition, e for emission and w for switch probabilities.
     n_init : int, default=1
-        The number of starts, of which the best is kept.
+        The number of random starts, of which the best is kept.
+    search : bool, default=True
+        Whether to look for the best optimum with further starts, unless a complete one is given.
 
     Attributes
     ----------

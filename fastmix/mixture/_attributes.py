@@ -24,7 +24,7 @@ ATTRIBUTES = {
     "covariances": Attribute("covariances_"),
     "factors": Attribute("precisions_cholesky_"),
     "ridge": Attribute("reg_covar_"),
-    "variance floor": Attribute("variance_floor_"),
+    "variance floor": Attribute("variance_floor_", is_optional=True),
     "dof": Attribute("dof_"),
     "weights posterior": Attribute("weight_concentration_", write=_write_concentration),
     "weights prior": Attribute("weight_concentration_prior_"),

@@ -13,7 +13,7 @@ from fastmix._core import online
 from fastmix._core.covariance import form_of
 from fastmix._core.dataset import Data, as_labels
 from fastmix._core.em import Run, best_of, run_em
-from fastmix._core.parameters import COLUMNS, Parameters, Role
+from fastmix._core.parameters import COLUMNS, Parameters
 from fastmix._core.validation import (
     Array,
     as_random_state,
@@ -22,7 +22,6 @@ from fastmix._core.validation import (
     check_number,
     check_option,
 )
-from fastmix.families._regularisers import FLOOR
 from fastmix.mixture._attributes import MixtureBinding, round_to_float32, write_precisions
 from fastmix.mixture._monitor import BoundMonitor
 from fastmix.mixture._search import BY_LIKELIHOOD, searched
@@ -178,8 +177,6 @@ class BaseMixture(MixtureModel):
                 return self
             binding = self.__fastmix__()
             parameters = _fitted_parameters(binding, data)
-            if any(name not in parameters for name in _priors(binding)):  # they were set by hand
-                parameters = {**binding.model.defaults(data), **parameters}
             memory = read_memory(binding, parameters)
             step, memory = online.learn(binding.model, parameters, memory, data)
             _publish(binding, step.after, memory, data)
@@ -223,13 +220,7 @@ def _fitted_parameters(binding: MixtureBinding, data: Data) -> Parameters:
             f"n_components is {n_components}, but the fit to continue has {n_fitted} components."
         )
     binding.model.family.pack(binding, missing=False)  # names any attribute that is missing
-    return dict(binding)
-
-
-def _priors(binding: MixtureBinding) -> list[str]:
-    """Return the parameters that every fit fixes before EM begins."""
-    fixed = (name for name in binding.attributes if binding.layout[name].role is Role.FIXED)
-    return [name for name in fixed if name != FLOOR]
+    return binding.with_priors(data)
 
 
 def _fit(
@@ -247,7 +238,7 @@ def _fit(
     given = {**defaults, **chosen}
     if warm:
         for name, value in _fitted_parameters(binding, data).items():
-            if name not in _priors(binding) or name == "dof":
+            if name not in binding.priors() or name == "dof":
                 given[name] = value
 
     def run(restart: int) -> tuple[Run, BoundMonitor]:

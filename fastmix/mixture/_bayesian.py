@@ -40,8 +40,9 @@ class BayesianBinding(MixtureBinding):
 class BayesianGaussianMixture(BaseMixture):
     """A Gaussian mixture with a posterior over its parameters, which empties unneeded components.
 
-    With the same arguments and `random_state`, it gives scikit-learn's components. Parameters
-    and attributes that are not listed here are those of `GaussianMixture`.
+    It gives scikit-learn's components for the same arguments and `random_state`, unless its
+    search finds a clearly better fit, which may weaken a default prior that outweighs a cluster.
+    Parameters and attributes that are not listed here are those of `GaussianMixture`.
 
     Parameters
     ----------

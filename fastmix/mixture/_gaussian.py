@@ -26,7 +26,8 @@ _WEIGHTS_TOLERANCE = 1e-6
 class GaussianMixture(BaseMixture):
     """A mixture of Gaussians, fitted by EM.
 
-    With the same arguments and `random_state`, it gives scikit-learn's components.
+    It gives scikit-learn's components for the same arguments and `random_state`, unless its
+    search finds a clearly better fit.
 
     Parameters
     ----------
@@ -34,7 +35,8 @@ class GaussianMixture(BaseMixture):
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         A matrix for each component, one matrix for all, a diagonal for each, or one variance.
     tol : float, default=1e-3
-        EM stops when the mean log-likelihood changes by less than this.
+        EM stops when the mean log-likelihood changes by less than this. At the default, the
+        search converges further.
     reg_covar : float, optional
         Added to each variance. By default 1e-6, or less for columns in small units.
     max_iter : int, default=100
@@ -53,6 +55,9 @@ class GaussianMixture(BaseMixture):
         The number of iterations between messages.
     missing : {"error", "marginalize"}, default="error"
         Whether NaN is an error, or a missing value to integrate over.
+    search : bool or "likelihood", default=True
+        Whether to look for a better fit than scikit-learn's run, and converge it. "likelihood"
+        looks for the highest likelihood, even where that makes worse clusters.
 
     Attributes
     ----------
@@ -67,7 +72,9 @@ class GaussianMixture(BaseMixture):
     lower_bounds_ : list of float
         The same for each iteration.
     reg_covar_ : ndarray of shape (n_features,)
-        What was added to each column's variances.
+        What was added to each column's variances, at the most.
+    variance_floor_ : ndarray of shape (n_features,)
+        Only if the fit came from the search: the least variance of each column.
     statistics_ : dict
         The sufficient statistics from which `partial_fit` continues.
     n_features_in_ : int

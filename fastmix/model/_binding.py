@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from fastmix._core.dataset import Data
 from fastmix._core.model import Model
 from fastmix._core.parameters import Parameters, Role, Sizes
 from fastmix._core.parts import Packed
@@ -27,6 +28,7 @@ class Attribute(NamedTuple):
 
     name: str
     letter: str = ""  # in an HMM's `params` and `init_params`
+    is_optional: bool = False  # whether some fits leave it out
     # For an attribute that is not simply the parameter's array:
     read: Callable[[Any], ArrayLike | None] | None = None
     write: Callable[[Any, Array], None] | None = None
@@ -79,6 +81,20 @@ class Binding(Mapping[str, Array], Generic[Packed]):
         if attribute.read is None:
             return getattr(self.estimator, attribute.name, None)
         return attribute.read(self.estimator)
+
+    def priors(self) -> list[str]:
+        """Return the parameters that every fit fixes before EM begins."""
+        return [
+            name
+            for name, attribute in self.attributes.items()
+            if self.layout[name].role is Role.FIXED and not attribute.is_optional
+        ]
+
+    def with_priors(self, data: Data) -> Parameters:
+        """Return the parameters, with default priors for any that were not set by hand."""
+        if all(name in self for name in self.priors()):
+            return dict(self)
+        return {**self.model.defaults(data), **self}
 
     def check_fixed(self, parameters: Parameters) -> None:
         """Check the priors among `parameters`, which come from the estimator's settings."""
