@@ -18,7 +18,7 @@ def run(targets, options):
         workload = target.workload.scaled(options.scale)
         # Peers take up to a minute on some fits, so a shape's better BLAS setting is found once.
         shape = (workload.is_mixture, workload.n_rows, workload.n_features, workload.n_components)
-        like = winners.get(shape) if workload.task in ("em", "fit") else None
+        like = winners.get(shape) if workload.task in ("em", "fit", "plain") else None
         timings = measure(contenders.prepare_all(target.peers, simulate(workload), like))
         for name, timing in timings.items():
             if timing.failure:

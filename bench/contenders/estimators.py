@@ -11,7 +11,7 @@ from importlib import import_module
 
 import numpy as np
 
-from bench.timing import ITERATIONS, Run, timed
+from bench.timing import AT_LEAST, ITERATIONS, Run, timed
 from bench.workloads import probabilities, rates
 
 _COMPARED = ("weights_", "means_", "transmat_", "emissionprob_", "lambdas_")
@@ -36,8 +36,10 @@ def prepare(problem, package, **options):
     options["n_components"] = workload.n_components
     if workload.covariance_type:
         options["covariance_type"] = workload.covariance_type
-    if workload.task == "fit":
-        return partial(_default_fit, partial(cls, random_state=0, **options), problem)
+    if workload.task == "plain" and package == "fastmix":  # the peer's own default, then
+        options |= {"search": False} if workload.is_mixture else {"search": False, "n_iter": 10}
+    if workload.task in ("fit", "plain"):
+        return partial(_whole_fit, partial(cls, random_state=0, **options), problem)
     started = partial(_started_mixture if workload.is_mixture else _started_hmm, cls, problem)
     if workload.task == "em":
         return partial(_iterate, partial(started, verbose=2, **options), problem)
@@ -76,10 +78,12 @@ def _iterate(build, problem):
     return Run(list(np.diff(clock.times)), _parameters(model), tolerance)
 
 
-def _default_fit(build, problem):
+def _whole_fit(build, problem):
     with quiet():
         seconds, model = timed(lambda: build().fit(problem.X))
-    # The HMM libraries start differently by design, so their default fits need not agree.
+    if problem.workload.task == "fit":  # a search may find a better fit, but never a worse one
+        return Run([seconds], {AT_LEAST: model.score(problem.X)})
+    # The HMM libraries start differently by design, so their plain fits need not agree.
     return Run([seconds], _parameters(model) if problem.workload.is_mixture else {})
 
 
