@@ -30,10 +30,13 @@ class Model(Generic[Packed]):
     structure: Structure[Packed]
     family: Family
     frozen: Frozen = frozenset()  # the names of the parameters that the M-step leaves alone
+    _layout: Layout | None = dataclasses.field(default=None, init=False, repr=False)
 
     def layout(self) -> Layout:
         """Return the constraint on each parameter."""
-        return self.structure.layout() | self.family.layout()
+        if self._layout is None:  # building it takes a twentieth of a small fit
+            self._layout = self.structure.layout() | self.family.layout()
+        return self._layout
 
     def defaults(self, data: Data) -> Parameters:
         """Check the settings and the training data, and return the priors that depend on them."""

@@ -73,7 +73,7 @@ class Table:
     def log_prior(self, parameters: Parameters) -> float:
         """Return the log prior of the entries that are not zero, up to a constant."""
         extra = as_floats(self.prior_name, self.prior) - 1.0
-        if not extra.any():
+        if not np.count_nonzero(extra):
             return 0.0
         table = parameters[self.name]
         return float((extra * np.log(np.where(table > 0, table, 1.0))).sum())
@@ -84,6 +84,8 @@ class Table:
 
     def without_sparse_prior(self) -> Self:
         """Return the table with no concentration below one, or itself if it has none."""
+        if isinstance(self.prior, float) and self.prior >= 1:  # usual, and asked at every step
+            return self
         if not least(as_floats(self.prior_name, self.prior)) < 1:
             return self
         return dataclasses.replace(self, prior=np.maximum(np.asarray(self.prior), 1))

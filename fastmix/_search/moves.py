@@ -9,10 +9,11 @@ from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
 from fastmix._core.dataset import Dataset
-from fastmix._core.em import run_em
+from fastmix._core.em import Run, run_em
 from fastmix._core.gaussian_emission import LOG_2PI
 from fastmix._core.independent import Assignment
 from fastmix._core.model import Model
+from fastmix._core.parameters import Parameters
 from fastmix._core.starts import typical_rows
 from fastmix._core.validation import Array
 from fastmix._search.features import Features
@@ -22,9 +23,9 @@ from fastmix.structures import Independent, Markov
 
 _NEIGHBOURS = 4  # of each state, by distance, with which a merge is considered
 _N_MERGES, _N_SPLITS, _N_RESPLITS = 3, 4, 2
-_LOCAL_ITERATIONS = 6
+_TRIAL_ITERATIONS, _MORE_ITERATIONS = 2, 4  # for each cut, and then for the best
 _LEAST_PART = 8  # rows
-_MOST_MEMBERS = 4000  # rows of a state from which its split is judged
+_MOST_MEMBERS = 2500  # rows of a state from which its split is judged
 _WIDEST_FULL = 32  # columns up to which covariances are whole matrices
 _POWER_STEPS = 8
 _RIDGE = 1e-12  # in standard units
@@ -235,18 +236,20 @@ class Moves:
         rows, local, d = self._rows(judged), self.local, self.values.shape[1]
         template = {**local.defaults(rows), "means": np.tile(rows.means, (2, 1))}
         template |= {"weights": np.ones(2), "initial": np.ones(2), "transitions": np.ones((2, 2))}
-        runs = []
-        for cut in self._cuts(judged):
-            if cut.any() and not cut.all():
-                start = local.update(template, local.summarise(template, Assignment(rows, 2, cut)))
-                runs.append(
-                    run_em(
-                        local, start, rows, n_iter=_LOCAL_ITERATIONS, has_converged=lambda _: False
-                    )
-                )
-        if not runs:
+
+        def iterated(start: Parameters, n_iter: int) -> Run:
+            return run_em(local, start, rows, n_iter=n_iter, has_converged=lambda _: False)
+
+        cuts = [
+            Assignment(rows, 2, cut) for cut in self._cuts(judged) if cut.any() and not cut.all()
+        ]
+        if not cuts:
             return None
-        best = max(runs, key=lambda run: run.objective(local))
+        starts = (local.update(template, local.summarise(template, cut)) for cut in cuts)
+        runs = [iterated(start, _TRIAL_ITERATIONS) for start in starts]
+        best = iterated(
+            max(runs, key=lambda run: run.objective(local)).parameters, _MORE_ITERATIONS
+        )
         whole = self._log_det(self._spread(rows.X, rows.weights)[1]) + d * (LOG_2PI + 1)
         gain = best.objective(local) + rows.total_weight * float(whole) / 2
         parameters = best.parameters
@@ -281,7 +284,7 @@ def _best_threshold(projections: Array) -> Array:
     for count, total, square in (below, above):
         variances = np.maximum(square / count - np.square(total / count), _RIDGE)
         scores = scores + count * (np.log(count) - np.log(variances) / 2)
-    # Cutting off a tail always looks harmless, so evenness counts for a little.
+    # Cutting off a tail loses least of a sound Gaussian, so evenness counts for a little.
     scores = scores + np.sqrt(below[0] * above[0]) / 2
     place, column = np.unravel_index(np.argmax(scores), np.shape(scores))
     return projections[:, column] > ordered[sizes[place] - 1, column]

@@ -162,12 +162,12 @@ class Gaussian(Family):
         if self.regulariser.is_fading(parameters):
             added = 0.0
         mean_prior = self.regulariser.mean_prior(means.shape)
-        if mean_prior.weights.any():
+        if np.count_nonzero(mean_prior.weights):
             spread = np.zeros((*means.shape, means.shape[-1]) if form.cross else means.shape)
             added = added + form.pool(
                 add_spread(spread, mean_prior.weights, means - mean_prior.means)
             )
-        if not np.any(added) and not np.any(imagined):
+        if not np.count_nonzero(added) and not np.count_nonzero(imagined):
             return 0.0
         factors = self.factors(parameters)
         scatter = np.broadcast_to(added, factors.shape)

@@ -221,7 +221,8 @@ class Ridge(Regulariser):
         counts, weights = counts + padding, moments.weights + padding
         means = moments.means * (moments.weights / weights)[:, None]
         scatter = moments.about(means)
-        diagonals = np.einsum("kii->ki", scatter) if moments.cross else scatter  # a view
+        diagonal_step = means.shape[1] + 1 if moments.cross else 1
+        diagonals = scatter.reshape(len(means), -1)[:, ::diagonal_step]  # a view
         added = counts[:, None] * parameters["ridge"]
         if self.size is None and FLOOR in parameters:
             is_large = counts[:, None] >= TRUSTED_ROWS * parameters.get("row weight", 1.0)

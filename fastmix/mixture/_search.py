@@ -14,9 +14,9 @@ from fastmix.mixture._attributes import MixtureBinding
 BY_LIKELIHOOD = "likelihood"  # the value of `search` that leaves out scikit-learn's run
 
 # scikit-learn's tolerance stops on plateaus. In its place, the search converges to the larger of
-# a total and a share for each row, in nats.
+# an amount for each component and one for each row, in nats.
 _DEFAULT_TOL = 1e-3
-_TOL, _TOL_PER_ROW = 0.003, 1e-6
+_TOL_PER_COMPONENT, _TOL_PER_ROW = 0.002, 1e-6
 
 
 def searched(
@@ -36,7 +36,10 @@ def searched(
     row_weight = 1.0 if is_variational else _search.row_weight(data)
     tol = estimator.tol * scale
     if estimator.tol == _DEFAULT_TOL:
-        tol = max(_TOL * row_weight, _TOL_PER_ROW * data.total_weight)
+        tol = max(
+            _TOL_PER_COMPONENT * binding.model.n_states * row_weight,
+            _TOL_PER_ROW * data.total_weight,
+        )
 
     def total(step: Step) -> float:
         return binding.lower_bound(step) if is_variational else step.statistics.log_likelihood
