@@ -21,8 +21,8 @@ from cpython.buffer cimport (
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawMalloc
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython cimport floating
-from libc.float cimport DBL_EPSILON, DBL_MAX
-from libc.math cimport INFINITY, NAN, exp2, fabs, isfinite, isinf, isnan, log, sqrt
+from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN
+from libc.math cimport INFINITY, NAN, exp2, fabs, isfinite, isinf, isnan, log, log1p, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove, memset
 
@@ -43,6 +43,13 @@ include "emissions/gaussian.pxi"
 include "emissions/summaries.pxi"
 include "emissions/categorical.pxi"
 include "emissions/counts.pxi"
+include "emissions/columnwise.pxi"
+include "emissions/bernoulli.pxi"
+include "emissions/gamma.pxi"
+include "emissions/negative_binomial.pxi"
+include "emissions/von_mises.pxi"
+include "emissions/regression.pxi"
+include "emissions/linked.pxi"
 include "emissions/callback.pxi"
 include "emissions/grouped.pxi"
 include "emissions/weighted.pxi"

@@ -103,6 +103,15 @@ class GaussianEmission(Emission):
             emission.work_per_row = emission.sums_size = self.pivots.size * self.n_columns
         return emission
 
+    def of_state(self, state: int) -> "GaussianEmission":
+        """Return the `unpooled` emission of one state alone, to serve as a kernel."""
+        emission, own = self.unpooled(), slice(state, state + 1)
+        emission.means, emission.pivots = self.means[own], self.pivots[own]
+        emission.offsets = self.offsets[own]
+        emission.factors = self.factors if self.form == "tied" else self.factors[own]
+        emission.dof = None if self.dof is None else self.dof[own]
+        return emission
+
     def weighted(self, log_weights: Array) -> "GaussianEmission":
         # The kernel adds an offset and counts the rows anyway, so weights cost it nothing.
         emission = copy.copy(self)

@@ -172,6 +172,18 @@ class Simplex(NotNegative):
         return totals * shifted_logit(array / totals, shifts / totals)
 
 
+class Probability(NotNegative):
+    """Numbers from zero to one. Online EM treats a one as it does a zero."""
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        if array.max() > 1:
+            raise ValueError(f"{name} must be at most 1, but holds {array.max():g}.")
+        return super().check_values(name, array, sizes)
+
+    def raised(self, array: Array, allowed: Array, counts: Array) -> Array:
+        return np.clip(array, allowed / (counts + 2), 1 - 1 / (counts + 2))
+
+
 class Covariance(Real):
     """Compact covariances of a form, for components of the given shape."""
 

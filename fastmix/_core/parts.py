@@ -125,6 +125,10 @@ class Family(Part):
     def __sklearn_clone__(self) -> Self:
         return copy.deepcopy(self)  # it holds nothing but settings
 
+    def has_inputs(self) -> bool:
+        """Return whether the settings name any inputs."""
+        return self.inputs is not None and np.size(self.inputs) > 0
+
     def reads_one_column(self) -> bool:
         """Return whether each of several columns needs a copy of the family."""
         return not any(COLUMNS in constraint.shape for constraint in self.layout().values())

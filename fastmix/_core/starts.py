@@ -41,16 +41,16 @@ def clusters(
 
 def soft_clusters(
     rows: Dataset,
-    columns: slice,
+    features: Callable[[Array], Array],
     n_clusters: int,
     random_state: np.random.RandomState,
     restart: int,
 ) -> Assignment:
-    """Share `rows` among k-means clusters of some `columns`, whatever their units."""
-    own = rows.of_columns(columns)
-    X = (own.X - own.means) / np.sqrt(np.where(own.variances > 0, own.variances, 1))
-    standard = own.replace(X=np.nan_to_num(X), accept="finite")
-    found = varied_kmeans(standard, n_clusters, random_state, restart)
+    """Share `rows` among k-means clusters of their `features`, whatever the units of those."""
+    X = np.asarray(rows.X, float)
+    own = rows.replace(X=features(np.where(np.isnan(X), rows.means, X)), accept="finite")
+    standard = (own.X - own.means) / np.sqrt(np.where(own.variances > 0, own.variances, 1))
+    found = varied_kmeans(own.replace(X=standard), n_clusters, random_state, restart)
     return softened(rows, found.clusters, n_clusters)
 
 

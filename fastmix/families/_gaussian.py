@@ -23,10 +23,11 @@ from fastmix._core.parameters import (
     Real,
     Shape,
 )
-from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.parts import Columns, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, least
 from fastmix._public import public
+from fastmix.families._regression import LinearRegression
 from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Prior, Regulariser
 
 # A prior is spread over at least this many rows, or it would inflate a starved state without end.
@@ -46,9 +47,17 @@ class Gaussian(Family):
     columns : str, int or list of those, optional
         By default, all that nothing else uses.
     covariance : {"full", "tied", "diag", "spherical"}, default="full"
+    inputs : str, int or list of those, optional
+        Columns on which each state's means depend linearly. With inputs or lags, "intercepts" and
+        "coefficients" take the place of "means".
+    lags : int, default=0
+        On how many earlier rows of its own columns they depend, in an HMM. Their coefficients
+        follow those of the inputs, lag by lag.
     """
 
     covariance: str = "full"
+    inputs: Columns = None
+    lags: int = 0
     regulariser: Regulariser = dataclasses.field(default_factory=Prior, repr=False)
     # Whether diagonal components draw their widest column first, as NumPy's multivariate_normal
     # does. It changes only which numbers a seed gives.
@@ -60,6 +69,12 @@ class Gaussian(Family):
     def form(self) -> Form:
         """The form of the covariances."""
         return form_of(self.covariance)
+
+    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
+        if not n_inputs and not self.lags:
+            return self
+        cross = self.form.cross
+        return LinearRegression(noise=self, cross=cross, n_columns=n_columns, n_inputs=n_inputs)
 
     def layout(self) -> Layout:
         return {

@@ -12,11 +12,12 @@ from fastmix._core.emissions import CountEmission
 from fastmix._core.independent import labelled_rows
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters
-from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.parts import Columns, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import COUNTS
 from fastmix._core.validation import Array, broadcast, check_not_negative
 from fastmix._public import public
+from fastmix.families._linked import LinkedRegression
 
 # A start has no rate of zero, which would rule out a count for ever.
 _LEAST_MEAN = 1e-100
@@ -32,13 +33,23 @@ class Poisson(Family):
     ----------
     columns : str, int or list of those, optional
         By default, all that nothing else uses.
+    inputs : str, int or list of those, optional
+        With them, each column has a log-linear regression in each state, whose parameters are
+        "intercepts" and "coefficients".
     """
 
+    inputs: Columns = None
     # A gamma prior: the total count seen in a number of imagined rows, and that number.
     prior_total: ArrayLike = dataclasses.field(default=0.0, repr=False)
     prior_rows: ArrayLike = dataclasses.field(default=0.0, repr=False)
 
     support = COUNTS
+
+    def reads_one_column(self) -> bool:
+        return self.has_inputs()
+
+    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
+        return LinkedRegression(logistic=False, n_inputs=n_inputs) if n_inputs else self
 
     def layout(self) -> Layout:
         return {"rates": NotNegative((STATES, COLUMNS), evidence="exposures")}

@@ -16,6 +16,7 @@ from fastmix._core.parts import Family, Frozen, Start
 from fastmix._core.statistics import Summary
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
+from fastmix.families._clustered import fitted_to
 
 Value = TypeVar("Value")
 
@@ -49,22 +50,9 @@ class Factor(NamedTuple):
                 renamed.evidence = self.prefix + renamed.evidence
         return self.named(layout)
 
-    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
-        """Return the family's summary of its own columns, under its own names."""
-        own = assignment._replace(rows=assignment.rows.of_columns(self.span))
-        return self.family.summarise(self.own(parameters), own)
-
-    def fitted_to(self, assignment: Assignment, parameters: Parameters) -> Parameters:
-        """Return the M-step of a sample, with no zero that would rule out the other rows."""
-        summary = self.summarise(parameters, assignment)
-        found = dict(self.family.update(self.own(parameters), summary, frozenset()))
-        for name, constraint in self.family.layout().items():
-            if isinstance(constraint, NotNegative) and constraint.evidence:
-                everywhere = np.ones(found[name].shape, bool)
-                found[name] = constraint.raised(
-                    found[name], everywhere, summary[constraint.evidence]
-                )
-        return self.named(found)
+    def of_columns(self, assignment: Assignment) -> Assignment:
+        """Return the assignment of the family's own columns."""
+        return assignment._replace(rows=assignment.rows.of_columns(self.span))
 
 
 class ProductEmission(Emission):
@@ -141,14 +129,18 @@ class Product(Family):
             first.update(factor.named(factor.family.start(factor.own(given), own)))
         if len(leaders) < len(self.factors):
             assignment = self._led(leaders, first, start) if leaders else self._clustered(start)
-            for factor in self.factors:
-                if factor not in leaders:
-                    first.update(factor.fitted_to(assignment, first))
+            for f in self.factors:
+                if f not in leaders:
+                    found = fitted_to(f.family, f.of_columns(assignment), f.own(first), frozenset())
+                    first.update(f.named(found))
         return {name: value for name, value in first.items() if name not in given}
 
     def _clustered(self, start: Start) -> Assignment:
-        rows, own = start.data.sample(start.random_state), slice(self.factors[-1].span.stop)
-        return starts.soft_clusters(rows, own, start.n_states, start.random_state, start.restart)
+        rows, n = start.data.sample(start.random_state), start.n_states
+        return starts.soft_clusters(rows, self.features, n, start.random_state, start.restart)
+
+    def features(self, X: Array) -> Array:
+        return X[:, : self.factors[-1].span.stop]
 
     def _led(self, leaders: list[Factor], parameters: Parameters, start: Start) -> Assignment:
         rows = start.data.sample(start.random_state)
@@ -167,7 +159,10 @@ class Product(Family):
         return ProductEmission(self.factors, parts, self.n_columns)
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
-        return _joined(f.named(f.summarise(parameters, assignment)) for f in self.factors)
+        return _joined(
+            f.named(f.family.summarise(f.own(parameters), f.of_columns(assignment)))
+            for f in self.factors
+        )
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         names = dict.fromkeys(frozen)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from scipy.special import digamma, polygamma
+from scipy.special import digamma
 
 from fastmix._core import starts
 from fastmix._core.dataset import Data, Dataset
@@ -15,13 +15,13 @@ from fastmix._core.kmeans import Clustering
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Role
 from fastmix._core.parts import Frozen, Sampler, Start
+from fastmix._core.special import gamma_shape
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array, as_positive, broadcast
 from fastmix._public import public
 from fastmix.families._gaussian import Gaussian
 
 DOF_RANGE = (0.5, 1000.0)
-_NEWTON_STEPS = 8
 _LEAST_GAP = 1e-6  # of log(x) - digamma(x); its root lies far above the range
 
 
@@ -32,7 +32,7 @@ class Student(Gaussian):
 
     Parameters
     ----------
-    columns, covariance
+    columns, covariance, inputs, lags
         As in `Gaussian`.
     dof : float or array-like of shape (n_components,), default=4.0
     fit_dof : bool, default=False
@@ -126,7 +126,4 @@ def _best_dof(counts: Array, tails: Array, previous: Array) -> Array:
     """
     seen = counts > NO_DATA
     gap = np.maximum(-1 - tails / np.where(seen, counts, np.inf), _LEAST_GAP)
-    half = 0.5 / gap  # a lower bound, from which Newton's method rises to the root
-    for _ in range(_NEWTON_STEPS):
-        half = half - (np.log(half) - digamma(half) - gap) / (1 / half - polygamma(1, half))
-    return np.where(seen, np.clip(2 * half, *DOF_RANGE), previous)
+    return np.where(seen, np.clip(2 * gamma_shape(gap), *DOF_RANGE), previous)

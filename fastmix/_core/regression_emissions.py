@@ -1,0 +1,151 @@
+"""Regressions, packed for the kernels. Rows hold the responses and then the inputs.
+
+A line is an intercept followed by a coefficient for each input.
+"""
+
+import copy
+
+import numpy as np
+
+from fastmix._core.emissions import EXP_WORK, Emission, Unpacked
+from fastmix._core.gaussian_emission import GaussianEmission
+from fastmix._core.statistics import NO_DATA, Moments
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+
+# Inputs are collinear in a direction that has less than this share of their standardised scatter.
+_COLLINEAR = 1e-13
+# An input whose variance is below this share of its square is constant, apart from rounding.
+_CONSTANT = 1e-26
+# If no row's link moves by more than this, a whole step of Newton's method raises the likelihood.
+_SAFE_REACH = 1.0
+_N_TRIALS = 6  # lengths that are tried for a longer step
+
+
+def solve_normal_equations(matrices: Array, targets: Array, negligible: Array | float = 0) -> Array:
+    """Solve symmetric systems (K, p, p) for `targets` (K, p, d), whatever their columns' units.
+
+    The answers have no part along a direction in which the inputs are collinear, or along an input
+    whose diagonal entry is `negligible`.
+    """
+    diagonals = matrices.diagonal(0, 1, 2)
+    varies = diagonals > np.maximum(negligible, NO_DATA)
+    scales = (varies / np.sqrt(np.where(varies, diagonals, 1)))[..., None]
+    values, vectors = np.linalg.eigh(matrices * scales * scales.swapaxes(1, 2))
+    vectors = vectors * scales
+    inverses = 1 / np.where(values > _COLLINEAR * values.shape[1], values, np.inf)
+    return vectors @ (inverses[..., None] * (vectors.swapaxes(1, 2) @ targets))
+
+
+def slopes(moments: Moments, targets: Array, centre: Array) -> Array:
+    """Return coefficients (K, d, p), from products (K, p, d) with the inputs of `moments`."""
+    p = len(centre)
+    squares = moments.means[:, -p:] ** 2 + centre**2
+    negligible = _CONSTANT * moments.weights[:, None] * squares
+    return solve_normal_equations(moments.scatter[:, -p:, -p:], targets, negligible).swapaxes(1, 2)
+
+
+class RegressionEmission(Emission):
+    """Gaussian or Student-t `noise` of mean zero, about `lines` of shape (K, d, 1 + p).
+
+    The summary's "moments" are those of the responses and the inputs. The noise is a small
+    difference of them where the fit is close, so "least scatter" gives it from the residuals.
+    """
+
+    def __init__(self, noise: GaussianEmission, lines: Array, centre: Array) -> None:
+        n_states, d = noise.n_states, noise.n_columns
+        super().__init__(n_states, d + len(centre))
+        self.noise, self.lines, self.centre = noise.unpooled(), lines, centre
+        self.pivots = np.zeros((n_states, self.n_columns))
+        self.pivots[:, d:] = centre
+        self.sums_size = self.noise.sums_size + self.pivots.size * self.n_columns
+        self.work_per_row = self.noise.work_per_row + self.sums_size
+
+    def kernel(self) -> kernels.Emission:
+        noises = [self.noise.of_state(state).kernel() for state in range(self.n_states)]
+        return kernels.Regression(noises, lines=self.lines, pivots=self.pivots)
+
+    def unpack(self, sums: tuple[Array, Array]) -> Unpacked:
+        d, coefficients = self.noise.n_columns, self.lines[..., 1:]
+        summary, gap_entropy, recentred_noise = self.noise.unpack(sums[0])
+        joint = kernels.centre_sums(sums[1], self.pivots, True, added_scatter=0.0)
+        scatter, own = joint.scatter, summary["moments"].scatter  # with that of the missing cells
+        if self.noise.cross:
+            scatter[:, :d, :d] = own
+        else:
+            scatter[:, range(d), range(d)] = own
+        residuals, products = Moments(joint.weights, joint.means, scatter), scatter[:, d:, :d]
+        explained = slopes(residuals, products, self.centre) @ products
+        summary["least scatter"] = scatter[:, :d, :d] - explained
+        summary["moments"] = sheared(residuals, self.lines[..., 0], coefficients)
+        if recentred_noise is None and not joint.lost_precision:
+            return Unpacked(summary, gap_entropy)
+        recentred = copy.copy(self)
+        recentred.noise, recentred.pivots = copy.copy(self.noise), joint.means
+        recentred.noise.pivots = joint.means[:, :d].copy()
+        return Unpacked(summary, gap_entropy, recentred)
+
+
+def sheared(moments: Moments, intercepts: Array, coefficients: Array) -> Moments:
+    """Return the moments of responses and inputs, from those of residuals and inputs."""
+    weights, means, scatter = (part.copy() for part in moments)
+    d = intercepts.shape[1]
+    means[:, :d] += intercepts + (coefficients @ means[:, d:, None])[..., 0]
+    scatter[:, :d] += coefficients @ scatter[:, d:]
+    scatter[:, :, :d] += scatter[:, :, d:] @ coefficients.swapaxes(1, 2)
+    return Moments(weights, means, scatter)
+
+
+class LinkedEmission(Emission):
+    """A logistic or log-linear regression on `lines` of shape (K, 1 + p).
+
+    Its summary is a weighted least-squares problem, in inputs less their `centre`, whose solution
+    is a step of Newton's method. A long step may overshoot, so the pass is then repeated to try
+    shorter ones. `ranges` holds each input's least and greatest value.
+    """
+
+    def __init__(self, lines: Array, centre: Array, ranges: Array, *, logistic: bool) -> None:
+        super().__init__(*lines.shape)
+        self.sums_size = lines.size * self.n_columns
+        self.work_per_row = self.sums_size + 4 * EXP_WORK * self.n_states
+        self.lines, self.centre, self.ranges, self.logistic = lines, centre, ranges, logistic
+        self.trials: Array | None = None
+        self.lengths = np.ones((self.n_states, 1))  # of the trials, as shares of a whole step
+
+    def kernel(self) -> kernels.Emission:
+        return kernels.LinkedRegression(
+            logistic=self.logistic, lines=self.lines, centre=self.centre, trials=self.trials
+        )
+
+    def unpack(self, sums: tuple[Array, Array, Array]) -> Unpacked:
+        gradients, information, values = sums
+        retry = None
+        if self.trials is None:
+            steps = solve_normal_equations(information, gradients[..., None])[..., 0]
+            steps = recentred_lines(steps, -self.centre)
+            lengths = safe_lengths(steps, self.ranges)
+            if lengths.min() < 1:
+                retry = copy.copy(self)
+                retry.lengths = lengths[:, None] ** np.linspace(0, 1, _N_TRIALS)
+                retry.trials = self.lines[:, None] + retry.lengths[..., None] * steps[:, None]
+        else:
+            lengths = self.lengths[range(self.n_states), values.argmax(axis=1)]
+        held = (information @ recentred_lines(self.lines, self.centre)[..., None])[..., 0]
+        summary = {"information": information, "targets": held + lengths[:, None] * gradients}
+        return Unpacked(summary, recentred=retry)
+
+
+def recentred_lines(lines: Array, centre: Array) -> Array:
+    """Return lines (K, 1 + p) as functions of the inputs less `centre`."""
+    return np.column_stack((lines[:, 0] + lines[:, 1:] @ centre, lines[:, 1:]))
+
+
+def safe_lengths(steps: Array, ranges: Array) -> Array:
+    """Return a share of each of Newton's `steps` that cannot lower the likelihood.
+
+    If a link moves by r, the curvature of either likelihood grows by at most exp(r). The bound that
+    follows is highest at the share log(1 + r) / r.
+    """
+    middles, radii = ranges.mean(axis=0), (ranges[1] - ranges[0]) / 2
+    reach = np.abs(steps[:, 0] + steps[:, 1:] @ middles) + np.abs(steps[:, 1:]) @ radii
+    return np.where(reach > _SAFE_REACH, np.log1p(reach) / np.maximum(reach, _SAFE_REACH), 1.0)

@@ -1,0 +1,66 @@
+"""The family of zeros and ones."""
+
+import dataclasses
+
+import numpy as np
+
+from fastmix._core.columnwise_emissions import BernoulliEmission
+from fastmix._core.dataset import Data
+from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Probability
+from fastmix._core.parts import Columns, Family, Frozen, Sampler
+from fastmix._core.statistics import Summary
+from fastmix._core.support import Support
+from fastmix._core.validation import Array
+from fastmix._public import public
+from fastmix.families._clustered import Clustered, averages
+from fastmix.families._linked import LinkedRegression
+
+
+@public("fastmix.families")
+@dataclasses.dataclass(kw_only=True)
+class Bernoulli(Clustered):
+    """Columns of independent zeros and ones, with the parameter "probabilities" of a one.
+
+    Parameters
+    ----------
+    columns : str, int or list of those, optional
+        By default, all that nothing else uses.
+    inputs : str, int or list of those, optional
+        With them, each column has a logistic regression in each state, whose parameters are
+        "intercepts" and "coefficients".
+    """
+
+    inputs: Columns = None
+
+    support = Support("0 or 1", 0, 1, whole=True)
+
+    def reads_one_column(self) -> bool:
+        return self.has_inputs()
+
+    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
+        return LinkedRegression(logistic=True, n_inputs=n_inputs) if n_inputs else self
+
+    def layout(self) -> Layout:
+        return {"probabilities": Probability((STATES, COLUMNS), evidence="exposures")}
+
+    def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
+        return {"probabilities": np.full((n_states, data.n_features), 0.5)}
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> BernoulliEmission:
+        return BernoulliEmission(parameters["probabilities"])
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        if "probabilities" in frozen:
+            return {}
+        ones, previous = summary["ones"], parameters["probabilities"]
+        return {"probabilities": averages(ones, ones + summary["zeros"], previous)}
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        probabilities = parameters["probabilities"]
+        exposures = counts[:, None] * np.ones_like(probabilities)
+        ones = exposures * probabilities
+        return {"ones": ones, "zeros": exposures - ones, "exposures": exposures}
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        probabilities = parameters["probabilities"]
+        return lambda states, random_state: random_state.binomial(1, probabilities[states])

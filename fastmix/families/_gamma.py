@@ -1,0 +1,115 @@
+"""The family of positive numbers."""
+
+import dataclasses
+
+import numpy as np
+from scipy.special import digamma
+
+from fastmix._core.columnwise_emissions import GammaEmission
+from fastmix._core.dataset import Data
+from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Positive, Probability
+from fastmix._core.parts import Frozen, Sampler
+from fastmix._core.special import gamma_shape
+from fastmix._core.statistics import NO_DATA, Summary
+from fastmix._core.support import Support
+from fastmix._core.validation import Array
+from fastmix._public import public
+from fastmix.families._clustered import Clustered, averages, in_each_state
+
+_TINY = float(np.finfo(float).tiny)
+_POSITIVE = Support("positive numbers, or zero_mass=True for zeros", lowest=_TINY)
+_NOT_NEGATIVE = Support("numbers that are not negative", lowest=0)
+# Past this, a state's values agree to five digits, and the sums no longer tell their spread.
+_MOST_SHAPE = 1e10
+
+
+@public("fastmix.families")
+@dataclasses.dataclass(kw_only=True)
+class Gamma(Clustered):
+    """Columns of independent positive numbers, with the parameters "means" and "shapes".
+
+    The variance is ``mean**2 / shape``.
+
+    Parameters
+    ----------
+    columns : str, int or list of those, optional
+        By default, all that nothing else uses.
+    zero_mass : bool, default=False
+        Whether exact zeros have "zero_probabilities" of their own. The other parameters then
+        describe the positive values.
+    """
+
+    zero_mass: bool = False
+
+    @property
+    def support(self) -> Support:
+        return _NOT_NEGATIVE if self.zero_mass else _POSITIVE
+
+    def layout(self) -> Layout:
+        shape = (STATES, COLUMNS)
+        layout: Layout = {"means": Positive(shape), "shapes": Positive(shape)}
+        if self.zero_mass:
+            layout["zero_probabilities"] = Probability(shape, evidence="exposures")
+        return layout
+
+    def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
+        means = in_each_state(np.where(data.means > 0, data.means, 1.0), n_states)
+        neutral = {"means": means, "shapes": np.ones_like(means)}
+        if self.zero_mass:
+            neutral["zero_probabilities"] = np.full(means.shape, 0.5)
+        return neutral
+
+    def features(self, X: Array) -> Array:
+        return np.cbrt(X)  # which is nearly Gaussian (Wilson and Hilferty, 1931)
+
+    def _zero_probabilities(self, parameters: Parameters) -> Array:
+        if self.zero_mass:
+            return parameters["zero_probabilities"]
+        return np.zeros_like(parameters["means"])
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> GammaEmission:
+        zero_probabilities = self._zero_probabilities(parameters)
+        return GammaEmission(parameters["means"], parameters["shapes"], zero_probabilities)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        positives, previous = summary["positives"], parameters["means"]
+        found = np.maximum(averages(summary["totals"], positives, previous), _TINY)
+        means = previous if "means" in frozen else found
+        gaps = (
+            np.log(means)
+            - averages(summary["logs"], positives, np.log(means))
+            + (found / means - 1)
+        )
+        shapes = np.minimum(gamma_shape(gaps), _MOST_SHAPE)
+        updated = {
+            "means": means,
+            "shapes": np.where(positives > NO_DATA, shapes, parameters["shapes"]),
+        }
+        if self.zero_mass:
+            zeros, previous = summary["zeros"], parameters["zero_probabilities"]
+            updated["zero_probabilities"] = averages(zeros, zeros + positives, previous)
+        return {name: value for name, value in updated.items() if name not in frozen}
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        means, shapes = parameters["means"], parameters["shapes"]
+        exposures = counts[:, None] * np.ones_like(means)
+        zeros = exposures * self._zero_probabilities(parameters)
+        positives = exposures - zeros
+        return {
+            "positives": positives,
+            "totals": positives * means,
+            "logs": positives * (np.log(means / shapes) + digamma(shapes)),
+            "zeros": zeros,
+            "exposures": exposures,
+        }
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        means, shapes = parameters["means"], parameters["shapes"]
+        zero_probabilities = self._zero_probabilities(parameters)
+
+        def draw(states: int | Array, random_state: np.random.RandomState) -> Array:
+            values = random_state.gamma(shapes[states], means[states] / shapes[states])
+            is_positive = random_state.random_sample(values.shape) >= zero_probabilities[states]
+            return np.maximum(values, _TINY) * is_positive
+
+        return draw

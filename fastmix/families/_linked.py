@@ -1,0 +1,109 @@
+"""Logistic and log-linear regression, which `Bernoulli` and `Poisson` become with inputs."""
+
+import dataclasses
+
+import numpy as np
+from scipy.special import expit
+
+from fastmix._core.dataset import Data
+from fastmix._core.independent import Assignment
+from fastmix._core.parameters import STATES, Layout, Parameters, Real, Role, Sizes
+from fastmix._core.parts import Frozen
+from fastmix._core.regression_emissions import (
+    LinkedEmission,
+    recentred_lines,
+    safe_lengths,
+    solve_normal_equations,
+)
+from fastmix._core.statistics import Summary
+from fastmix._core.support import ranges_of
+from fastmix._core.validation import Array
+from fastmix.families._clustered import Clustered
+from fastmix.families._regression import INPUT_MEANS, INPUTS
+
+_RANGES = "input ranges"
+_N_FIRST_STEPS = 3  # of Newton's method, toward rows whose states are known
+
+
+@dataclasses.dataclass(kw_only=True)
+class LinkedRegression(Clustered):
+    """One response, whose log-odds or log-rate has "intercepts" (K,) and "coefficients" (K, p).
+
+    Each M-step is one step of Newton's method, shortened so that the likelihood cannot fall.
+    """
+
+    logistic: bool
+    n_inputs: int
+
+    def layout(self) -> Layout:
+        return {
+            "intercepts": Real((STATES,)),
+            "coefficients": Real((STATES, INPUTS)),
+            INPUT_MEANS: Real((INPUTS,), Role.FIXED),
+            _RANGES: Real((2, INPUTS), Role.FIXED),
+        }
+
+    def fixed_sizes(self) -> Sizes:
+        return {INPUTS: self.n_inputs}
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        ranges = ranges_of(data)
+        return {INPUT_MEANS: data.means[1:], _RANGES: np.array(ranges[:2])[:, 1:]}
+
+    def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
+        intercept = 0.0 if self.logistic else np.log(data.means[0] + 1 / data.n_rows)
+        return {
+            "intercepts": np.full(n_states, intercept),
+            "coefficients": np.zeros((n_states, self.n_inputs)),
+        }
+
+    def features(self, X: Array) -> Array:
+        return X if self.logistic else np.column_stack((np.sqrt(np.abs(X[:, 0] + 0.5)), X[:, 1:]))
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> LinkedEmission:
+        centre, ranges = parameters[INPUT_MEANS], parameters[_RANGES]
+        return LinkedEmission(_lines(parameters), centre, ranges, logistic=self.logistic)
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        """Take a few steps from flat lines. More would chase clusters that are separated."""
+        flat = self.neutral(parameters, assignment.rows, assignment.n_states)
+        parameters = {**parameters, **flat}
+        for _ in range(_N_FIRST_STEPS - 1):
+            summary = super().summarise(parameters, assignment)
+            parameters = {**parameters, **self.update(parameters, summary, frozenset())}
+        return super().summarise(parameters, assignment)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        lines, centre = _lines(parameters), parameters[INPUT_MEANS]
+        information = summary["information"]
+        held = information @ recentred_lines(lines, centre)[..., None]
+        gradients = summary["targets"][..., None] - held
+        is_free = np.repeat(
+            ["intercepts" not in frozen, "coefficients" not in frozen], (1, len(centre))
+        )
+        if is_free.all():
+            steps = recentred_lines(solve_normal_equations(information, gradients)[..., 0], -centre)
+        else:  # the pass tried another direction, so only a step that is sure to be safe will do
+            moves = recentred_lines(np.diag(is_free.astype(float)), centre)
+            steps = solve_normal_equations(moves @ information @ moves.T, moves @ gradients)[..., 0]
+            steps *= safe_lengths(steps, parameters[_RANGES])[:, None]
+        lines = lines + steps
+        return {"intercepts": lines[:, 0].copy(), "coefficients": lines[:, 1:].copy()}
+
+    def draw(
+        self,
+        parameters: Parameters,
+        states: Array,
+        inputs: Array,
+        random_state: np.random.RandomState,
+    ) -> Array:
+        links = parameters["intercepts"][states] + (
+            parameters["coefficients"][states] * inputs
+        ).sum(1)
+        if self.logistic:
+            return random_state.binomial(1, expit(links))[:, None]
+        return random_state.poisson(np.exp(links))[:, None]
+
+
+def _lines(parameters: Parameters) -> Array:
+    return np.column_stack((parameters["intercepts"], parameters["coefficients"]))

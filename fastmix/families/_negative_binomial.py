@@ -1,0 +1,77 @@
+"""The family of overdispersed counts."""
+
+import dataclasses
+
+import numpy as np
+
+from fastmix._core.columnwise_emissions import NegativeBinomialEmission
+from fastmix._core.dataset import Data
+from fastmix._core.independent import Assignment
+from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Positive
+from fastmix._core.parts import Frozen, Sampler
+from fastmix._core.statistics import Summary
+from fastmix._core.support import COUNTS
+from fastmix._core.validation import Array
+from fastmix._public import public
+from fastmix.families._clustered import Clustered, averages, in_each_state
+
+
+@public("fastmix.families")
+@dataclasses.dataclass(kw_only=True)
+class NegativeBinomial(Clustered):
+    """Columns of independent counts, with the parameters "means" and "dispersions".
+
+    The variance is ``mean + dispersion * mean**2``, so a dispersion near zero gives a Poisson.
+
+    Parameters
+    ----------
+    columns : str, int or list of those, optional
+        By default, all that nothing else uses.
+    """
+
+    support = COUNTS
+
+    def layout(self) -> Layout:
+        return {
+            "means": NotNegative((STATES, COLUMNS), evidence="exposures"),
+            "dispersions": Positive((STATES, COLUMNS)),
+        }
+
+    def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
+        means = in_each_state(data.means, n_states)
+        return {"means": means, "dispersions": np.ones_like(means)}
+
+    def features(self, X: Array) -> Array:
+        return np.log1p(np.maximum(X, -0.5))
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> NegativeBinomialEmission:
+        return NegativeBinomialEmission(parameters["means"], parameters["dispersions"])
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        # A dispersion is measured about the mean, so the first pass finds that.
+        first = super().summarise(parameters, assignment)
+        means = averages(first["totals"], first["exposures"], parameters["means"])
+        return super().summarise({"means": means, "dispersions": np.ones_like(means)}, assignment)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        totals = {"means": summary["totals"], "dispersions": summary["dispersions"]}
+        return {
+            name: averages(total, summary["exposures"], parameters[name])
+            for name, total in totals.items()
+            if name not in frozen
+        }
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        means = parameters["means"]
+        exposures = counts[:, None] * np.ones_like(means)
+        dispersions = exposures * parameters["dispersions"]
+        return {"exposures": exposures, "totals": exposures * means, "dispersions": dispersions}
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        means, dispersions = parameters["means"], parameters["dispersions"]
+
+        def draw(states: int | Array, random_state: np.random.RandomState) -> Array:
+            spread = dispersions[states]
+            return random_state.poisson(random_state.gamma(1 / spread, spread * means[states]))
+
+        return draw

@@ -1,0 +1,163 @@
+"""Linear regression, which `Gaussian` and `Student` become with inputs or lags."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from fastmix._core.dataset import Data
+from fastmix._core.gaussian_emission import GaussianEmission
+from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Real, Role, Sizes
+from fastmix._core.parts import Family, Frozen, Start
+from fastmix._core.regression_emissions import (
+    RegressionEmission,
+    sheared,
+    slopes,
+    solve_normal_equations,
+)
+from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
+from fastmix._core.validation import Array, as_random_state
+from fastmix.families._clustered import Clustered, in_each_state
+
+Value = TypeVar("Value")
+
+INPUTS = "n_inputs"
+INPUT_MEANS = "input means"
+# A difference of moments is known only to this share of their size.
+_ROUNDING = 1e-12
+
+
+@dataclasses.dataclass(kw_only=True)
+class LinearRegression(Clustered):
+    """Responses with "intercepts" (K, d) and "coefficients" (K, d, p), plus `noise`.
+
+    The p regressors are the inputs, then the responses at lag 1, at lag 2 and so on. The noise is
+    a Gaussian family, which keeps all its parameters but its means, and does its own M-step.
+    """
+
+    noise: Family
+    cross: bool  # whether the noise needs products of different columns
+    n_columns: int
+    n_inputs: int
+
+    @property
+    def n_regressors(self) -> int:
+        """The number of inputs and lagged responses."""
+        return self.n_inputs + self.noise.lags * self.n_columns
+
+    def layout(self) -> Layout:
+        return {
+            "intercepts": Real((STATES, COLUMNS)),
+            "coefficients": Real((STATES, COLUMNS, INPUTS)),
+            **_without_means(self.noise.layout()),
+            INPUT_MEANS: Real((INPUTS,), Role.FIXED),
+        }
+
+    def fixed_sizes(self) -> Sizes:
+        return self.noise.fixed_sizes() | {COLUMNS: self.n_columns, INPUTS: self.n_regressors}
+
+    def numbers_states(self) -> bool:
+        return self.noise.numbers_states()
+
+    def _responses(self, data: Data) -> Data:
+        return data.of_columns(slice(self.n_columns))
+
+    def of_noise(self, parameters: Parameters) -> Parameters:
+        """Return the parameters of the noise, whose means are zero."""
+        return {**parameters, "means": np.zeros_like(parameters["intercepts"])}
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        defaults = self.noise.defaults(self._responses(data), n_states)
+        return {**defaults, INPUT_MEANS: data.means[self.n_columns :]}
+
+    def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
+        means = in_each_state(data.means[: self.n_columns], n_states)
+        start = Start(self._responses(data), n_states, as_random_state(0), restart=1)
+        return {
+            "intercepts": means,
+            "coefficients": np.zeros((*means.shape, self.n_regressors)),
+            **self.noise.start({**given, "means": means}, start),
+        }
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> RegressionEmission:
+        noise = self.noise.pack_expected(self.of_noise(parameters), missing=missing)
+        assert isinstance(noise, GaussianEmission)
+        lines = np.dstack((parameters["intercepts"], parameters["coefficients"]))
+        return RegressionEmission(noise, lines, parameters[INPUT_MEANS])
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        d, moments = self.n_columns, summary["moments"]
+        intercepts, coefficients = parameters["intercepts"], parameters["coefficients"]
+        best = self._least_squares(parameters, moments)
+        if "coefficients" not in frozen:
+            coefficients = (
+                _through(intercepts, coefficients, moments) if "intercepts" in frozen else best
+            )
+        offsets = moments.means[:, :d] - (coefficients @ moments.means[:, d:, None])[..., 0]
+        if "intercepts" not in frozen:
+            intercepts = np.where(moments.weights[:, None] > NO_DATA, offsets, intercepts)
+        lines = {"intercepts": intercepts, "coefficients": coefficients}
+        noise = self._noise_summary(lines, summary, best)
+        # The noise is told the responses' level, since rounding at that level is not variance.
+        levels = {**parameters, "means": noise["moments"].means}
+        return {**lines, **_without_means(self.noise.update(levels, noise, frozen | {"means"}))}
+
+    def _least_squares(self, parameters: Parameters, moments: Moments) -> Array:
+        """Return the best coefficients. Along collinear inputs, they stay as they were."""
+        d, previous = self.n_columns, parameters["coefficients"]
+        left = moments.scatter[:, d:, :d] - moments.scatter[:, d:, d:] @ previous.swapaxes(1, 2)
+        return previous + slopes(moments, left, parameters[INPUT_MEANS])
+
+    def _noise_summary(self, lines: Parameters, summary: Summary, best: Array) -> Summary:
+        """Return the summary of the residuals about `lines`, given the `best` coefficients."""
+        d, moments, coefficients = self.n_columns, summary["moments"], lines["coefficients"]
+        inputs, exact = moments.scatter[:, d:, d:], summary["least scatter"]
+        scatter = sheared(moments, np.zeros(best.shape[:2]), -best).scatter[:, :d, :d]
+        # They differ by more than rounding only if batches with different lines were merged.
+        deviations = np.sqrt(np.abs(moments.scatter.diagonal(0, 1, 2)))
+        sizes = deviations[:, :d] + (np.abs(best) @ deviations[:, d:, None])[..., 0]
+        agree = np.abs(scatter - exact).diagonal(0, 1, 2) <= _ROUNDING * sizes * sizes
+        scatter = np.where(agree.all(axis=1)[:, None, None], exact, scatter)
+        scatter += (coefficients - best) @ inputs @ (coefficients - best).swapaxes(1, 2)
+        offsets = moments.means[:, :d] - (coefficients @ moments.means[:, d:, None])[..., 0]
+        scatter = (scatter + scatter.swapaxes(1, 2)) / 2
+        add_spread(scatter, moments.weights, offsets - lines["intercepts"])
+        if not self.cross:
+            scatter = scatter.diagonal(0, 1, 2).copy()
+        return {
+            **summary,
+            "moments": Moments(moments.weights, moments.means[:, :d].copy(), scatter),
+        }
+
+    def log_prior(self, parameters: Parameters) -> float:
+        return self.noise.log_prior(self.of_noise(parameters))
+
+    def draw(
+        self,
+        parameters: Parameters,
+        states: Array,
+        inputs: Array,
+        random_state: np.random.RandomState,
+    ) -> Array:
+        d, n_inputs, coefficients = self.n_columns, self.n_inputs, parameters["coefficients"]
+        rows = self.noise.sampler(self.of_noise(parameters))(states, random_state)
+        rows += parameters["intercepts"][states]
+        rows += (coefficients[states, :, :n_inputs] @ inputs[..., None])[..., 0]
+        if self.noise.lags:
+            recent, memory = parameters[INPUT_MEANS][n_inputs:], coefficients[..., n_inputs:]
+            for row, state in zip(rows, states.tolist(), strict=True):
+                row += memory[state] @ recent
+                recent = np.concatenate((row, recent[:-d]))
+        return rows
+
+
+def _through(intercepts: Array, previous: Array, moments: Moments) -> Array:
+    """Return the best coefficients for lines that must keep their `intercepts`."""
+    d = intercepts.shape[1]
+    scatter = sheared(moments, -intercepts, -previous).about(0.0)
+    return previous + solve_normal_equations(scatter[:, d:, d:], scatter[:, d:, :d]).swapaxes(1, 2)
+
+
+def _without_means(named: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: value for name, value in named.items() if name != "means"}

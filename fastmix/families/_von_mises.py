@@ -1,0 +1,78 @@
+"""The family of angles."""
+
+import dataclasses
+
+import numpy as np
+
+from fastmix._core.columnwise_emissions import VonMisesEmission
+from fastmix._core.dataset import Data
+from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Real
+from fastmix._core.parts import Frozen, Sampler
+from fastmix._core.special import concentration, mean_resultant
+from fastmix._core.statistics import NO_DATA, Summary
+from fastmix._core.support import Support
+from fastmix._core.validation import Array
+from fastmix._public import public
+from fastmix.families._clustered import Clustered, averages
+
+_LARGEST_ANGLE = 1e6  # up to which the kernel takes off whole turns exactly
+# Past this, a state's angles agree to five digits, and the sums no longer tell their spread.
+_MOST_CONCENTRATION = 1e10
+
+
+@public("fastmix.families")
+@dataclasses.dataclass(kw_only=True)
+class VonMises(Clustered):
+    """Columns of independent angles in radians, with the parameters "means" and "concentrations".
+
+    Fitted means lie between -π and π. A concentration of zero gives a uniform angle.
+
+    Parameters
+    ----------
+    columns : str, int or list of those, optional
+        By default, all that nothing else uses.
+    """
+
+    support = Support("radians between -1e6 and 1e6", -_LARGEST_ANGLE, _LARGEST_ANGLE)
+    has_mean = False
+
+    def layout(self) -> Layout:
+        return {"means": Real((STATES, COLUMNS)), "concentrations": NotNegative((STATES, COLUMNS))}
+
+    def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
+        shape = (n_states, data.n_features)
+        return {"means": np.zeros(shape), "concentrations": np.ones(shape)}
+
+    def features(self, X: Array) -> Array:
+        return np.hstack((np.cos(X), np.sin(X)))
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> VonMisesEmission:
+        return VonMisesEmission(parameters["means"], parameters["concentrations"])
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        exposures, cosines, sines = summary["exposures"], summary["cosines"], summary["sines"]
+        means, seen = parameters["means"], exposures > NO_DATA
+        if "means" not in frozen:
+            means = np.where(seen, np.arctan2(sines, cosines), means)
+        if "concentrations" in frozen:
+            return {"means": means}
+        along = averages(cosines * np.cos(means) + sines * np.sin(means), exposures, means)
+        found = np.minimum(concentration(along), _MOST_CONCENTRATION)
+        return {
+            "means": means,
+            "concentrations": np.where(seen, found, parameters["concentrations"]),
+        }
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        means = parameters["means"]
+        exposures = counts[:, None] * np.ones_like(means)
+        along = exposures * mean_resultant(parameters["concentrations"])
+        return {
+            "exposures": exposures,
+            "cosines": along * np.cos(means),
+            "sines": along * np.sin(means),
+        }
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        means, concentrations = parameters["means"], parameters["concentrations"]
+        return lambda states, generator: generator.vonmises(means[states], concentrations[states])
