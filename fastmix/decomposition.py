@@ -17,6 +17,7 @@ from fastmix.model._input import read_table
 from fastmix.model._protocol import all_or_nothing
 
 __all__ = ["PCA"]
+from fastmix._io.expected import ArrayOf, check_holds
 
 _FLOATS = [np.float64, np.float32]
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
@@ -190,6 +191,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def _check_loaded(self) -> None:
+        kept, columns = self.n_components_, self.n_features_in_
+        check_holds(
+            self,
+            mean_=ArrayOf((columns,)),
+            components_=ArrayOf((kept, columns)),
+            explained_variance_=ArrayOf((kept,), least=0),
+            covariance_factor_=ArrayOf(("axes", columns)),
+        )
+
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
@@ -246,7 +257,7 @@ def _checked(pca: PCA, X: ArrayLike) -> np.ndarray:
 
 def _scales(pca: PCA) -> np.ndarray:
     variances = pca.explained_variance_
-    return np.where(pca.whiten & (variances > 0), np.sqrt(variances), 1.0)
+    return np.where(bool(pca.whiten) & (variances > 0), np.sqrt(variances), 1.0)
 
 
 def _principal_axes(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

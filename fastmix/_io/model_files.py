@@ -292,6 +292,10 @@ def _random_state(state: Any) -> np.random.RandomState:
     return generator
 
 
+def _holds_a_fit(model: BaseEstimator) -> bool:
+    return hasattr(model, "__sklearn_is_fitted__") or any(name[-1] == "_" for name in vars(model))
+
+
 def _instance(name: str, state: dict[str, Any]) -> Any:
     cls = _public_class(name)
     if cls is None:
@@ -309,6 +313,8 @@ def _instance(name: str, state: dict[str, Any]) -> Any:
     instance: Any = object.__new__(cls)
     requests = state.pop(_REQUESTS, {})
     getattr(instance, "__setstate__", instance.__dict__.update)(defaults | state)
+    if hasattr(instance, "_check_loaded") and _holds_a_fit(instance):
+        instance._check_loaded()
     for setter, wishes in requests.items():
         if not _REQUEST_SETTER.fullmatch(setter):
             raise ValueError("its metadata requests are invalid")

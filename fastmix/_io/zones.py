@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,12 +23,15 @@ _NEIGHBOURING = 120.0  # Seconds. Rows this close are one recording, even if out
 
 
 def find_zone(name: str | None) -> tzinfo:
-    """Return the zone with this name. UTC, the default, needs no database of zones."""
+    """Return the zone so named, in any letter case. UTC, the default, needs no database."""
     if not name or name == "UTC":
         return UTC
     try:
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
+        for known in available_timezones():
+            if known.casefold() == str(name).strip().replace(" ", "_").casefold():
+                return ZoneInfo(known)
         raise ValueError(f"Unknown time zone {name!r}. Use a name such as Europe/Paris.") from None
 
 

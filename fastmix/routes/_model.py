@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fastmix._io.expected import ArrayOf, check_holds
+from fastmix._io.zones import find_zone
 from fastmix._progress import progress_bar
 from fastmix.routes._cleaning import goes_somewhere, without_spikes
 from fastmix.routes._destinations.history import History, Trace, history_of, trace
@@ -20,7 +22,6 @@ from fastmix.routes._modes import ModeClassifier
 from fastmix.routes._places import find_places
 from fastmix.routes._road_map import RoadMap
 from fastmix.routes._trip import Trip, sources_of
-from fastmix.routes._zones import time_zone
 
 _MOST_TRIPS = 100_000
 
@@ -115,6 +116,7 @@ class RouteModel(BaseEstimator):
     @cached_property
     def _learned(self) -> Learned:
         check_is_fitted(self, "history_")
+        check_inputs(self, [])
         legs = Legs(
             History(**self.history_),
             places=to_points(*self.places_.T),
@@ -126,13 +128,26 @@ class RouteModel(BaseEstimator):
         )
         return Learned(legs, self.mode_classifier_, self.road_map)
 
+    def _check_loaded(self) -> None:
+        check_holds(
+            self,
+            road_map=RoadMap | None,
+            places_=ArrayOf(("places", 2)),
+            destinations_=ArrayOf(("trips",), "iu", least=0, most=len(self.places_)),
+            mode_classifier_=ModeClassifier,
+        )
+        History(**self.history_).check(
+            n_trips=len(self.destinations_),
+            n_modes=len(self.mode_classifier_.modes_),
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_learned"}
 
 
 def check_inputs(model: RouteModel, trips: Sequence[Trip]) -> None:
     """Refuse bad settings, and anything but trips within the limit."""
-    time_zone(model.timezone)
+    find_zone(model.timezone)
     if not (isinstance(model.place_radius, Real) and 0 < float(model.place_radius) < np.inf):
         raise ValueError(f"place_radius must be above 0 metres, got {model.place_radius!r}.")
     if not (isinstance(model.min_visits, Integral) and model.min_visits >= 1):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastmix._extras import require
+from fastmix._io.zones import find_zone
 from fastmix.routes._cleaning import goes_somewhere, without_spikes
 from fastmix.routes._geo import Floats, Integers, distances, to_degrees
 from fastmix.routes._model import RouteModel, check_inputs
 from fastmix.routes._modes import ModeClassifier
 from fastmix.routes._places import find_places, nearest_within
 from fastmix.routes._trip import Trip
-from fastmix.routes._zones import time_zone
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -74,7 +74,7 @@ def summarise_trips(model: RouteModel, trips: Iterable[Trip]) -> TripSummary:
     classifier = ModeClassifier().fit([trips[i] for i in np.flatnonzero(learned)])
     modes = [_modes_of(trip, classifier) for trip in trips]
 
-    zone = time_zone(model.timezone)
+    zone = find_zone(model.timezone)
     table = pandas.DataFrame([_row(trip, zone) for trip in trips])
     after_fixes = table.columns.get_loc("fixes") + 1
     for name, numbers in (("to_place", arrivals), ("from_place", origins)):

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import check_integer, check_option
+from fastmix._io.expected import check_holds
 from fastmix._progress import progress_bar
 from fastmix._public import public
 from fastmix.selection._candidates import CRITERIA, Outcome, candidate, evaluate
@@ -200,6 +201,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
         return tags
+
+    def _check_loaded(self) -> None:
+        check_holds(self, estimator=BaseEstimator, best_estimator_=BaseEstimator)
 
 
 def _try_all(

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastmix._extras import require
+from fastmix._io.expected import ArrayOf, Names, check_holds
 from fastmix.sensors._descriptors import (
     DESCRIPTIVE,
     GAIT,
@@ -76,6 +77,9 @@ class WindowFeatures(TransformerMixin, BaseEstimator):
         pandas = require("pandas", "sensors")
         return pandas.DataFrame(values.T, index=X.index, columns=list(columns), copy=False)
 
+    def _check_loaded(self) -> None:
+        check_holds(self, has_gravity_=bool, has_gait_=bool)
+
 
 class FeatureScaler(TransformerMixin, BaseEstimator):
     """Standardise `WindowFeatures`, and weigh each kind by what it says about activities.
@@ -129,11 +133,24 @@ class FeatureScaler(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return the scaled features as a data frame with the same index."""
         check_is_fitted(self)
+        derived = [_LEAN] if self.orientation_free else []
+        if absent := [name for name in self.columns_ if name not in [*X.columns, *derived]]:
+            raise ValueError(f"X lacks the feature {absent[0]!r}, which the scaler was fitted to.")
         values = np.array(self._unscaled(X, self.columns_, self.upright_), np.float64, order="C")
         values -= self.mean_
         values /= self.scale_
         pandas = require("pandas", "sensors")
         return pandas.DataFrame(values, index=X.index, columns=self.columns_, copy=False)
+
+    def _check_loaded(self) -> None:
+        has_tilt = set(TILT) <= set(self.columns_)
+        check_holds(
+            self,
+            columns_=Names("columns"),
+            mean_=ArrayOf(("columns",)),
+            scale_=ArrayOf(("columns",)),
+            upright_=ArrayOf((3,)) if has_tilt else type(None),
+        )
 
     def _unscaled(self, X: Any, columns: list[str], upright: Floats | None) -> Any:
         if self.orientation_free and upright is not None:

@@ -12,6 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
 
 from fastmix._extras import require
+from fastmix._io.expected import ArrayOf, Names, check_holds
+from fastmix.hmm import StudentHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
 from fastmix.sensors._discovery import search
 from fastmix.sensors._naming import distinct, vote
@@ -146,6 +148,18 @@ class ActivityModel(BaseEstimator):
             "anomaly": _distances(self.hmm_, rows).min(axis=1) / self.typical_distance_,
         }
         return require("pandas", "sensors").DataFrame(columns, index=X.index)
+
+    def _check_loaded(self) -> None:
+        check_holds(
+            self,
+            hmm_=StudentHMM,
+            gmm_=GaussianMixture,
+            bayesian_gmm_=BayesianGaussianMixture,
+            state_names_=Names("states"),
+            gains_=ArrayOf(("gains",)),
+            typical_distance_=float,
+        )
+        check_holds(self.hmm_, means_=ArrayOf((len(self.state_names_), "features")))
 
     def _check_settings(self, X: Any) -> None:
         wanted = 1 if self.n_states is None else self.n_states

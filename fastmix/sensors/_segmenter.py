@@ -6,6 +6,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
+from fastmix._io.expected import check_holds
 from fastmix.sensors._analysis import Analysis
 from fastmix.sensors._descriptors import TILT
 from fastmix.sensors._discovery import cohort, free_living, search
@@ -80,6 +81,15 @@ class ActivitySegmenter(BaseEstimator):
         check_is_fitted(self)
         features = self.features_.transform(self.windower_.transform(X))
         return Analysis(self, X, features, fitted_here=False)
+
+    def _check_loaded(self) -> None:
+        check_holds(
+            self,
+            windower_=Windower,
+            features_=WindowFeatures,
+            scaler_=FeatureScaler,
+            model_=ActivityModel,
+        )
 
     def _fit(self, X: Sequence[Recording], progress: bool) -> Any:
         windower = Windower(self.window, not_worn_after=self.not_worn_after)

@@ -131,6 +131,8 @@ class Windower(TransformerMixin, BaseEstimator):
 
     def stretches(self, recording: Recording) -> list[slice]:
         """Return the rows of each part of a recording that has no gap or pause."""
+        if not (isinstance(self.max_gap, Real) and self.max_gap >= 0):
+            raise ValueError(f"max_gap must be 0 seconds or more, not {self.max_gap}.")
         time = recording.time
         longest = max(self.max_gap, 3 / (recording.rate or 1))
         gaps = rows_after(time, lambda steps: steps > longest)

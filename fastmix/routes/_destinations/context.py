@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from fastmix._io.zones import find_zone
 from fastmix.routes._geo import Floats, Point, distances
-from fastmix.routes._zones import time_zone
 
 _NEAR_START = 800.0  # Metres at which a past start counts a quarter.
 _NEAR_HOUR = 0.5  # Hours at which a past departure counts a half.
@@ -28,7 +28,7 @@ class Context:
 
     def __init__(self, starts: Floats, departures: Floats, timezone: str) -> None:
         self._starts = starts
-        self._zone = time_zone(timezone)
+        self._zone = find_zone(timezone)
         self._hours, self._days = np.array([self._local(time) for time in departures]).T
         # The floor keeps one trip with a wrong, late clock from silencing all the others.
         recency = np.maximum(0.5 ** ((departures.max() - departures) / _HALF_LIFE), _LEAST_RECENCY)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmix._io.expected import ArrayOf, check_holds
 from fastmix.routes._cleaning import Fix
 from fastmix.routes._destinations.steps import NO_ROAD, Stepper
 from fastmix.routes._geo import Floats, Integers
@@ -21,6 +22,19 @@ class History(NamedTuple):
     lengths: Integers  # (n_trips,), at least 1
     roads: np.ndarray  # (n_steps, 2), nodes; a trip's first step has NO_ROAD
     modes: np.ndarray  # (n_steps,), -1 for unknown
+
+    def check(self, n_trips: int, n_modes: int) -> None:
+        """Raise if a loaded history's arrays do not fit together."""
+        n_steps = int(self.lengths.sum())
+        check_holds(
+            self,
+            departures=ArrayOf((n_trips,), "f"),
+            starts=ArrayOf((n_trips, 2)),
+            ends=ArrayOf((n_trips, 2)),
+            lengths=ArrayOf((n_trips,), "i", least=1),
+            roads=ArrayOf((n_steps, 2), "i"),
+            modes=ArrayOf((n_steps,), "i", least=-1, most=n_modes - 1),
+        )
 
 
 class Trace(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
+from fastmix._io.expected import ArrayOf, Names, check_holds
 from fastmix.base import BaseHMM
 from fastmix.hmm import GMMHMM
 from fastmix.mixture import GaussianMixture
@@ -88,6 +89,26 @@ class ModeClassifier(BaseEstimator):
         )
         window_of = last_fixes[:-1].searchsorted(np.arange(len(trip)))
         return np.where(labels >= 0, labels, self.classified_[states[window_of]])
+
+    def _check_loaded(self) -> None:
+        check_holds(
+            self,
+            modes_=Names("modes"),
+            classified_=ArrayOf(("states",), "i", least=0, most=len(self.modes_) - 1),
+            chain_=GMMHMM | None,
+        )
+        n_states = len(self.classified_)
+        if self.chain_ is not None:
+            check_holds(
+                self.chain_, startprob_=ArrayOf((n_states,)), transmat_=ArrayOf((n_states,) * 2)
+            )
+        if self.habits_ is not None:
+            check_holds(
+                Habits(**self.habits_),
+                shares=ArrayOf((n_states,), least=0),
+                cells=ArrayOf(("cells",), "i"),
+                n_trips=ArrayOf(("cells", n_states), least=0),
+            )
 
 
 class ModeFollower:

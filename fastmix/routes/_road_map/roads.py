@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from fastmix._io.expected import ArrayOf, check_holds
 from fastmix.routes._cleaning import without_spikes
 from fastmix.routes._geo import Floats, Integers, to_points
 from fastmix.routes._road_map.matching import Matcher, Network
@@ -61,6 +62,18 @@ class RoadMap(BaseEstimator):
     @cached_property
     def _network(self) -> Network:
         return Network(to_points(*self.nodes.T), self.roads, self.one_way)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def _check_loaded(self) -> None:
+        check_holds(
+            self,
+            nodes=ArrayOf(("nodes", 2)),
+            roads=ArrayOf(("roads", 2), "iu", least=0, most=len(self.nodes) - 1),
+            one_way=ArrayOf(("roads",), "biu"),
+            osm_ids=np.ndarray,
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.get_params()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fastmix._io.zones import find_zone
 from fastmix.routes._cleaning import split_trips, without_spikes
 from fastmix.routes._tracks.contents import Contents, NoTrackError, Track
 from fastmix.routes._tracks.formats import fit, geolife, markup, nmea, table
@@ -13,7 +14,6 @@ from fastmix.routes._tracks.formats.columns import check_named
 from fastmix.routes._tracks.identify import FORMAT_NAMES, Format, identify
 from fastmix.routes._tracks.screening import usable_tracks
 from fastmix.routes._trip import Trip
-from fastmix.routes._zones import time_zone
 
 # Each holds several days at one fix a second. FIT is the densest, and the slowest to decode.
 _LARGEST_MB = {Format.GPX: 200, Format.TCX: 200, Format.KML: 200, Format.NMEA: 500, Format.FIT: 30}
@@ -26,7 +26,7 @@ class FileReader:
     def __init__(self, timezone: str, columns: Mapping[str, str]) -> None:
         check_named(columns)
         self.notes: list[str] = []
-        self._zone = time_zone(timezone)
+        self._zone = find_zone(timezone)
         self._columns = columns
         self._labels_in = cache(geolife.read_labels)  # Thousands of .plt files may share one.
 
@@ -66,14 +66,14 @@ class FileReader:
                 return nmea.read_nmea(file)
             case Format.PLT:
                 return geolife.read_plt(file, self._labels_in)
-        return table.read_table(file, self._zone.key, self._columns)
+        return table.read_table(file, str(self._zone), self._columns)
 
     def _unknown_contents(self, file: Path) -> Contents:
         """Try a text file as a table. It is as likely to be prose, so a failure is no error."""
         if file.suffix.lower() != ".txt":
             raise NoTrackError(f"it is in none of the formats that are read: {FORMAT_NAMES}.")
         try:
-            return table.read_table(file, self._zone.key, self._columns)
+            return table.read_table(file, str(self._zone), self._columns)
         except ValueError as error:
             raise NoTrackError(str(error)) from None
 
