@@ -112,3 +112,32 @@ class Mixed:
     def var(self) -> Array:
         deviations = self.parts.mean() - self.mean()[..., None]
         return (self.weights * (self.parts.var() + deviations**2)).sum(axis=-1)
+
+
+class WithZeros:
+    """Exact zeros with some `probabilities`, and otherwise a continuous `positive` number."""
+
+    def __init__(self, positive: Marginal, probabilities: Array) -> None:
+        self.positive, self.probabilities = positive, probabilities
+        self.log_zero, self.log_rest = log(probabilities), log(1 - probabilities)
+
+    def logpmf(self, x: Array) -> Array:
+        return np.where(x == 0, self.log_zero, -np.inf)
+
+    def logpdf(self, x: Array) -> Array:
+        assert isinstance(self.positive, Continuous)
+        return self.log_rest + self.positive.logpdf(x)
+
+    def logcdf(self, x: Array) -> Array:
+        zeros = np.where(x >= 0, self.log_zero, -np.inf)
+        return np.logaddexp(zeros, self.log_rest + self.positive.logcdf(x))
+
+    def logsf(self, x: Array) -> Array:
+        return np.where(x >= 0, self.log_rest + self.positive.logsf(x), 0.0)
+
+    def mean(self) -> Array:
+        return (1 - self.probabilities) * self.positive.mean()
+
+    def var(self) -> Array:
+        spread = self.positive.var() + self.probabilities * self.positive.mean() ** 2
+        return (1 - self.probabilities) * spread

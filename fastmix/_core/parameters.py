@@ -183,6 +183,12 @@ class Probability(NotNegative):
     def raised(self, array: Array, allowed: Array, counts: Array) -> Array:
         return np.clip(array, allowed / (counts + 2), 1 - 1 / (counts + 2))
 
+    def chart(self, array: Array) -> charts.Chart:
+        return charts.entrywise(array, room=np.minimum(array, 1 - array))
+
+    def shifted(self, array: Array, shifts: Array) -> Array:
+        return shifted_logit(array, shifts)
+
 
 class Covariance(Real):
     """Compact covariances of a form, for components of the given shape."""

@@ -3,9 +3,12 @@
 import dataclasses
 
 import numpy as np
+from scipy import stats
 
 from fastmix._core.columnwise_emissions import BernoulliEmission
+from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Probability
 from fastmix._core.parts import Columns, Family, Frozen, Sampler
 from fastmix._core.statistics import Summary
@@ -54,6 +57,14 @@ class Bernoulli(Clustered):
             return {}
         ones, previous = summary["ones"], parameters["probabilities"]
         return {"probabilities": averages(ones, ones + summary["zeros"], previous)}
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        ones = parameters["probabilities"]
+        slopes = log_slopes(summary["ones"], ones) - log_slopes(summary["zeros"], 1 - ones)
+        return {"probabilities": slopes}
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        return stats.bernoulli(parameters["probabilities"][:, column])
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         probabilities = parameters["probabilities"]

@@ -3,10 +3,13 @@
 import dataclasses
 
 import numpy as np
+from scipy import stats
 from scipy.special import digamma
 
 from fastmix._core.columnwise_emissions import GammaEmission
+from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
+from fastmix._core.marginals import Marginal, WithZeros
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Positive, Probability
 from fastmix._core.parts import Frozen, Sampler
 from fastmix._core.special import gamma_shape
@@ -89,6 +92,22 @@ class Gamma(Clustered):
             zeros, previous = summary["zeros"], parameters["zero_probabilities"]
             updated["zero_probabilities"] = averages(zeros, zeros + positives, previous)
         return {name: value for name, value in updated.items() if name not in frozen}
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        means, shapes, positives = parameters["means"], parameters["shapes"], summary["positives"]
+        excess, zeros = summary["totals"] / means - positives, self._zero_probabilities(parameters)
+        levels = np.log(shapes / means) - digamma(shapes)
+        return {
+            "means": shapes * excess / means,
+            "shapes": positives * levels + summary["logs"] - excess,
+            "zero_probabilities": log_slopes(summary["zeros"], zeros)
+            - log_slopes(positives, 1 - zeros),
+        }
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        means, shapes = parameters["means"][:, column], parameters["shapes"][:, column]
+        positive = stats.gamma(shapes, scale=means / shapes)
+        return WithZeros(positive, self._zero_probabilities(parameters)[:, column])
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         means, shapes = parameters["means"], parameters["shapes"]

@@ -252,11 +252,13 @@ class Gaussian(Family):
         }
 
     def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
-        means = parameters["means"]
-        variances = self.form.variances(
-            parameters["covariances"], means.shape[:-1], means.shape[-1]
-        )
-        return self.located(parameters, means[..., column], np.sqrt(variances[..., column]))
+        centres = parameters["means"][..., column]
+        return self.located(parameters, centres, self.scales_of(parameters, column))
+
+    def scales_of(self, parameters: Parameters, column: int) -> Array:
+        """Return the square root of each component's variance, or scale, in a column."""
+        *shape, d = parameters["means"].shape
+        return np.sqrt(self.form.variances(parameters["covariances"], tuple(shape), d)[..., column])
 
     def located(self, parameters: Parameters, centres: Array, scales: Array) -> Marginal:
         """Return the distribution of one column, given its centre and scale in each state."""

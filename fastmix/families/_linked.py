@@ -3,10 +3,12 @@
 import dataclasses
 
 import numpy as np
+from scipy import stats
 from scipy.special import expit
 
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import STATES, Layout, Parameters, Real, Role, Sizes
 from fastmix._core.parts import Frozen
 from fastmix._core.regression_emissions import (
@@ -89,6 +91,10 @@ class LinkedRegression(Clustered):
             steps *= safe_lengths(steps, parameters[_RANGES])[:, None]
         lines = lines + steps
         return {"intercepts": lines[:, 0].copy(), "coefficients": lines[:, 1:].copy()}
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        links = parameters["intercepts"] + X[:, 1:] @ parameters["coefficients"].T
+        return stats.bernoulli(expit(links)) if self.logistic else stats.poisson(np.exp(links))
 
     def draw(
         self,

@@ -3,10 +3,13 @@
 import dataclasses
 
 import numpy as np
+from scipy import stats
 
 from fastmix._core.columnwise_emissions import NegativeBinomialEmission
+from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Positive
 from fastmix._core.parts import Frozen, Sampler
 from fastmix._core.statistics import Summary
@@ -60,6 +63,15 @@ class NegativeBinomial(Clustered):
             for name, total in totals.items()
             if name not in frozen
         }
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        means = parameters["means"]
+        slopes = log_slopes(summary["totals"], means) - summary["exposures"]
+        return {"means": slopes / (1 + parameters["dispersions"] * means)}
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        means, dispersions = parameters["means"][:, column], parameters["dispersions"][:, column]
+        return stats.nbinom(1 / dispersions, 1 / (1 + dispersions * means))
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         means = parameters["means"]

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from fastmix._core.dataset import Data
 from fastmix._core.gaussian_emission import GaussianEmission
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Real, Role, Sizes
-from fastmix._core.parts import Family, Frozen, Start
+from fastmix._core.parts import Frozen, Start
 from fastmix._core.regression_emissions import (
     RegressionEmission,
     sheared,
@@ -19,6 +20,9 @@ from fastmix._core.regression_emissions import (
 from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
 from fastmix._core.validation import Array, as_random_state
 from fastmix.families._clustered import Clustered, in_each_state
+
+if TYPE_CHECKING:
+    from fastmix.families._gaussian import Gaussian
 
 Value = TypeVar("Value")
 
@@ -36,7 +40,7 @@ class LinearRegression(Clustered):
     a Gaussian family, which keeps all its parameters but its means, and does its own M-step.
     """
 
-    noise: Family
+    noise: "Gaussian"
     cross: bool  # whether the noise needs products of different columns
     n_columns: int
     n_inputs: int
@@ -132,6 +136,33 @@ class LinearRegression(Clustered):
 
     def log_prior(self, parameters: Parameters) -> float:
         return self.noise.log_prior(self.of_noise(parameters))
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        d, form, moments = self.n_columns, self.noise.form, summary["moments"]
+        weights, means, scatter = sheared(
+            moments, -parameters["intercepts"], -parameters["coefficients"]
+        )
+        totals = weights[:, None] * means[:, :d]
+        products = scatter[:, :d, d:] + totals[..., None] * means[:, None, d:]
+        precisions = form.matrices(form.invert(parameters["covariances"]), weights.shape, d)
+        noise = self._noise_summary(parameters, summary, self._least_squares(parameters, moments))
+        levels = {**parameters, "means": noise["moments"].means}
+        return {
+            "intercepts": (precisions @ totals[..., None])[..., 0],
+            "coefficients": precisions @ products,
+            **_without_means(self.noise.gradient(levels, noise)),
+        }
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        slopes = parameters["coefficients"][:, column]
+        centres = parameters["intercepts"][:, column] + X[:, self.n_columns :] @ slopes.T
+        noise = self.of_noise(parameters)
+        return self.noise.located(noise, centres, self.noise.scales_of(noise, column))
+
+    def without_lags(self) -> "LinearRegression":
+        """Return the family that takes the earlier responses as further inputs."""
+        noise = dataclasses.replace(self.noise, lags=0)
+        return dataclasses.replace(self, noise=noise, n_inputs=self.n_regressors)
 
     def draw(
         self,

@@ -4,8 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from fastmix._core.angles import Angles
 from fastmix._core.columnwise_emissions import VonMisesEmission
 from fastmix._core.dataset import Data
+from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Real
 from fastmix._core.parts import Frozen, Sampler
 from fastmix._core.special import concentration, mean_resultant
@@ -62,6 +64,18 @@ class VonMises(Clustered):
             "means": means,
             "concentrations": np.where(seen, found, parameters["concentrations"]),
         }
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        means, concentrations = parameters["means"], parameters["concentrations"]
+        along = summary["cosines"] * np.cos(means) + summary["sines"] * np.sin(means)
+        across = summary["sines"] * np.cos(means) - summary["cosines"] * np.sin(means)
+        return {
+            "means": concentrations * across,
+            "concentrations": along - summary["exposures"] * mean_resultant(concentrations),
+        }
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        return Angles(parameters["means"][:, column], parameters["concentrations"][:, column])
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         means = parameters["means"]

@@ -1,11 +1,14 @@
 """Families in NumPy, and answers that come from listing every path."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
+from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
 
+from fastmix._core.model import Model
 from fastmix.families import STATES, Family, Positive, Support
 from fastmix.hmm import GaussianHMM
 
@@ -95,3 +98,11 @@ def errors_by_differences(log_likelihood, estimates, step=1e-4):
         for first in steps
     ]
     return np.sqrt(np.diag(np.linalg.inv(-np.array(hessian))))
+
+
+def assert_scores_agree(model, X, **reading):
+    """Compare the errors from the parts' gradients with those from the likelihood alone."""
+    table = model.summary(X, **reading)
+    with mock.patch.object(Model, "gradient", return_value={}):
+        assert_allclose(table["std_error"], model.summary(X, **reading)["std_error"], rtol=0.02)
+    return table

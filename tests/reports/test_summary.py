@@ -18,12 +18,11 @@ from model_cases import (
     with_gaps,
 )
 from numpy.testing import assert_allclose
-from report_cases import BareWaits, errors_by_differences, gaussian_chain
+from report_cases import BareWaits, assert_scores_agree, errors_by_differences, gaussian_chain
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastmix import HMM, Mixture
-from fastmix._core.model import Model
 from fastmix.families import Categorical, Gaussian, Poisson
 from fastmix.hmm import GaussianHMM, MultinomialHMM, StudentHMM
 from fastmix.mixture import GaussianMixture, StudentMixture
@@ -76,7 +75,7 @@ def test_a_family_in_numpy_beside_a_built_in_one_matches_the_likelihood_written_
 
 
 @each_form(POINT_ESTIMATES)
-def test_scores_agree_with_differences_of_the_likelihood(cls, covariance_type, monkeypatch):
+def test_scores_agree_with_differences_of_the_likelihood(cls, covariance_type):
     X = levels(cls, n=400, gap=3.0)[0]
     settings = {"fit_dof": True} if cls in (StudentHMM, StudentMixture) else {}
     if settings:
@@ -85,10 +84,7 @@ def test_scores_agree_with_differences_of_the_likelihood(cls, covariance_type, m
         X, settings = with_gaps(X, 0.1), settings | {"missing": "marginalize"}
     weights = np.random.default_rng(0).uniform(0.5, 2, len(X))
     model = unfitted(cls, 2, covariance_type, n_iter=150, **settings).fit(X, sample_weight=weights)
-    table = model.summary(X, sample_weight=weights)
-    assert table["std_error"].notna().sum() >= 6
-    monkeypatch.setattr(Model, "gradient", lambda *arguments: {})
-    assert_allclose(table["std_error"], model.summary(X, sample_weight=weights)["std_error"], 0.02)
+    assert assert_scores_agree(model, X, sample_weight=weights)["std_error"].notna().sum() >= 6
 
 
 def test_boundaries_are_nan_and_leave_the_others_their_binomial_errors():

@@ -15,6 +15,7 @@ from fastmix._core.parts import Family
 from fastmix._core.support import CODES
 from fastmix._core.validation import Array
 from fastmix._extras import require
+from fastmix.families._regression import INPUTS
 from fastmix.model._binding import Binding
 from fastmix.model._composition import ComposedBinding, fitted_categories
 from fastmix.model._frames import Label, library_of, new_frame
@@ -102,6 +103,10 @@ def axis_labels(binding: Binding) -> dict[str, Sequence[object]]:
     for term, factor in zip(design.terms, binding.factors, strict=True):
         names = [design.labels[column] for column in term.columns]
         labels[factor.prefix + COLUMNS] = names
+        labels[factor.prefix + INPUTS] = [
+            f"{design.labels[use.column]} lag {use.lag}" if use.lag else design.labels[use.column]
+            for use in design.uses[factor.span][len(names) :]
+        ]
         if term.family.support is CODES:
             *_, symbols = sizes_of(factor.layout(), binding)
             labels[symbols] = categories[names[0]].tolist()

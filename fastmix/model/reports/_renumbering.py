@@ -164,6 +164,10 @@ def _check_same_axes(ours: Binding, theirs: Binding) -> None:
     own, others = axis_labels(ours), axis_labels(theirs)
     for axis in own.keys() & others.keys():
         first, second = list(own[axis]), list(others[axis])
-        both_named = isinstance(first[0], str) == isinstance(second[0], str)
-        if len(first) != len(second) or (both_named and first != second):
+        comparable = _has_names(ours) == _has_names(theirs)
+        if len(first) != len(second) or (comparable and first != second):
             raise ValueError(f"The model describes {first}, but other describes {second}.")
+
+
+def _has_names(binding: Binding) -> bool:
+    return hasattr(binding.estimator, "feature_names_in_")

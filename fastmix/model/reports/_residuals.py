@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, ndtri_exp, softmax
 from sklearn.base import BaseEstimator
 
+from fastmix._core.angles import Angles, wrapped
 from fastmix._core.chain import Chain
 from fastmix._core.dataset import Dataset
 from fastmix._core.emissions import Emission
@@ -64,7 +65,8 @@ def _of_part(
 def _normal_scores(column: Modelled, rows: Array, log_shares: Array) -> Array:
     cells = column.cells(rows)[:, None]
     is_missing = np.isnan(cells[:, 0])
-    tails = log_tails(column.marginal(rows), np.nan_to_num(cells))
+    marginal, cells = column.marginal(rows), np.nan_to_num(cells)
+    tails = log_tails(marginal, wrapped(cells) if isinstance(marginal, Angles) else cells)
     below, above = (logsumexp(tail + log_shares, axis=1) for tail in tails)
     # The smaller tail has the digits.
     scores = ndtri_exp(np.minimum(below, above)) * np.where(below < above, 1, -1)
