@@ -39,6 +39,12 @@ def clusters(
     return (method or varied_kmeans)(rows, n_clusters, random_state, restart)
 
 
+def few_rows(data: Data, random_state: np.random.RandomState) -> Dataset:
+    """Return rows that are few enough to copy several times."""
+    rows = data.sample(random_state)
+    return rows.draw(_ROWS_TO_SORT, random_state) if rows.n_rows > _ROWS_TO_SORT else rows
+
+
 def soft_clusters(
     rows: Dataset,
     features: Callable[[Array], Array],

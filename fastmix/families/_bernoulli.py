@@ -8,6 +8,7 @@ from scipy import stats
 from fastmix._core.columnwise_emissions import BernoulliEmission
 from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
+from fastmix._core.independent import Assignment
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Probability
 from fastmix._core.parts import Columns, Family, Frozen, Sampler
@@ -15,6 +16,7 @@ from fastmix._core.statistics import Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
 from fastmix._public import public
+from fastmix.families._categorical import softened
 from fastmix.families._clustered import Clustered, averages
 from fastmix.families._linked import LinkedRegression
 
@@ -51,6 +53,10 @@ class Bernoulli(Clustered):
 
     def pack(self, parameters: Parameters, *, missing: bool) -> BernoulliEmission:
         return BernoulliEmission(parameters["probabilities"])
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        summary = super().summarise(parameters, assignment)
+        return {name: softened(counts) for name, counts in summary.items()}
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         if "probabilities" in frozen:

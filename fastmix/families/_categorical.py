@@ -22,6 +22,7 @@ from fastmix._public import public
 SYMBOLS = "n_symbols"
 # Entries of the emission table. Past this, the symbols are surely identifiers, not numbered.
 MOST_ENTRIES = 200_000_000
+_MOST_FEATURES = 32
 _SHARED = 0.1
 
 
@@ -130,6 +131,10 @@ class Categorical(Family):
 
     def symbols(self, rows: Dataset) -> Array:
         return np.nan_to_num(rows.X[:, 0], nan=-1).astype(np.int64)
+
+    def features(self, X: Array) -> Array:
+        """Return a column for each of the first symbols, for use beside other families."""
+        return np.equal(np.round(X), np.arange(min(self.n_symbols or 1, _MOST_FEATURES))) * 1.0
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         return {"totals": softened(super().summarise(parameters, assignment)["totals"])}

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from fastmix._core import independent, starts
+from fastmix._core import starts
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
-from fastmix._core.parameters import NotNegative, Parameters, Role
+from fastmix._core.parameters import Layout, NotNegative, Parameters, Positive, Role
 from fastmix._core.parts import Family, Start
-from fastmix._core.statistics import NO_DATA
+from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array
+from fastmix.families._regularisers import TRUSTED_ROWS
+
+ROW_WEIGHT = "row weight"  # the sample weight that counts as one row, which a search provides
 
 
 class Clustered(Family):
@@ -18,27 +21,54 @@ class Clustered(Family):
         """Return parameters that suit all the rows, and are the same in every state."""
         raise NotImplementedError
 
-    def features(self, X: Array) -> Array:
-        """Return real columns in which the states of complete rows look roughly Gaussian."""
-        return X
-
     def start(self, given: Parameters, start: Start) -> Parameters:
         """Fit the states to clusters: those of the values that are given, or else of k-means."""
         neutral = self.neutral(given, start.data, start.n_states)
         first, layout = {**neutral, **given}, self.layout()
         hints = frozenset(n for n in given if n in layout and layout[n].role is Role.LEARNED)
         if any(layout[name].role is Role.LEARNED for name in neutral.keys() - hints):
-            rows, n = start.data.sample(start.random_state), start.n_states
+            rows, n = starts.few_rows(start.data, start.random_state), start.n_states
             if hints:
-                emission = self.pack(first, missing=rows.accept == "missing")
-                scores = independent.rows("log_densities", emission, rows)
-                assignment = starts.softened(rows, scores.argmax(axis=1), n)
+                assignment = starts.softened(rows, self.nearest_states(first, rows), n)
             else:
                 assignment = starts.soft_clusters(
                     rows, self.features, n, start.random_state, start.restart
                 )
             first.update(fitted_to(self, assignment, first, hints))
         return {name: value for name, value in first.items() if name not in given}
+
+
+class Peaked(Clustered):
+    """A family whose likelihood has no bound, since a state can shrink onto a few rows."""
+
+    def layout(self) -> Layout:
+        return {ROW_WEIGHT: Positive((), Role.FIXED)}
+
+    def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
+        """Return, for each state and column, what tells whether it has shrunk.
+
+        That is the weight of its rows, its log-density at its peak apart from a constant, and
+        whether only a limit keeps that from rising.
+        """
+        raise NotImplementedError
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        return TRUSTED_ROWS
+
+    def _is_small(self, parameters: Parameters, counts: Array) -> Array:
+        return counts < self.fewest_rows(parameters) * parameters.get(ROW_WEIGHT, 1.0)
+
+    def count_small(self, parameters: Parameters, summary: Summary) -> int:
+        is_small = self._is_small(parameters, self.peaks(parameters, summary)[0])
+        return int(np.count_nonzero(is_small.all(axis=1)))
+
+    def unearned(self, parameters: Parameters, summary: Summary) -> float:
+        """Return what states that are small or at a limit gain over the narrowest other one."""
+        counts, peaks, is_limited = self.peaks(parameters, summary)
+        is_sound = ~(is_limited | self._is_small(parameters, counts))
+        highest = np.where(is_sound, peaks, -np.inf).max(axis=0)
+        gains = np.maximum(peaks - np.where(is_sound.any(axis=0), highest, peaks), 0)
+        return float((counts * gains).sum())
 
 
 def fitted_to(

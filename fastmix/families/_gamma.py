@@ -17,7 +17,7 @@ from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
 from fastmix._public import public
-from fastmix.families._clustered import Clustered, averages, in_each_state
+from fastmix.families._clustered import Peaked, averages, in_each_state
 
 _TINY = float(np.finfo(float).tiny)
 _POSITIVE = Support("positive numbers, or zero_mass=True for zeros", lowest=_TINY)
@@ -28,7 +28,7 @@ _MOST_SHAPE = 1e10
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class Gamma(Clustered):
+class Gamma(Peaked):
     """Columns of independent positive numbers, with the parameters "means" and "shapes".
 
     The variance is ``mean**2 / shape``.
@@ -53,7 +53,7 @@ class Gamma(Clustered):
         layout: Layout = {"means": Positive(shape), "shapes": Positive(shape)}
         if self.zero_mass:
             layout["zero_probabilities"] = Probability(shape, evidence="exposures")
-        return layout
+        return layout | super().layout()
 
     def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
         means = in_each_state(np.where(data.means > 0, data.means, 1.0), n_states)
@@ -64,6 +64,10 @@ class Gamma(Clustered):
 
     def features(self, X: Array) -> Array:
         return np.cbrt(X)  # which is nearly Gaussian (Wilson and Hilferty, 1931)
+
+    def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
+        shapes = parameters["shapes"]
+        return summary["positives"], np.log(shapes) / 2, shapes >= _MOST_SHAPE
 
     def _zero_probabilities(self, parameters: Parameters) -> Array:
         if self.zero_mass:

@@ -11,12 +11,21 @@ from fastmix._core import independent, starts
 from fastmix._core.dataset import Data
 from fastmix._core.emissions import Emission, Unpacked
 from fastmix._core.independent import Assignment
-from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Role, Sizes
+from fastmix._core.parameters import (
+    COLUMNS,
+    STATES,
+    Layout,
+    NotNegative,
+    Parameters,
+    Positive,
+    Role,
+    Sizes,
+)
 from fastmix._core.parts import Family, Frozen, Start
 from fastmix._core.statistics import Summary
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
-from fastmix.families._clustered import fitted_to
+from fastmix.families._clustered import ROW_WEIGHT, fitted_to
 
 Value = TypeVar("Value")
 
@@ -31,7 +40,8 @@ class Factor(NamedTuple):
     def own(self, named: Mapping[str, Value]) -> dict[str, Value]:
         """Return the family's share of the product's parameters or summary."""
         n = len(self.prefix)
-        return {name[n:]: named[name] for name in named if name.startswith(self.prefix)}
+        own = {name[n:]: named[name] for name in named if name.startswith(self.prefix)}
+        return own | {ROW_WEIGHT: named[ROW_WEIGHT]} if ROW_WEIGHT in named else own
 
     def named(self, own: Mapping[str, Value]) -> dict[str, Value]:
         """Return the family's parameters or summary under the product's names."""
@@ -95,7 +105,8 @@ class Product(Family):
     n_columns: int
 
     def layout(self) -> Layout:
-        return _joined(factor.layout() for factor in self.factors)
+        shared: Layout = {ROW_WEIGHT: Positive((), Role.FIXED)}
+        return _joined(factor.layout() for factor in self.factors) | shared
 
     def fixed_sizes(self) -> Sizes:
         return _joined(
@@ -136,14 +147,30 @@ class Product(Family):
         return {name: value for name, value in first.items() if name not in given}
 
     def _clustered(self, start: Start) -> Assignment:
-        rows, n = start.data.sample(start.random_state), start.n_states
+        rows, n = starts.few_rows(start.data, start.random_state), start.n_states
         return starts.soft_clusters(rows, self.features, n, start.random_state, start.restart)
 
     def features(self, X: Array) -> Array:
-        return X[:, : self.factors[-1].span.stop]
+        return np.hstack([f.family.features(X[:, f.span]) for f in self.factors])
+
+    @property
+    def is_correlated(self) -> bool:
+        return any(factor.family.is_correlated for factor in self.factors)
+
+    def guards(self, data: Data) -> Parameters:
+        return _joined(f.named(f.family.guards(data.of_columns(f.span))) for f in self.factors)
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        return max(f.family.fewest_rows(f.own(parameters)) for f in self.factors)
+
+    def count_small(self, parameters: Parameters, summary: Summary) -> int:
+        return max(f.family.count_small(f.own(parameters), f.own(summary)) for f in self.factors)
+
+    def unearned(self, parameters: Parameters, summary: Summary) -> float:
+        return sum(f.family.unearned(f.own(parameters), f.own(summary)) for f in self.factors)
 
     def _led(self, leaders: list[Factor], parameters: Parameters, start: Start) -> Assignment:
-        rows = start.data.sample(start.random_state)
+        rows = starts.few_rows(start.data, start.random_state)
         scores = np.zeros((rows.n_rows, start.n_states))
         for f in leaders:
             emission = f.family.pack(f.own(parameters), missing=rows.accept == "missing")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from fastmix._core import starts
 from fastmix._core.dataset import Data
 from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.marginals import Marginal
@@ -19,7 +20,8 @@ from fastmix._core.regression_emissions import (
 )
 from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
 from fastmix._core.validation import Array, as_random_state
-from fastmix.families._clustered import Clustered, in_each_state
+from fastmix.families._clustered import Peaked, in_each_state
+from fastmix.families._regularisers import FLOOR
 
 if TYPE_CHECKING:
     from fastmix.families._gaussian import Gaussian
@@ -30,10 +32,11 @@ INPUTS = "n_inputs"
 INPUT_MEANS = "input means"
 # A difference of moments is known only to this share of their size.
 _ROUNDING = 1e-12
+_TIES_OF_ROUNDING = 0.05  # a column was rounded if this share of its values repeat another
 
 
 @dataclasses.dataclass(kw_only=True)
-class LinearRegression(Clustered):
+class LinearRegression(Peaked):
     """Responses with "intercepts" (K, d) and "coefficients" (K, d, p), plus `noise`.
 
     The p regressors are the inputs, then the responses at lag 1, at lag 2 and so on. The noise is
@@ -83,6 +86,38 @@ class LinearRegression(Clustered):
             "coefficients": np.zeros((*means.shape, self.n_regressors)),
             **self.noise.start({**given, "means": means}, start),
         }
+
+    @property
+    def is_correlated(self) -> bool:
+        return True  # a response depends on its inputs
+
+    def features(self, X: Array) -> Array:
+        """Return the residuals from one line through all the rows, and the inputs."""
+        responses, inputs = np.hsplit(X - X.mean(axis=0), [self.n_columns])
+        common = solve_normal_equations((inputs.T @ inputs)[None], (inputs.T @ responses)[None])[0]
+        return np.hstack((responses - inputs @ common, inputs))
+
+    def guards(self, data: Data) -> Parameters:
+        responses = self._responses(data)
+        guards = dict(self.noise.guards(responses))
+        if FLOOR in guards:
+            # The gaps between responses bound their noise only if they are those of rounding.
+            rows = starts.few_rows(responses, as_random_state(0)).X
+            steps = np.diff(np.sort(rows, axis=0), axis=0)
+            is_rounded = (steps == 0).sum(axis=0) > _TIES_OF_ROUNDING * (steps >= 0).sum(axis=0)
+            guards[FLOOR] = guards[FLOOR] * np.where(is_rounded, 1, _ROUNDING**2)
+        return guards
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        return self.noise.fewest_rows(self.of_noise(parameters)) + self.n_regressors
+
+    def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
+        noise, counts = self.of_noise(parameters), summary["counts"][:, None]
+        emission = self.noise.pack(noise, missing=False)
+        assert isinstance(emission, GaussianEmission)
+        scatter = summary["least scatter"].diagonal(0, 1, 2)
+        is_limited = (scatter < counts * parameters.get(FLOOR, 0.0)).any(axis=1, keepdims=True)
+        return counts, emission.offsets, is_limited
 
     def pack(self, parameters: Parameters, *, missing: bool) -> RegressionEmission:
         noise = self.noise.pack_expected(self.of_noise(parameters), missing=missing)

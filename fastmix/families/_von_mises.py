@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from scipy.special import i0e
 
 from fastmix._core.angles import Angles
 from fastmix._core.columnwise_emissions import VonMisesEmission
@@ -15,7 +16,7 @@ from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
 from fastmix._public import public
-from fastmix.families._clustered import Clustered, averages
+from fastmix.families._clustered import Peaked, averages
 
 _LARGEST_ANGLE = 1e6  # up to which the kernel takes off whole turns exactly
 # Past this, a state's angles agree to five digits, and the sums no longer tell their spread.
@@ -24,7 +25,7 @@ _MOST_CONCENTRATION = 1e10
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class VonMises(Clustered):
+class VonMises(Peaked):
     """Columns of independent angles in radians, with the parameters "means" and "concentrations".
 
     Fitted means lie between -π and π. A concentration of zero gives a uniform angle.
@@ -39,7 +40,11 @@ class VonMises(Clustered):
     has_mean = False
 
     def layout(self) -> Layout:
-        return {"means": Real((STATES, COLUMNS)), "concentrations": NotNegative((STATES, COLUMNS))}
+        return {
+            "means": Real((STATES, COLUMNS)),
+            "concentrations": NotNegative((STATES, COLUMNS)),
+            **super().layout(),
+        }
 
     def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
         shape = (n_states, data.n_features)
@@ -47,6 +52,11 @@ class VonMises(Clustered):
 
     def features(self, X: Array) -> Array:
         return np.hstack((np.cos(X), np.sin(X)))
+
+    def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
+        concentrations = parameters["concentrations"]
+        peaks = -np.log(i0e(concentrations))
+        return summary["exposures"], peaks, concentrations >= _MOST_CONCENTRATION
 
     def pack(self, parameters: Parameters, *, missing: bool) -> VonMisesEmission:
         return VonMisesEmission(parameters["means"], parameters["concentrations"])

@@ -47,7 +47,7 @@ class HMM(Composed, SequenceModel):
         the state. By default, ``Gaussian()``.
     sequence : str or int, optional
         The column that says which sequence a row belongs to. A sequence's rows must be together.
-        Methods that are given `lengths` use those instead.
+        With `lengths`, a frame may lack the column. If it has both, each can end a sequence.
     start : {"free", "stationary"}, default="free"
         Whether the first state has probabilities of its own, or those of the chain's stationary
         distribution. Then ``startprob_`` only reports them, and editing it has no effect.

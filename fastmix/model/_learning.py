@@ -8,18 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from fastmix import _search
 from fastmix._core import online
 from fastmix._core.dataset import Data
-from fastmix._core.em import Run, best_of, run_em
+from fastmix._core.em import Run, run_em
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import STATES, Parameters, Role
-from fastmix._core.validation import Array, as_random_state, check_integer, check_number
+from fastmix._core.validation import Array, as_random_state, check_flag, check_integer, check_number
 from fastmix.model._composition import Composed
 from fastmix.model._input import read_data
 from fastmix.model._memory import read_memory, write_memory
 from fastmix.model._protocol import all_or_nothing
 
-_N_STARTS = 10
+_SAFETY = 0.1  # of `tol`, since what EM has still to gain is only estimated
 # Values closer than this share of their range count as equal when states are ordered, since
 # fits from different seeds differ by that much.
 _TIE = 1e-4
@@ -61,8 +62,7 @@ def _check_settings(estimator: Composed) -> None:
     check_integer("n_components", estimator.n_components, 1)
     check_integer("max_iter", estimator.max_iter, 0)
     check_number("tol", estimator.tol)
-    if not isinstance(estimator.search, bool | np.bool_):
-        raise ValueError(f"search must be True or False, got {estimator.search!r}.")
+    check_flag("search", estimator.search)
 
 
 def _fit(estimator: Composed, data: Data, *, progress: bool) -> None:
@@ -73,7 +73,7 @@ def _fit(estimator: Composed, data: Data, *, progress: bool) -> None:
             f"X has too few rows to fit: n_samples = {data.n_rows}, but n_components = "
             f"{model.n_states}."
         )
-    run, n_iter = _maximise(estimator, model, {**model.defaults(data), **init}, data, progress)
+    run, n_iter, log_likelihood = _maximise(estimator, model, init, data, progress)
     parameters, memory = run.parameters, run.memory(model)
     is_numbered = model.structure.numbers_states() or model.family.numbers_states()
     is_numbered |= any(STATES in binding.layout[name].shape for name in init)
@@ -81,41 +81,43 @@ def _fit(estimator: Composed, data: Data, *, progress: bool) -> None:
         order = _standard_order(model, parameters)
         parameters = model.reordered(parameters, order)
         memory = None if memory is None else online.reordered(model, memory, order)
-    estimator.log_likelihood_ = model.expect(parameters, data).log_likelihood
+    estimator.log_likelihood_ = log_likelihood
     estimator.converged_, estimator.n_iter_ = run.converged, n_iter
     binding.replace(parameters)
     write_memory(binding, memory)
 
 
 def _maximise(
-    estimator: Composed, model: Model, given: Parameters, data: Data, progress: bool
-) -> tuple[Run, int]:
-    """Return the best run of EM, and its number of iterations."""
-    random_state = as_random_state(estimator.random_state)
+    estimator: Composed, model: Model, init: Parameters, data: Data, progress: bool
+) -> tuple[Run, int, float]:
+    """Return the best run of EM, its number of iterations, and its log-likelihood at the end."""
+    defaults, random_state = model.defaults(data), as_random_state(estimator.random_state)
+    row_weight = _search.row_weight(data)
+    tol, n_iter = estimator.tol * min(row_weight, 1), estimator.max_iter
+    history: list[float] = []
+    if estimator.search and _search.is_worthwhile(model, init, n_iter):
+        rules = _search.Rules(n_iter, _SAFETY * tol, row_weight=row_weight, progress=progress)
+        run, history = _search.search(model, defaults, init, data, random_state, rules)
+        log_likelihood = model.expect(run.parameters, data).log_likelihood
+        # A search allows for unseen starts. With very many sequences, that costs too much.
+        if log_likelihood > history[-1] - tol / 2 or len(history) >= n_iter:
+            return run, len(history), log_likelihood
+        start = run.parameters
+    else:
+        start = model.start({**defaults, **init}, data, random_state)
+    objectives = [-math.inf, -math.inf]
 
-    def run(restart: int) -> tuple[Run, int]:
-        history = [-math.inf, -math.inf]
+    def has_converged(step: Step) -> bool:
+        objectives.append(model.objective(step))
+        gain, gain_before = objectives[-1] - objectives[-2], objectives[-2] - objectives[-3]
+        # Gains shrink geometrically, which says how much is still to come (Aitken).
+        rate = gain / gain_before if gain_before > gain > 0 else 1.0
+        return gain <= _SAFETY * tol * (1 - rate)
 
-        def has_converged(step: Step) -> bool:
-            history.append(model.objective(step))
-            gain, gain_before = history[-1] - history[-2], history[-2] - history[-3]
-            # Gains shrink geometrically, which says how much is still to come (Aitken).
-            rate = gain / gain_before if gain_before > gain > 0 else 1.0
-            return gain <= estimator.tol * (1 - rate) / 10
-
-        start = model.start(given, data, random_state, restart)
-        result = run_em(
-            model,
-            start,
-            data,
-            n_iter=estimator.max_iter,
-            has_converged=has_converged,
-            progress=progress,
-        )
-        return result, len(history) - 2
-
-    searching = estimator.search and estimator.max_iter and model.n_states > 1
-    return best_of(_N_STARTS if searching else 1, run, lambda pair: pair[0].objective(model))
+    left = n_iter - len(history)
+    run = run_em(model, start, data, n_iter=left, has_converged=has_converged, progress=progress)
+    log_likelihood = model.expect(run.parameters, data).log_likelihood
+    return run, len(history) + len(objectives) - 2, log_likelihood
 
 
 def _standard_order(model: Model, parameters: Parameters) -> Array:

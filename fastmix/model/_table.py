@@ -113,10 +113,15 @@ class Reader:
     def bounds(self, lengths: ArrayLike | None) -> Array:
         """Return each sequence's first row, then the number of rows."""
         bounds, column = as_bounds(lengths, self.n_rows), self.design.sequence
-        if bounds is not None:
-            return bounds
         if column is None:
-            return np.array((0, self.n_rows), np.int64)
+            return np.array((0, self.n_rows), np.int64) if bounds is None else bounds
+        if bounds is None:
+            return self._bounds_of_ids(column)
+        if self._names is not None and self.design.labels[column] not in self._names:
+            return bounds
+        return np.union1d(bounds, self._bounds_of_ids(column))
+
+    def _bounds_of_ids(self, column: int) -> Array:
         firsts, ids = [], []
         for rows in self._blocks(overlap=1):
             label, values, missing = self.column(column, rows)

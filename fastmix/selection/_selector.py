@@ -127,7 +127,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         outliers = np.empty(0, np.intp)
         outcomes = _try_all(self, grid, seed, data)
         for _ in range(_MOST_REPEATS):
-            if not (suspects := _obstacles(outcomes, self.criterion)):
+            suspects = _obstacles(outcomes, self.criterion)
+            # A composed model's columns may be words, counts or ids, which have no outliers.
+            if not suspects or hasattr(self.estimator, "emission"):
                 break
             kept = np.delete(np.arange(len(data.X)), outliers)
             found = gross_outliers(data.rows, [kept[members] for members in suspects])
