@@ -68,7 +68,12 @@ include "chains/lattice.pxi"
 include "chains/checkpoints.pxi"
 include "chains/trellis.pxi"
 include "chains/stream.pxi"
+include "chains/wide.pxi"
+include "chains/moves.pxi"
+include "chains/stays.pxi"
+include "chains/sweep.pxi"
 include "chains/multiswitch.pxi"
 
 N_LANES = LANES
 TILE_ROWS = TILE
+PATH_UNIFORMS = UNIFORMS_PER_ROW

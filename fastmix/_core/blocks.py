@@ -53,7 +53,7 @@ class Blocks:
         else:
             hint = f"edges of {self.block_rows}"
             if hint not in data.hints:
-                data.hints[hint] = _edges(data.bounds, self.block_rows)
+                data.hints[hint] = block_edges(data.bounds, self.block_rows)
             self.edges, self.joined = data.hints[hint]
         self.split = n > self.block_rows and self.joined.any()
         self.segments = True  # unless trials show that the chain outlasts one
@@ -159,7 +159,7 @@ def _block_rows(n_rows: int, chain: kernels.PackedChain, emission: Emission) -> 
     return max(least, n_tiles * kernels.TILE_ROWS)
 
 
-def _edges(bounds: Array, block_rows: int) -> tuple[Array, Array]:
+def block_edges(bounds: Array, block_rows: int) -> tuple[Array, Array]:
     """Return edges of blocks, and which lie inside a sequence: only ones longer than a block."""
     edges = np.arange(0, bounds[-1], block_rows)
     sequences = np.searchsorted(bounds, edges, side="right") - 1

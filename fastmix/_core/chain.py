@@ -1,11 +1,13 @@
 """Passes over sequences whose states form a Markov chain."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from fastmix._core.blocks import BACKWARD, FORWARD, Blocks
-from fastmix._core.dataset import Dataset
+from fastmix._core.conjugate import normalised
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.expectation import Sums, check_possible, total
 from fastmix._core.independent import gaps_as_zeros
@@ -16,6 +18,8 @@ from fastmix._kernels import kernels
 
 class Chain:
     """Log-probabilities of the first state, (K,), and of transitions, (K, K)."""
+
+    start_has_inputs = False  # whether a sequence's first row decides its start probabilities
 
     def __init__(self, log_start: Array, log_transitions: Array) -> None:
         self.log_start = aligned(np.ascontiguousarray(log_start))
@@ -32,6 +36,16 @@ class Chain:
                 self.log_start, self.log_transitions, best=best
             )
         return self._kernels[best]
+
+    def log_matrices(self, inputs: Array) -> Array:
+        """Return the transitions into rows with these `inputs`: one matrix, or one for each."""
+        return self.log_transitions
+
+    def streamer(
+        self, emission: Emission, lag: int, rows: Array
+    ) -> kernels.Streamer | kernels.SweepStreamer:
+        """Return the kernel of a stream that begins with these `rows`."""
+        return kernels.Streamer(emission.kernel(), kernels.Rows(rows), self.kernel(), lag)
 
     def collect(self, emission: Emission, data: Dataset, out: Array | None = None) -> Sums:
         """Return the sums of an E-step, and write posteriors to `out` if it is given."""
@@ -60,6 +74,19 @@ class Chain:
         finals = np.empty((len(data.bounds) - 1, emission.n_states))
         _possible_score(self._filter(emission, data, finals=finals))
         return finals
+
+    def forecast(self, emission: Emission, data: Data, inputs: Array) -> Array:
+        """Return the state probabilities of later steps, shape (n_sequences, n_steps, K).
+
+        `inputs` are the chain's at those steps, shape (n_sequences, n_steps, n_inputs).
+        """
+        now = np.concatenate(data.map(functools.partial(self.final, emission)))
+        ahead = np.empty((*inputs.shape[:2], emission.n_states))
+        with np.errstate(under="ignore"):
+            for step in range(inputs.shape[1]):
+                matrices = np.exp(self.log_matrices(inputs[:, step]))
+                ahead[:, step] = now = normalised((now[:, None] @ matrices)[:, 0])
+        return ahead
 
     def posteriors(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
         """Return the log-likelihood, and each row's state probabilities given its sequence."""

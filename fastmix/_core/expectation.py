@@ -25,7 +25,7 @@ class Sums(NamedTuple):
     entropy: float = 0.0
     emission: Any = 0.0  # whatever the emission's kernel returns
     starts: Array | float = 0.0
-    transitions: Array | float = 0.0
+    transitions: Any = 0.0  # counts, or for a swept chain a whole summary
 
 
 def total(parts: list[Sums]) -> Sums:

@@ -9,6 +9,7 @@ _Array = NDArray[Any]
 
 N_LANES: int
 TILE_ROWS: int
+PATH_UNIFORMS: int
 
 class Gather:
     def __init__(
@@ -203,6 +204,71 @@ class Trellis:
 
 class Streamer:
     def __init__(self, emission: Emission, rows: Rows, chain: PackedChain, lag: int) -> None: ...
+    def update(self, rows: Rows, out: _Array) -> bool: ...
+
+class Moves:
+    def __init__(
+        self, *, allowed: _Array, coefficients: _Array, centres: _Array, scales: _Array
+    ) -> None: ...
+    def sums(self) -> dict[str, _Array]: ...
+
+class Stays:
+    def __init__(
+        self, *, tabulate: Callable[[int], _Array], tolerances: _Array, longest: int
+    ) -> None: ...
+    def sums(self) -> _Array: ...
+
+class Message: ...
+
+class Sweep:
+    def __init__(
+        self,
+        emission: Emission,
+        rows: Rows,
+        *,
+        bounds: _Array,
+        log_starts: _Array,
+        scores: _Array,
+        moves: Moves,
+        stays: Stays | None,
+        capacity: int,
+        best: bool,
+    ) -> None: ...
+    def begin_sums(self) -> None: ...
+    def save(self) -> Message: ...
+    def restore(self, message: Message) -> None: ...
+    def advance(
+        self,
+        start: int,
+        stop: int,
+        filtered: _Array | None = None,
+        predicted: _Array | None = None,
+        finals: _Array | None = None,
+    ) -> None: ...
+    def smooth(
+        self,
+        start: int,
+        stop: int,
+        starts: _Array | None = None,
+        out: _Array | None = None,
+        modes: _Array | None = None,
+        imputed: _Array | None = None,
+    ) -> None: ...
+    def trace(
+        self, start: int, stop: int, paths: _Array, places: _Array, uniforms: _Array | None = None
+    ) -> None: ...
+
+class SweepStreamer:
+    def __init__(
+        self,
+        emission: Emission,
+        rows: Rows,
+        *,
+        log_start: _Array,
+        moves: Moves,
+        stays: Stays | None,
+        lag: int,
+    ) -> None: ...
     def update(self, rows: Rows, out: _Array) -> bool: ...
 
 def multiswitch_evidence(

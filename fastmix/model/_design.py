@@ -129,6 +129,11 @@ class Design:
         for column in (column for term in terms for column in term.columns):
             if column in seen:
                 raise ValueError(f"Column {self.labels[column]!r} is modelled twice.")
+            if column in self.structure_inputs:
+                raise ValueError(
+                    f"Column {self.labels[column]!r} is modelled, so it cannot drive the "
+                    "transition into its own row. Give transition_inputs a shifted copy of it."
+                )
             seen.add(column)
         if any(term.inputs for term in terms):
             self.in_causal_order(terms)

@@ -1,6 +1,7 @@
 """The hidden Markov model of any families."""
 
 import copy
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._core.chain import Chain
-from fastmix._core.parts import Family
+from fastmix._core.parts import Columns, Family
 from fastmix._core.validation import Array, Seed, as_random_state
 from fastmix._public import public
 from fastmix.model import _learning
@@ -19,8 +20,14 @@ from fastmix.model._design import Design
 from fastmix.model._frames import Label
 from fastmix.model._input import lengths_by_name, read_data
 from fastmix.model._protocol import store_arguments
-from fastmix.model._results import draw_table, read_inputs, with_gaps_filled
-from fastmix.model._sequences import SequenceBinding, SequenceModel, draw_sequence, impute
+from fastmix.model._results import chain_inputs, draw_table, read_inputs, with_gaps_filled
+from fastmix.model._sequences import (
+    SequenceBinding,
+    SequenceModel,
+    checked_first_state,
+    forecast_states,
+    impute,
+)
 from fastmix.model._stream import Stream
 from fastmix.model._table_stream import TableStream
 from fastmix.structures import chain_structure
@@ -51,6 +58,17 @@ class HMM(Composed, SequenceModel):
     start : {"free", "stationary"}, default="free"
         Whether the first state has probabilities of its own, or those of the chain's stationary
         distribution. Then ``startprob_`` only reports them, and editing it has no effect.
+    transition_inputs : str, int or list of those, optional
+        Columns z on which the transitions into their row depend. A move from i to j has the
+        softmax weight exp(a + b · z) and staying has the weight one. The parameter
+        "transition_coefficients" holds a and then b at ``[i, j]``, and there is no ``transmat_``.
+    durations : {"poisson", "negative_binomial", "table"}, optional
+        Makes the chain semi-Markov: a stay lasts one row plus a count of this distribution, and
+        ``transmat_`` says which other state follows. A sequence's first stay begins at its first
+        row, and its last may go on beyond the end. The parameters are "duration_rates", with
+        "duration_dispersions" for the negative binomial, or "duration_probabilities".
+    max_duration : int, optional
+        The most rows in a stay, for ``durations="table"``. The others have no limit.
     allowed : array-like or sparse matrix of shape (n_components, n_components), optional
         Which transitions exist: those from row to column where it is not zero. By default, all.
     algorithm : {"viterbi", "map"}, default="viterbi"
@@ -104,6 +122,9 @@ class HMM(Composed, SequenceModel):
         *,
         sequence: Label | None = None,
         start: str = "free",
+        transition_inputs: Columns = None,
+        durations: str | None = None,
+        max_duration: int | None = None,
         allowed: ArrayLike | None = None,
         algorithm: str = "viterbi",
         init: Mapping[str, ArrayLike] | None = None,
@@ -117,11 +138,23 @@ class HMM(Composed, SequenceModel):
         store_arguments(self, locals())
 
     def __fastmix__(self) -> HMMBinding:
-        structure = chain_structure(self.n_components, start=self.start, allowed=self.allowed)
+        structure = chain_structure(
+            self.n_components,
+            start=self.start,
+            n_inputs=len(self.__fastmix_design__().structure_inputs),
+            durations=self.durations,
+            max_duration=self.max_duration,
+            allowed=self.allowed,
+        )
         return HMMBinding(self, structure)
 
     def __fastmix_design__(self) -> Design:
-        return Design(self.emission, training_labels(self), sequence=self.sequence)
+        return Design(
+            self.emission,
+            training_labels(self),
+            sequence=self.sequence,
+            structure_inputs=self.transition_inputs,
+        )
 
     @lengths_by_name
     def fit(
@@ -239,6 +272,34 @@ class HMM(Composed, SequenceModel):
             return with_gaps_filled(self, X, imputed, data.is_modelled())
         return with_gaps_filled(self, X, imputed, slice(None))
 
+    def forecast(
+        self,
+        X: ArrayLike,
+        lengths: ArrayLike | None = None,
+        *,
+        n_steps: int = 1,
+        inputs: ArrayLike | None = None,
+    ) -> Array:
+        """Return the state probabilities of the steps after the last row.
+
+        Parameters
+        ----------
+        X, lengths
+            As in `score`.
+        n_steps : int, default=1
+        inputs : frame or array-like, optional
+            A table like `X` with the future values of `transition_inputs`: `n_steps` rows for
+            each sequence in turn.
+
+        Returns
+        -------
+        ndarray of shape (n_steps, n_components)
+            With `lengths` or a column of sequence ids, one such table for each sequence.
+        """
+        require(self, "parameters_")
+        read = functools.partial(chain_inputs, self.__fastmix__(), inputs)
+        return forecast_states(self, X, lengths, n_steps, read)
+
     def stream(self, lag: int = 0) -> Stream:
         """Begin a sequence whose rows arrive one at a time, or in chunks.
 
@@ -284,11 +345,8 @@ class HMM(Composed, SequenceModel):
         require(self, "parameters_")
         binding = self.__fastmix__()
         generator = as_random_state(self.random_state if random_state is None else random_state)
+        first = checked_first_state(binding, n_samples, currstate)
         given = read_inputs(binding, inputs, n_samples)
-        states = draw_sequence(binding, n_samples, _nothing, generator, currstate)[1]
+        own = chain_inputs(binding, inputs, n_samples)
+        states = binding.markov.sample_states(binding, own, generator, first_state=first)
         return draw_table(binding, states, given, generator), states
-
-
-def _nothing(state: int | Array, random_state: np.random.RandomState) -> Array:
-    """Stand in for the families, which draw all their rows at once when the states are known."""
-    return np.zeros(1)

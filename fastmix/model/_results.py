@@ -17,14 +17,30 @@ def read_inputs(binding: ComposedBinding, inputs: Any, n_rows: int) -> dict[int,
     design = binding.design
     modelled = {column for term in design.terms for column in term.columns}
     needed = sorted({use.column for use in design.uses} - modelled)
+    return _read_columns(binding, inputs, needed, n_rows)
+
+
+def chain_inputs(binding: ComposedBinding, inputs: Any, n_rows: int) -> Array:
+    """Return the columns of the table `inputs` on which the transitions depend."""
+    needed = binding.design.structure_inputs
+    columns = _read_columns(binding, inputs, needed, n_rows)
+    return np.array([columns[column] for column in needed]).reshape(len(needed), n_rows).T
+
+
+def _read_columns(
+    binding: ComposedBinding, inputs: Any, needed: list[int], n_rows: int
+) -> dict[int, Array]:
+    design = binding.design
     if not needed:
         return {}
     if inputs is None:
         names = [design.labels[column] for column in needed]
-        raise ValueError(f"To sample, give inputs=, a table like X with the columns {names}.")
+        raise ValueError(f"Give inputs=, a table like X with the columns {names}.")
     reader = Reader(as_table(inputs), design, type(binding.estimator).__name__)
     if reader.n_rows != n_rows:
-        raise ValueError(f"inputs has {reader.n_rows} rows, but n_samples is {n_rows}.")
+        raise ValueError(
+            f"inputs has {reader.n_rows} rows, but needs one for each of {n_rows} steps."
+        )
     columns = {column: reader.column(column).numbers().astype(float) for column in needed}
     for column, values in columns.items():
         if not np.isfinite(values).all():

@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from fastmix._core.chain import Chain
-from fastmix._core.conjugate import normalised
 from fastmix._core.dataset import Data, Dataset, as_readable
 from fastmix._core.emissions import Emission
 from fastmix._core.parts import Sampler
@@ -23,7 +22,6 @@ from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_pa
 from fastmix.model._stream import Stream
 from fastmix.model.reports import _methods, _renumbering
 from fastmix.structures import Markov
-from fastmix.structures._markov import long_run_shares
 
 ALGORITHMS = ("viterbi", "map")
 
@@ -151,7 +149,7 @@ class SequenceModel(BaseEstimator):
         log_likelihood : float
         posteriors : ndarray of shape (n_samples, n_components)
         """
-        score, posteriors = _probabilities(self, Chain.posteriors, X, lengths)
+        score, posteriors = _posteriors(self, X, lengths)
         return float(score), posteriors
 
     def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Array:
@@ -166,7 +164,7 @@ class SequenceModel(BaseEstimator):
         -------
         ndarray of shape (n_samples, n_components)
         """
-        return _probabilities(self, Chain.posteriors, X, lengths)[1]
+        return _posteriors(self, X, lengths)[1]
 
     def decode(
         self, X: ArrayLike, lengths: ArrayLike | None = None, algorithm: str | None = None
@@ -240,15 +238,7 @@ class SequenceModel(BaseEstimator):
         ndarray of shape (n_steps, n_components)
             With `lengths` or a column of sequence ids, one such table for each sequence.
         """
-        check_integer("n_steps", n_steps, 1)
-        chain, emission, data = _ready(self, X, lengths)
-        now = np.concatenate(data.map(functools.partial(chain.final, emission)))
-        ahead = np.empty((len(now), n_steps, self.n_components))
-        transitions = np.asarray(self.transmat_, float)
-        with np.errstate(under="ignore"):
-            for step in range(n_steps):
-                ahead[:, step] = now = normalised(now @ transitions)
-        return ahead[0] if lengths is None and not _has_sequence_ids(self) else ahead
+        return forecast_states(self, X, lengths, n_steps, lambda n_rows: np.empty((n_rows, 0)))
 
     def stream(self, lag: int = 0) -> Stream:
         """Begin a sequence whose rows arrive one at a time, or in chunks.
@@ -299,7 +289,8 @@ class SequenceModel(BaseEstimator):
         require(self, "startprob_")
         binding = self.__fastmix__()
         generator = as_random_state(self.random_state if random_state is None else random_state)
-        return draw_sequence(binding, n_samples, binding.sampler(), generator, currstate)
+        draw, first = binding.sampler(), checked_first_state(binding, n_samples, currstate)
+        return binding.markov.sample(binding, n_samples, draw, generator, first_state=first)
 
     def get_stationary_distribution(self) -> Array:
         """Return the share of time that the chain spends in each state in the long run.
@@ -310,24 +301,33 @@ class SequenceModel(BaseEstimator):
         -------
         ndarray of shape (n_components,)
         """
-        binding, n = self.__fastmix__(), self.n_components
-        return long_run_shares(binding.get("initial", np.full(n, 1 / n)), binding["transitions"])
+        binding = self.__fastmix__()
+        return binding.markov.long_run(binding)
 
 
-def draw_sequence(
-    binding: SequenceBinding,
-    n_samples: int,
-    draw: Sampler,
-    random_state: np.random.RandomState,
-    currstate: int | None,
-) -> tuple[Array, Array]:
-    """Check the arguments of `sample`, and return one sequence's rows and states."""
+def forecast_states(
+    estimator: SequenceModel,
+    X: ArrayLike,
+    lengths: ArrayLike | None,
+    n_steps: int,
+    read_inputs: Callable[[int], Array],
+) -> Array:
+    """Do the work of `forecast`. ``read_inputs(n_rows)`` gives the chain's future inputs."""
+    check_integer("n_steps", n_steps, 1)
+    chain, emission, data = _ready(estimator, X, lengths)
+    n_sequences = len(data.bounds) - 1
+    inputs = read_inputs(n_sequences * n_steps)
+    ahead = chain.forecast(emission, data, inputs.reshape(n_sequences, n_steps, inputs.shape[1]))
+    return ahead[0] if lengths is None and not _has_sequence_ids(estimator) else ahead
+
+
+def checked_first_state(binding: Binding, n_samples: int, currstate: int | None) -> int | None:
+    """Check the arguments of `sample`, and return the first state if they give one."""
     check_integer("n_samples", n_samples, 1)
     n_states = binding.model.n_states
     if currstate is not None and currstate not in range(n_states):
         raise ValueError(f"currstate must be from 0 to {n_states - 1}, got {currstate}.")
-    first_state = None if currstate is None else int(currstate)
-    return binding.markov.sample(binding, n_samples, draw, random_state, first_state=first_state)
+    return None if currstate is None else int(currstate)
 
 
 def impute(self: SequenceModel, X: ArrayLike, lengths: ArrayLike | None = None) -> Array:
@@ -379,14 +379,11 @@ def _ready(
     return chain, emission, data
 
 
-def _probabilities(
-    estimator: SequenceModel,
-    method: Callable[[Chain, Emission, Dataset], tuple[float, Array]],
-    X: ArrayLike,
-    lengths: ArrayLike | None,
+def _posteriors(
+    estimator: SequenceModel, X: ArrayLike, lengths: ArrayLike | None
 ) -> tuple[float, Array]:
     chain, emission, data = _ready(estimator, X, lengths)
-    run = functools.partial(method, chain, emission)
+    run = functools.partial(chain.posteriors, emission)
     score, probabilities = data.map_rows(run, np.float64, emission.n_states)
     return score, data.for_every_row(probabilities)
 

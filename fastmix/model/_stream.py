@@ -40,9 +40,9 @@ class Stream:
             raise ValueError(f"lag must be at most {MOST_LAG:,}, got {lag}.")
         self.lag, self._accept, self._read, self._emission = int(lag), accept, read, emission
         self._waiting = np.empty((0, emission.n_columns))
-        self._kernel = kernels.Streamer(
-            emission.kernel(), kernels.Rows(self._waiting), chain.kernel(), self.lag
-        )
+        self._chain, self._kernel = chain, None
+        if not chain.start_has_inputs:  # otherwise the first row makes the kernel
+            self._kernel = chain.streamer(emission, self.lag, self._waiting)
 
     def update(self, X: ArrayLike) -> Array:
         """Take one row or a chunk of rows, and return the state probabilities that are now due.
@@ -80,6 +80,9 @@ class Stream:
 
     def _answer(self, rows: Array, n_due: int) -> Array:
         out = np.empty((n_due, self._emission.n_states))
-        if len(rows) and not self._kernel.update(kernels.Rows(rows, None, None, self._accept), out):
-            check_possible(-np.inf)
+        if len(rows):
+            kernel = self._kernel or self._chain.streamer(self._emission, self.lag, rows)
+            if not kernel.update(kernels.Rows(rows, None, None, self._accept), out):
+                check_possible(-np.inf)
+            self._kernel = kernel
         return out

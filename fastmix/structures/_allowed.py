@@ -60,6 +60,9 @@ class RestrictedSimplex(Simplex):
     def n_free(self, shape: tuple[int, ...]) -> int:
         return int(self.allowed.sum()) - len(self.allowed)
 
+    def distinct(self, array: Array) -> Array:
+        return self.allowed
+
     def raised(self, array: Array, allowed: Array, counts: Array) -> Array:
         return super().raised(array, allowed & self.allowed, counts)
 

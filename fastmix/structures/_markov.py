@@ -61,10 +61,10 @@ class Markov(Structure[Chain]):
         n, data = start.n_states, start.data
         return {
             **self.initial.start(given, lambda: np.full(n, 1 / n), len(data.bounds) - 1),
-            **self.transitions.start(given, lambda: self._first_matrix(start), data.n_rows / n),
+            **self.transitions.start(given, lambda: self.first_matrix(start), data.n_rows / n),
         }
 
-    def _first_matrix(self, start: Start) -> Array:
+    def first_matrix(self, start: Start) -> Array:
         """Return transitions with no entry near zero, which EM is slow to leave."""
         n = start.n_states
         if not self.uneven_start:
@@ -150,6 +150,27 @@ class Markov(Structure[Chain]):
             "starts": summary["starts"][order],
             "transitions": summary["transitions"][np.ix_(order, order)],
         }
+
+    def long_run(self, parameters: Parameters) -> Array:
+        """Return the share of time that the chain spends in each state."""
+        transitions = parameters["transitions"]
+        return long_run_shares(parameters.get("initial", np.ones(len(transitions))), transitions)
+
+    def sample_states(
+        self,
+        parameters: Parameters,
+        inputs: Array,
+        random_state: np.random.RandomState,
+        *,
+        first_state: int | None = None,
+    ) -> Array:
+        """Return one sequence's states, for a row of the chain's `inputs` each."""
+
+        def nothing(state: int | Array, random_state: np.random.RandomState) -> Array:
+            return np.zeros(1)
+
+        n_rows = len(inputs)
+        return self.sample(parameters, n_rows, nothing, random_state, first_state=first_state)[1]
 
     def sample(
         self,

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 from oracles import log, logsumexp
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 from fastmix import HMM
 from fastmix.families import Gaussian
@@ -25,6 +25,67 @@ def markov_prior(initial, matrices):
         return log([initial[path[0]], *steps]).sum()
 
     return prior
+
+
+def driven_matrices(coefficients, inputs, allowed=True):
+    logits = np.einsum("ija,ta->tij", coefficients, np.c_[np.ones(len(inputs)), inputs])
+    return special.log_softmax(np.where(allowed, logits, -np.inf), axis=-1)
+
+
+def driven_prior(log_initial, log_matrices):
+    def prior(path):
+        steps = [log_matrices[t, path[t - 1], path[t]] for t in range(1, len(path))]
+        return log_initial[path[0]] + sum(steps)
+
+    return prior
+
+
+def duration_tables(parameters, n):
+    """Return the log-probabilities of each stay from 1 to `n` rows, and of at least each."""
+    if "duration_probabilities" in parameters:
+        table = np.pad(parameters["duration_probabilities"], ((0, 0), (0, n)))
+        return log(table[:, :n]), log(np.cumsum(table[:, ::-1], axis=1)[:, ::-1][:, :n])
+    rates, counts = np.asarray(parameters["duration_rates"])[:, None], np.arange(n + 20_000)
+    if "duration_dispersions" in parameters:
+        sizes = np.asarray(parameters["duration_dispersions"])[:, None]
+        logs = stats.nbinom.logpmf(counts, sizes, sizes / (sizes + rates))
+    else:
+        logs = stats.poisson.logpmf(counts, rates)
+    return logs[:, :n], np.logaddexp.accumulate(logs[:, ::-1], axis=1)[:, ::-1][:, :n]
+
+
+def semi_markov_prior(parameters, n):
+    ends, lasts = duration_tables(parameters, n)
+
+    def prior(path):
+        stays = [(state, len(list(rows))) for state, rows in itertools.groupby(path)]
+        total = log(parameters["initial"][path[0]]) + lasts[stays[-1][0], stays[-1][1] - 1]
+        for (state, n_rows), (following, _) in itertools.pairwise(stays):
+            total += ends[state, n_rows - 1] + log(parameters["transitions"][state, following])
+        return total
+
+    return prior
+
+
+def by_segments(parameters, scores, add=logsumexp):
+    """Return a long sequence's score and posteriors from every possible stay, with no pruning."""
+    n, n_states = scores.shape
+    ends, lasts = duration_tables(parameters, n)
+    moves, running = log(parameters["transitions"]), np.r_[[np.zeros(n_states)], scores.cumsum(0)]
+    begins, stops = np.empty((n, n_states)), np.empty((n, n_states))
+    begins[0] = log(parameters["initial"])
+    for t in range(n):
+        table = (ends if t < n - 1 else lasts)[:, t::-1].T
+        stops[t] = add(begins[: t + 1] + running[t + 1] - running[: t + 1] + table, axis=0)
+        if t < n - 1:
+            begins[t + 1] = add(stops[t, :, None] + moves, axis=0)
+    score, posteriors, after = add(stops[-1]), np.zeros((n, n_states)), np.zeros((n, n_states))
+    for t in range(n - 1, -1, -1):
+        table = np.r_[ends[:, : n - 1 - t].T, [lasts[:, n - 1 - t]]]
+        stays = running[t + 1 :] - running[t] + table + after[t:]
+        posteriors[t:] += np.exp(begins[t] + stays - score)[::-1].cumsum(axis=0)[::-1]
+        after[t - 1] = logsumexp(moves + logsumexp(stays, axis=0), axis=1)
+    return score, posteriors
 
 
 def enumerated(prior, scores):
@@ -58,7 +119,7 @@ def given_model(n_states, init, **settings):
     }
     model = HMM(n_states, Gaussian("x", covariance="diag"), init=emissions | init, max_iter=0)
     table = pd.DataFrame(np.random.RandomState(0).normal(size=(20, 3)), columns=["x", "u", "v"])
-    return model.set_params(**settings).fit(table, sample_weight=np.full(20, 1e-3))
+    return model.set_params(**settings).fit(table)
 
 
 def assert_matches_enumeration(model, table, prior):

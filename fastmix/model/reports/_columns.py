@@ -20,6 +20,7 @@ from fastmix.model._binding import Binding
 from fastmix.model._composition import ComposedBinding, fitted_categories
 from fastmix.model._frames import Label, library_of, new_frame
 from fastmix.model._input import read_data
+from fastmix.structures._driven import TERMS
 
 
 class Modelled(NamedTuple):
@@ -99,7 +100,8 @@ def axis_labels(binding: Binding) -> dict[str, Sequence[object]]:
     if not isinstance(binding, ComposedBinding):
         return {COLUMNS: [column.label for column in modelled_columns(binding)]}
     design, categories = binding.design, fitted_categories(binding.estimator)
-    labels: dict[str, Sequence[object]] = {}
+    inputs = [design.labels[column] for column in design.structure_inputs]
+    labels: dict[str, Sequence[object]] = {TERMS: ["intercept", *inputs]} if inputs else {}
     for term, factor in zip(design.terms, binding.factors, strict=True):
         names = [design.labels[column] for column in term.columns]
         labels[factor.prefix + COLUMNS] = names

@@ -1,0 +1,127 @@
+"""A chain that stays in each state for a duration of its own, and then moves to another."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.emissions import Emission
+from fastmix._core.independent import Assignment
+from fastmix._core.parameters import Layout, Parameters
+from fastmix._core.parts import Frozen, Start
+from fastmix._core.statistics import Summary, of_states
+from fastmix._core.sweep import SweptChain, unobserved
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+from fastmix.structures._durations import Durations
+from fastmix.structures._markov import long_run_shares
+from fastmix.structures._swept import Swept
+
+
+class SemiMarkovChain(SweptChain):
+    """A chain whose transitions follow stays of some `durations`, which have these `parameters`."""
+
+    def __init__(
+        self, log_start: Array, log_transitions: Array, durations: Durations, parameters: Parameters
+    ) -> None:
+        super().__init__(log_start, log_transitions)
+        self.durations = durations
+        self.parameters = {name: parameters[name] for name in durations.layout()}
+
+    def stays(self) -> kernels.Stays:
+        return kernels.Stays(
+            tabulate=functools.partial(self.durations.tabulate, self.parameters),
+            tolerances=self.durations.tolerances(self.parameters),
+            longest=self.durations.longest,
+        )
+
+    def summary(self, rows: Dataset, starts: Array, moves: Summary, stays: list[Array]) -> Summary:
+        counts = np.zeros(max((own.shape for own in stays), key=lambda shape: shape[-1]))
+        for own in stays:
+            counts[..., : own.shape[-1]] += own
+        return moves | self.durations.completed(self.parameters, *counts)
+
+    def forecast(self, emission: Emission, data: Data, inputs: Array) -> Array:
+        return np.concatenate(data.map(functools.partial(self._ahead, emission, inputs.shape[1])))
+
+    def _ahead(self, emission: Emission, n_steps: int, rows: Dataset) -> Array:
+        """Carry each sequence on through rows that say nothing, since a stay's age matters."""
+        messages = self.last_messages(emission, rows)
+        ahead = np.empty((len(messages), n_steps, emission.n_states))
+        blank, steps = unobserved(emission.n_states, np.empty((n_steps, 0)))
+        sweep = kernels.Sweep(
+            blank.kernel(),
+            steps.rows,
+            bounds=np.array([-1, n_steps], np.int64),  # the sequence has begun already
+            log_starts=self.log_start[None],
+            scores=np.empty(1),
+            moves=self.moves(),
+            stays=self.stays(),
+            capacity=n_steps,
+            best=False,
+        )
+        for message, out in zip(messages, ahead, strict=True):
+            sweep.restore(message)
+            sweep.advance(0, n_steps, out)
+        return ahead
+
+
+@dataclasses.dataclass(kw_only=True)
+class SemiMarkov(Swept):
+    """A chain whose `transitions`, with a zero diagonal, follow stays of some `durations`.
+
+    A sequence's first stay begins at its first row, and its last is cut off by its end.
+    """
+
+    durations: Durations
+
+    def layout(self) -> Layout:
+        return super().layout() | self.durations.layout()
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        first = self.durations.start(given, start)
+        own = {name: value for name, value in first.items() if name not in given}
+        return {**super().start(given, start), **own}
+
+    def pack(self, parameters: Parameters) -> SemiMarkovChain:
+        log_start, log_transitions = (
+            self.initial.logs(parameters),
+            self.transitions.logs(parameters),
+        )
+        return SemiMarkovChain(log_start, log_transitions, self.durations, parameters)
+
+    def summarise(self, assignment: Assignment) -> Summary:
+        summary, states = super().summarise(assignment), assignment.likeliest()
+        edges = np.union1d(np.flatnonzero(np.diff(states)) + 1, assignment.rows.bounds)
+        extra_rows = np.diff(edges) - 1
+        counts = np.zeros((assignment.n_states, extra_rows.max() + 1))
+        np.add.at(counts, (states[edges[:-1]], extra_rows), 1)
+        moves = summary["transitions"] * (1 - np.eye(assignment.n_states))
+        return summary | {"transitions": moves} | self.durations.summarise(counts)
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        own = self.durations.update(parameters, summary, frozen)
+        return {**super().update(parameters, summary, frozen), **own}
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        own = self.durations.gradient(parameters, summary)
+        return {**super().gradient(parameters, summary), **own}
+
+    def implied_summary(self, parameters: Parameters, like: Summary | None = None) -> Summary:
+        summary = super().implied_summary(parameters, like)
+        n_stays = summary["starts"] + summary["transitions"].sum(axis=0)
+        return summary | self.durations.implied_summary(parameters, n_stays)
+
+    def shares(self, summary: Summary) -> Array:
+        n_rows = self.durations.n_rows(summary)
+        return n_rows / n_rows.sum()
+
+    def reordered(self, summary: Summary, order: Array) -> Summary:
+        return of_states(summary, order) | super().reordered(summary, order)
+
+    def long_run(self, parameters: Parameters) -> Array:
+        # A Markov chain with the same moves and the same mean stays has the same shares.
+        leaving = 1 / self.durations.means(parameters)
+        matrix = np.diag(1 - leaving) + leaving[:, None] * parameters["transitions"]
+        return long_run_shares(parameters["initial"], matrix)
