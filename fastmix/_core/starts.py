@@ -17,6 +17,7 @@ _SWAP_TRIALS = 32  # rows tried as the new place of a centre
 _ROWS_TO_FILL = 10_000
 _LEAST_DONORS, _DONORS_PER_CLUSTER = 200, 20
 _ROWS_TO_SORT = 20_000
+_STRETCH_ROWS = 4  # and two for each column: few, so that states differ by chance
 _SHARED_OUT = 0.01  # of each row, among all the states of a start
 
 _ROWS_FOR_SPREAD = 4_000
@@ -52,12 +53,32 @@ def soft_clusters(
     random_state: np.random.RandomState,
     restart: int,
 ) -> Assignment:
-    """Share `rows` among k-means clusters of their `features`, whatever the units of those."""
+    """Share `rows` among k-means clusters of their `features`, whatever the units of those.
+
+    Every other restart takes `random_stretches` instead, since states such as lines that cross
+    are not clusters.
+    """
+    if restart % 2:
+        return random_stretches(rows, n_clusters, random_state)
     X = np.asarray(rows.X, float)
     own = rows.replace(X=features(np.where(np.isnan(X), rows.means, X)), accept="finite")
     standard = (own.X - own.means) / np.sqrt(np.where(own.variances > 0, own.variances, 1))
     found = varied_kmeans(own.replace(X=standard), n_clusters, random_state, restart)
     return softened(rows, found.clusters, n_clusters)
+
+
+def random_stretches(
+    rows: Dataset, n_states: int, random_state: np.random.RandomState
+) -> Assignment:
+    """Give each state a few neighbouring rows, and one row's worth of all the others."""
+    n = rows.n_rows
+    shares, size = np.full((n, n_states), 1 / n), _STRETCH_ROWS + 2 * rows.n_features
+    for state, first in enumerate(random_state.randint(n, size=n_states)):
+        shares[np.arange(first, first + size) % n, state] = 1
+    if rows.labels is not None:
+        labelled = rows.labels >= 0
+        shares[labelled] = np.eye(n_states)[rows.labels[labelled]]
+    return Assignment(rows, n_states, responsibilities=shares)
 
 
 def softened(rows: Dataset, states: Array, n_states: int) -> Assignment:

@@ -44,6 +44,8 @@ class Rules:
         Whether to refuse a likelier mixture that overlaps more, unless it suits the data.
     row_weight : float
         The sample weight that counts as one row.
+    margin : float
+        The nats by which a fit must be better, to replace another.
     progress : bool
     """
 
@@ -54,6 +56,7 @@ class Rules:
     report: Callable[[float], None] | None = None
     cautious: bool = False
     row_weight: float = 1.0
+    margin: float = 1.0
     progress: bool = False
 
 

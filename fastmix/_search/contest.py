@@ -17,7 +17,6 @@ from fastmix._core.threads import parallel_map
 from fastmix._core.validation import Array, log
 from fastmix._search.ascent import Ascent, Rules
 
-MARGIN = 1.0  # nats by which a fit must be better, to be clearly better
 # In rows times states. Below this, passes are mostly Python, and threads would wait on each other.
 _WORTH_THREADS = 20_000
 # Rows that gain this many nats from another fit were outliers, unless they are over this share.
@@ -53,7 +52,8 @@ class Contest:
         self.model, self.rows, self.rules, self.tick = model, rows, rules, tick
         self.template, self.given = template, given
         self.complete_rows = rows  # with gaps filled, if the family has features to fill them by
-        self.tol, self.margin = max(tol * rules.row_weight, rules.tol), MARGIN * rules.row_weight
+        self.margin = rules.margin * rules.row_weight
+        self.tol = max(tol * self.margin, rules.tol)
         self.is_wary = True  # of fits that are likelier for the wrong reason
         self.best: Ascent
         self.standing = Standing(-math.inf, -math.inf, model.n_states * rows.n_rows, -math.inf)

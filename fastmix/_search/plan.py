@@ -24,7 +24,7 @@ from fastmix._search.openings import Openings, matching_numbers
 from fastmix._search.sample import LEAST_ROWS, draw_sample, sample_size
 
 FEWEST_ITERATIONS = 10  # under a lower limit, the user is counting steps
-_TOL, _TOL_ON_A_SAMPLE = 0.1, 0.5  # nats; enough to tell optima a margin apart
+_TOL, _TOL_ON_A_SAMPLE = 0.1, 0.5  # of the margin; enough to tell optima that far apart
 _N_ROUGH_STARTS, _N_RANDOM_STARTS = 3, 4
 _MOST_PASSES, _MOST_PASSES_ON_A_SAMPLE, _PASSES_PER_STATE = 600, 250, 15
 _MOVES_PER_ROUND = 3

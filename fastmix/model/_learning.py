@@ -15,12 +15,17 @@ from fastmix._core.em import Run, run_em
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import STATES, Parameters, Role
 from fastmix._core.validation import Array, as_random_state, check_flag, check_integer, check_number
+from fastmix.families._clustered import Clustered
+from fastmix.families._product import Product
 from fastmix.model._composition import Composed
 from fastmix.model._input import read_data
 from fastmix.model._memory import read_memory, write_memory
 from fastmix.model._protocol import all_or_nothing
 
 _SAFETY = 0.1  # of `tol`, since what EM has still to gain is only estimated
+# A small table has many optima within a nat of each other, and further starts cost it little.
+_FEW_ROWS, _STARTS_FOR_FEW_ROWS, _MARGIN_FOR_FEW_ROWS = 1000, 17, 0.05
+_STARTS_WITHOUT_CLUSTERS = 6  # the search's own moves suit Gaussian clusters best
 # Values closer than this share of their range count as equal when states are ordered, since
 # fits from different seeds differ by that much.
 _TIE = 1e-4
@@ -97,6 +102,10 @@ def _maximise(
     history: list[float] = []
     if estimator.search and _search.is_worthwhile(model, init, n_iter):
         rules = _search.Rules(n_iter, _SAFETY * tol, row_weight=row_weight, progress=progress)
+        if data.n_rows <= _FEW_ROWS:
+            rules.n_init, rules.margin = _STARTS_FOR_FEW_ROWS, _MARGIN_FOR_FEW_ROWS
+        elif isinstance(model.family, Clustered | Product):
+            rules.n_init = _STARTS_WITHOUT_CLUSTERS
         run, history = _search.search(model, defaults, init, data, random_state, rules)
         log_likelihood = model.expect(run.parameters, data).log_likelihood
         # A search allows for unseen starts. With very many sequences, that costs too much.
