@@ -9,6 +9,7 @@ from scipy import sparse
 from fastmix._core.validation import Array
 
 _CURVE_STEP = 1e-5  # near the cube root of the rounding error, as central differences want
+_CURVE_ROOM = 4.0  # in logarithms or radians, past which a coordinate means something else
 
 
 class Chart:
@@ -40,7 +41,7 @@ class CurvedChart(Chart):
 
     def __init__(self, function: Callable[[Array], Array], n_coordinates: int) -> None:
         self.function, origin = function, np.zeros(n_coordinates)
-        room = np.full(n_coordinates, np.inf)
+        room = np.full(n_coordinates, _CURVE_ROOM)
         self.value = function(origin)
         super().__init__(self.value, self._differences(origin), room)
 

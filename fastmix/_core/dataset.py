@@ -43,6 +43,10 @@ class Data:
         """Apply `function` to each part, in order."""
         raise NotImplementedError
 
+    def parts(self) -> Iterator["Dataset"]:
+        """Bring each part to this process in turn."""
+        raise NotImplementedError
+
     def map_rows(
         self,
         function: Callable[["Dataset"], tuple[float, Array]],
@@ -176,6 +180,10 @@ class Dataset(Data):
     def map(self, function: Callable[["Dataset"], Result]) -> list[Result]:
         """Apply `function` to the one part."""
         return [function(self)]
+
+    def parts(self) -> Iterator["Dataset"]:
+        """Yield the one part."""
+        yield self
 
     def map_rows(
         self,

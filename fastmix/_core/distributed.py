@@ -5,7 +5,7 @@ import functools
 import itertools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,12 @@ class DaskDataset(Data):
     def map(self, function: Callable[[Dataset], Result]) -> list[Result]:
         """Apply `function` to each block, wherever it lies."""
         return list(require("dask", "dask").compute(*self._tasks(function)))
+
+    def parts(self) -> Iterator[Dataset]:
+        """Bring each block to this process in turn."""
+        for start, stop in itertools.pairwise(self.edges):
+            own = np.union1d(self.bounds.clip(start, stop), (start, stop)) - start
+            yield self.take(slice(start, stop)).replace(bounds=own)
 
     def map_rows(
         self, function: Callable[[Dataset], tuple[float, Array]], dtype: DTypeLike, *row_shape: int

@@ -18,7 +18,7 @@ from scipy import sparse
 from fastmix._core.dataset import Data
 from fastmix._core.expectation import ImpossibleDataError
 from fastmix._core.model import Model
-from fastmix._core.parameters import Parameters, PrecisionFactor, Role
+from fastmix._core.parameters import NotNegative, Parameters, PrecisionFactor, Role
 from fastmix._core.validation import Array
 from fastmix._kernels.interrupt import check_interrupt
 
@@ -79,10 +79,17 @@ class _Surface:
             for name, value in parameters.items()
             if not isinstance(self.layout[name], PrecisionFactor)
         }
-        self.charts = {
-            name: constraint.chart(parameters[name])
+        free = {
+            name: constraint
             for name, constraint in self.layout.items()
             if constraint.role is Role.LEARNED and name not in model.frozen
+        }
+        # A large chart is slow to make, and only zeros can leave it smaller than its count.
+        counts = model.n_free(parameters)
+        at_least = sum(counts[name] for name in free if not isinstance(free[name], NotNegative))
+        _check_size(at_least, MOST_PARAMETERS, "free parameters")
+        self.charts = {
+            name: constraint.chart(parameters[name]) for name, constraint in free.items()
         }
         edges = np.cumsum([0, *(len(chart.room) for chart in self.charts.values())]).tolist()
         spans = itertools.starmap(slice, itertools.pairwise(edges))
@@ -194,7 +201,7 @@ def standard_errors(model: Model, parameters: Parameters, data: Data) -> Errors:
 def _check_size(count: int, most: int, what: str) -> None:
     if count > most:
         raise ValueError(
-            f"The model has {count} {what}, but standard errors are limited to {most}. "
+            f"The model has at least {count} {what}, but standard errors are limited to {most}. "
             "Freeze some, or use a smaller model."
         )
 

@@ -228,6 +228,41 @@ class SweptChain(Chain):
         _possible(self.run(emission, data, trace, n_paths=n_paths)[0])
         return paths
 
+    def resumed(self, inputs: Array) -> kernels.Sweep:
+        """Return a sweep that takes a restored message on through unobserved rows of `inputs`."""
+        blank, steps = unobserved(len(self.log_start), inputs)
+        return kernels.Sweep(
+            blank.kernel(),
+            steps.rows,
+            bounds=np.array([-1, len(inputs)], np.int64),  # the sequence has begun already
+            log_starts=self.log_start[None],
+            scores=np.empty(1),
+            moves=self.moves(),
+            stays=self.stays(),
+            capacity=len(inputs),
+            best=False,
+        )
+
+    def paths_after(
+        self,
+        message: kernels.Message,
+        inputs: Array,
+        n_paths: int,
+        random_state: np.random.RandomState,
+    ) -> Array:
+        """Draw the states that follow a sequence's last message, shape (n_paths, len(inputs))."""
+        sweep, n_steps = self.resumed(inputs), len(inputs)
+        sweep.restore(message)
+        sweep.advance(0, n_steps)
+        paths = np.empty((n_paths, n_steps), np.min_scalar_type(len(self.log_start)))
+        size = max(_BLOCK_CELLS // (n_steps * kernels.PATH_UNIFORMS), 1)
+        for batch in np.split(paths, range(size, n_paths, size)):
+            drawn, places = np.empty(batch.shape, np.int64), np.zeros((len(batch), 2), np.int64)
+            uniforms = random_state.random_sample((*batch.shape, kernels.PATH_UNIFORMS))
+            sweep.trace(0, n_steps, drawn, places, uniforms)
+            batch[:] = drawn
+        return paths
+
     def _go_forward(self, emission: Emission, data: Dataset, **uses: Array) -> float:
         return _possible(self.run(emission, data, lambda task: task.advance(**uses))[0])
 
@@ -257,3 +292,10 @@ def _possible(scores: Array) -> float:
     score = float(scores.sum())
     check_possible(score)
     return score
+
+
+def as_swept(chain: Chain) -> SweptChain:
+    """Return any chain as one whose passes are sweeps, which can draw paths."""
+    if isinstance(chain, SweptChain):
+        return chain
+    return SweptChain(chain.log_start, chain.log_transitions)

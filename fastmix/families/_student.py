@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from scipy.special import digamma
 
-from fastmix._core import starts
+from fastmix._core import charts, starts
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.independent import Assignment
@@ -23,6 +23,13 @@ from fastmix.families._gaussian import Gaussian
 
 DOF_RANGE = (0.5, 1000.0)
 _LEAST_GAP = 1e-6  # of log(x) - digamma(x); its root lies far above the range
+
+
+class Dof(Positive):
+    """Degrees of freedom, for which the ends of `DOF_RANGE` are bounds."""
+
+    def chart(self, array: Array) -> charts.Chart:
+        return charts.entrywise(array, room=array * ~np.isin(array, DOF_RANGE))
 
 
 @public("fastmix.families")
@@ -46,7 +53,7 @@ class Student(Gaussian):
 
     def layout(self) -> Layout:
         role = Role.LEARNED if self.fit_dof else Role.FIXED
-        return super().layout() | {"dof": Positive((STATES,), role)}
+        return super().layout() | {"dof": Dof((STATES,), role)}
 
     def numbers_states(self) -> bool:
         return len(np.unique(self.dof)) > 1

@@ -20,7 +20,7 @@ from fastmix.model._input import lengths_by_name, marginalizes, read_data, read_
 from fastmix.model._memory import migrated
 from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_parameters
 from fastmix.model._stream import Stream
-from fastmix.model.reports import _methods, _renumbering
+from fastmix.model.reports import _forecasts, _methods, _renumbering, _states
 from fastmix.structures import Markov
 
 ALGORITHMS = ("viterbi", "map")
@@ -87,6 +87,9 @@ class SequenceModel(BaseEstimator):
     summary = _methods.summary_of_sequences
     residuals = _methods.residuals_of_sequences
     score_components = _methods.score_components_of_sequences
+    forecast_observations = _forecasts.forecast_observations
+    sample_paths = _states.sample_paths
+    expected_durations = _states.expected_durations
     reorder = _renumbering.reorder
     align_to = _renumbering.align_to
 

@@ -5,16 +5,24 @@ colour in every picture.
 """
 
 from fastmix.plot._chains import states, transition_matrix
+from fastmix.plot._checks import densities, residual_autocorrelation, residual_quantiles
 from fastmix.plot._criterion import criterion
+from fastmix.plot._dynamics import durations, forecast, transition_curves
 from fastmix.plot._points import ellipses, principal_axes
 from fastmix.plot._style import literal, state_colors
 
 __all__ = [
     "criterion",
+    "densities",
+    "durations",
     "ellipses",
+    "forecast",
     "literal",
     "principal_axes",
+    "residual_autocorrelation",
+    "residual_quantiles",
     "state_colors",
     "states",
+    "transition_curves",
     "transition_matrix",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from fastmix._extras import require
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 Names = Sequence[object] | Mapping[int, object]
@@ -57,6 +58,24 @@ def axes_or_new(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
     return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def chosen_model(model: Any) -> Any:
+    """Return a mixture or an HMM, or the one that a selector chose."""
+    model = getattr(model, "best_estimator_", model)
+    if not hasattr(model, "residuals"):
+        raise ValueError(f"model must be a fitted mixture or HMM, not a {type(model).__name__}.")
+    return model
+
+
+def column_name(label: object) -> str:
+    return literal(label) if isinstance(label, str) else f"Column {label}"
+
+
+def add_legend(ax: Axes, artists: Sequence[Artist], titles: Sequence[str]) -> None:
+    """Name what is drawn, unless there is too much of it."""
+    if 0 < len(titles) <= MAX_NAMED_STATES:
+        ax.legend(artists, titles, fontsize="small")
 
 
 def state_numbers(labels: ArrayLike) -> np.ndarray:

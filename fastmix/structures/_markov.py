@@ -151,6 +151,19 @@ class Markov(Structure[Chain]):
             "transitions": summary["transitions"][np.ix_(order, order)],
         }
 
+    def mean_stays(self, parameters: Parameters, inputs: Array | None) -> Array:
+        """Return the mean number of rows in each state's stays, were any `inputs` to last."""
+        chain = self.pack(parameters)
+        moves = np.exp(chain.log_transitions if inputs is None else chain.log_matrices(inputs))
+        # Adding up the ways out keeps the digits that one minus the diagonal would lose.
+        with np.errstate(divide="ignore", over="ignore"):
+            return 1 / (moves * (1 - np.eye(moves.shape[-1]))).sum(axis=-1)
+
+    def stay_probabilities(self, parameters: Parameters, longest: int) -> Array:
+        """Return the probability that a stay has 1, 2, ... rows, shape (n_states, longest)."""
+        leaving = np.minimum(1 / self.mean_stays(parameters, None)[:, None], 1)
+        return leaving * (1 - leaving) ** np.arange(longest)
+
     def long_run(self, parameters: Parameters) -> Array:
         """Return the share of time that the chain spends in each state."""
         transitions = parameters["transitions"]

@@ -11,7 +11,7 @@ from fastmix._core.independent import Assignment
 from fastmix._core.parameters import Layout, Parameters
 from fastmix._core.parts import Frozen, Start
 from fastmix._core.statistics import Summary, of_states
-from fastmix._core.sweep import SweptChain, unobserved
+from fastmix._core.sweep import SweptChain
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 from fastmix.structures._durations import Durations
@@ -49,18 +49,7 @@ class SemiMarkovChain(SweptChain):
         """Carry each sequence on through rows that say nothing, since a stay's age matters."""
         messages = self.last_messages(emission, rows)
         ahead = np.empty((len(messages), n_steps, emission.n_states))
-        blank, steps = unobserved(emission.n_states, np.empty((n_steps, 0)))
-        sweep = kernels.Sweep(
-            blank.kernel(),
-            steps.rows,
-            bounds=np.array([-1, n_steps], np.int64),  # the sequence has begun already
-            log_starts=self.log_start[None],
-            scores=np.empty(1),
-            moves=self.moves(),
-            stays=self.stays(),
-            capacity=n_steps,
-            best=False,
-        )
+        sweep = self.resumed(np.empty((n_steps, 0)))
         for message, out in zip(messages, ahead, strict=True):
             sweep.restore(message)
             sweep.advance(0, n_steps, out)
@@ -119,6 +108,13 @@ class SemiMarkov(Swept):
 
     def reordered(self, summary: Summary, order: Array) -> Summary:
         return of_states(summary, order) | super().reordered(summary, order)
+
+    def mean_stays(self, parameters: Parameters, inputs: Array | None) -> Array:
+        return self.durations.means(parameters)
+
+    def stay_probabilities(self, parameters: Parameters, longest: int) -> Array:
+        logs = self.durations.tabulate(parameters, longest)[0, :, :longest]
+        return np.pad(np.exp(logs), ((0, 0), (0, longest - logs.shape[1])))
 
     def long_run(self, parameters: Parameters) -> Array:
         # A Markov chain with the same moves and the same mean stays has the same shares.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from model_cases import (
+    HMMS,
     MODELS,
     STRICT,
     VARIATIONAL,
@@ -23,7 +24,7 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastmix import HMM, Mixture
-from fastmix.families import Categorical, Gaussian, Poisson
+from fastmix.families import Categorical, Gaussian, Poisson, Student
 from fastmix.hmm import GaussianHMM, MultinomialHMM, StudentHMM
 from fastmix.mixture import GaussianMixture, StudentMixture
 
@@ -127,6 +128,18 @@ def test_what_the_data_cannot_determine_is_nan_and_the_rest_is_right():
     assert_allclose(errors, [X.std() / 300**0.5, X.var() / 150**0.5], rtol=1e-3)
 
 
+def test_a_collapsed_variance_and_a_dof_at_its_limit_spoil_nothing():
+    x = np.random.default_rng(0).uniform(size=(400, 1))
+    X = np.c_[x, np.ones(400)]
+    with pytest.warns(ConvergenceWarning, match="collapsed"):
+        errors = Mixture().fit(X).summary(X)["std_error"]
+    assert np.isnan(errors["covariances[0, 1, 1]"])
+    assert errors["covariances[0, 0, 0]"] == pytest.approx(x.var() / 200**0.5, rel=1e-3)
+    errors = Mixture(1, Student(dof=1000, fit_dof=True)).fit(x).summary(x)["std_error"]
+    assert np.isnan(errors["dof[0]"])
+    assert errors["means[0, 0]"] == pytest.approx(x.std() / 20, rel=0.01)
+
+
 def test_intervals_have_their_level_and_stay_within_bounds():
     X = np.r_[np.random.default_rng(0).normal(size=40), 50, 51, 53][:, None]
     model = GaussianMixture(2, random_state=0).fit(X)
@@ -176,7 +189,7 @@ def test_refusals_name_their_cause():
         with pytest.raises(ValueError, match="level must"):
             Mixture().fit(X).summary(X, level=level)
     wide = np.random.default_rng(0).exponential(size=(300, 201))
-    with pytest.raises(ValueError, match="2555 free parameters, but"):
+    with pytest.raises(ValueError, match="at least 2555 free parameters, but"):
         GaussianMixture().fit(wide[:, :70]).summary(wide[:, :70])
     with pytest.raises(ValueError, match="201 free parameters without a gradient"):
         Mixture(1, BareWaits(), max_iter=0).fit(wide).summary(wide)
@@ -186,6 +199,8 @@ def test_refusals_name_their_cause():
 def test_every_report_of_an_unfitted_model_says_so(cls):
     X, model = levels()[0], cls(n_components=3)
     calls = {"summary": [X], "residuals": [X], "score_components": [X], "reorder": [[0, 1, 2]]}
+    if cls in (*HMMS, HMM):
+        calls |= {"forecast_observations": [X], "sample_paths": [X], "expected_durations": []}
     for name, arguments in (calls | {"align_to": [model]}).items():
         with pytest.raises(NotFittedError):
             getattr(model, name)(*arguments)
@@ -196,10 +211,11 @@ def test_a_subclass_with_its_own_densities_gets_only_what_needs_no_more():
         def _compute_log_likelihood(self, X):
             return stats.laplace.logpdf(X, self.means_[:, 0])
 
-    X = levels(d=1, gap=40.0)[0]
+    X, states = levels(d=1, gap=40.0)
     model = assigned(Laplace(3), startprob_=np.full(3, 1 / 3), transmat_=np.full((3, 3), 1 / 3))
     assigned(model, means_=np.c_[[0.0, 40, 80]], covars_=np.ones((3, 1)))
     assert_allclose(model.score_components(X), stats.laplace.logpdf(X, [0, 40, 80]))
-    for name in ("summary", "residuals"):
+    assert (model.sample_paths(X, 2) == states).all()
+    for name in ("summary", "residuals", "forecast_observations"):
         with pytest.raises(ValueError, match=f"{name} cannot know"):
             getattr(model, name)(X)

@@ -1,5 +1,6 @@
 """The columns that a fitted model describes, for composed and drop-in classes alike."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from fastmix.model._binding import Binding
 from fastmix.model._composition import ComposedBinding, fitted_categories
 from fastmix.model._frames import Label, library_of, new_frame
 from fastmix.model._input import read_data
+from fastmix.structures import Markov
 from fastmix.structures._driven import TERMS
 
 
@@ -46,6 +48,13 @@ def fitted_binding(estimator: BaseEstimator) -> Binding:
     """Return the binding of a mixture or an HMM that has parameters."""
     check_is_fitted(estimator, ["startprob_", "weights_"], all_or_any=any)
     return estimator.__fastmix__()
+
+
+def markov_of(binding: Binding) -> Markov:
+    """Return the structure of an HMM."""
+    if not isinstance(binding.model.structure, Markov):
+        raise ValueError(f"A {type(binding.estimator).__name__} is not an HMM: it has no chain.")
+    return binding.model.structure
 
 
 def read_rows(binding: Binding, X: Any, **reading: Any) -> Data:
@@ -92,6 +101,9 @@ def modelled_columns(binding: Binding) -> list[Modelled]:
         for j, label in enumerate(design.labels[column] for column in term.columns):
             values = categories[label] if term.family.support is CODES else None
             columns.append(Modelled(label, factor.family, parameters, factor.span, j, values))
+    for label, count in Counter(column.label for column in columns).items():
+        if count > 1:  # results are keyed by name
+            raise ValueError(f"X has more than one column {label!r}.")
     return columns
 
 

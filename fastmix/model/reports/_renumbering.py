@@ -100,9 +100,8 @@ def _reorder_settings(binding: Binding, renumbered: BaseEstimator, order: Array)
     """Renumber the settings, and any other attributes, that hold a value for each state."""
     owners = [renumbered]
     if isinstance(binding, ComposedBinding):
-        owners += {
-            id(term.family): term.family for term in renumbered.__fastmix__().design.terms
-        }.values()
+        terms = renumbered.__fastmix__().design.terms  # several may share one family
+        owners += {id(term.family): term.family for term in terms}.values()
         if renumbered.init:
             renumbered.init = binding.model.reordered(binding.given(), order)
     for name, shape in _setting_shapes(binding).items():
@@ -128,17 +127,14 @@ def _setting_shapes(binding: Binding) -> dict[str, Shape]:
         for name in ("means", "covariances")
     )
     vector, table, square = (STATES,), (STATES, 1), (STATES, STATES)
-    shapes = {
-        **dict.fromkeys(
-            ("startprob_prior", "weights_init", "dof", "beta_prior", "dof_prior"), vector
-        ),
-        **dict.fromkeys(("emissionprob_prior", "lambdas_prior", "lambdas_weight"), table),
-        **dict.fromkeys(("transmat_prior", "allowed"), square),
-        **dict.fromkeys(("means_prior", "means_weight", "means_init"), means),
-        **dict.fromkeys(
-            ("covars_prior", "scale_prior", "precisions_init", "precisions_"), covariances
-        ),
-    }
+    groups = [
+        (vector, ("startprob_prior", "weights_init", "dof", "beta_prior", "dof_prior")),
+        (table, ("emissionprob_prior", "lambdas_prior", "lambdas_weight")),
+        (square, ("transmat_prior", "allowed")),
+        (means, ("means_prior", "means_weight", "means_init")),
+        (covariances, ("covars_prior", "scale_prior", "precisions_init", "precisions_")),
+    ]
+    shapes: dict[str, Shape] = {name: shape for shape, names in groups for name in names}
     form = getattr(binding.model.family, "form", None)
     if form is not None and "mixing" in binding.layout:
         weights = covariances[:-2] if form.cross else covariances

@@ -9,11 +9,12 @@ from sklearn.base import BaseEstimator
 
 from fastmix._core.angles import Angles, wrapped
 from fastmix._core.chain import Chain
-from fastmix._core.dataset import Dataset
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.marginals import log_tails
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import Array, log
+from fastmix.model._binding import Binding
 from fastmix.model.reports._columns import (
     Modelled,
     check_known_densities,
@@ -33,10 +34,16 @@ def residuals(estimator: BaseEstimator, X: Any, **reading: Any) -> Any:
     check_known_densities(binding, "residuals")
     columns = modelled_columns(binding)
     emission, data = densities_and_rows(binding, X, **reading)
-    structure = binding.model.structure.pack(binding)
-    found = np.concatenate(data.map(functools.partial(_of_part, columns, structure, emission)))
-    found = in_all_rows(data, found, conditioned=np.nan)
+    found = in_all_rows(data, residuals_of(binding, columns, emission, data), conditioned=np.nan)
     return frame_like(X, {column.label: found[:, j] for j, column in enumerate(columns)})
+
+
+def residuals_of(
+    binding: Binding, columns: list[Modelled], emission: Emission, data: Data
+) -> Array:
+    """Return the residuals of the modelled rows, shape (n_rows, len(columns))."""
+    structure = binding.model.structure.pack(binding)
+    return np.concatenate(data.map(functools.partial(_of_part, columns, structure, emission)))
 
 
 def _of_part(

@@ -45,7 +45,7 @@ def summary(estimator: BaseEstimator, X: Any, level: float, **reading: Any) -> A
         warnings.warn(
             f"The log-likelihood of X could still rise by about {shortfall:.3g}, but standard "
             "errors hold at its maximum. Use the training data, and fit with a smaller tol or "
-            "more iterations.",
+            "more iterations. A variance that has collapsed onto its floor has this effect too.",
             ConvergenceWarning,
             stacklevel=3,
         )
