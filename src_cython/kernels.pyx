@@ -56,7 +56,8 @@ include "emissions/weighted.pxi"
 include "emissions/product.pxi"
 
 include "independent/mixture.pxi"
-include "independent/kmeans.pxi"
+include "independent/seeding.pxi"
+include "independent/lloyd.pxi"
 
 include "chains/sparse.pxi"
 include "chains/chain.pxi"

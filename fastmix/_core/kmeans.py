@@ -1,6 +1,7 @@
 """k-means starts. Seeding draws the same random numbers as scikit-learn, to the same effect."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ TOLERANCE = 1e-4  # on the squared movement of the centres, relative to the mean
 # In multiplications: what a row costs besides its distances, and each of its cells to load.
 _WORK_PER_ROW = 20
 _WORK_PER_CELL = 4
+# Bounds cost more than they save in a smaller pass, or where a row's distances take less work.
+_LEAST_BOUNDED_WORK = 1_000_000
+_LEAST_BOUNDED_ROW_WORK = 100
 
 
 class Clustering(NamedTuple):
@@ -90,18 +94,44 @@ class _Lloyd:
         self.clusters = np.full(data.n_rows, -1, np.int32)
         self.sums = np.zeros((n_clusters, data.n_features + 2))
         self.tasks = spans(data.n_rows, _work_per_row(data, n_clusters))
+        # The bounds that src_cython/independent/lloyd.pxi describes.
+        self.drifts = np.zeros(n_clusters)
+        self.limits: Array | None = None
 
     def assign(self, centres: Array, distances: Array | None = None) -> float:
-        inertia = 0.0
-        for part, change in parallel_map(
-            lambda span: kernels.reassign(
-                self.data.rows, *span, centres, self.origin, self.clusters, distances
-            ),
-            self.tasks,
-        ):
-            inertia += part
-            self.sums += change
-        return inertia
+        """Move every row to its nearest centre, and return the inertia."""
+        return self._reassign(centres, None, lambda moves, span: moves.all_rows(*span, distances))
+
+    def assign_doubtful(self, centres: Array) -> None:
+        """Do `assign` sooner, by passing over the rows that cannot have moved."""
+        if self.limits is None:
+            self.limits = np.empty(self.data.n_rows)
+            self._reassign(centres, self.limits, lambda moves, span: moves.all_rows(*span))
+        else:
+            self._reassign(centres, self.limits, lambda moves, span: moves.doubtful_rows(*span))
+
+    def _reassign(
+        self,
+        centres: Array,
+        limits: Array | None,
+        visit: Callable[[kernels.Reassignment, tuple[int, int]], float],
+    ) -> float:
+        def run(span: tuple[int, int]) -> tuple[float, Array]:
+            moves = kernels.Reassignment(
+                self.data.rows,
+                centres,
+                self.origin,
+                self.clusters,
+                drifts=self.drifts,
+                limits=limits,
+            )
+            return visit(moves, span), moves.changes
+
+        total = 0.0
+        for part, changes in parallel_map(run, self.tasks):
+            total += part
+            self.sums += changes
+        return total
 
     def refilled(self, centres: Array) -> Array:
         """Return the sums after giving each empty cluster one of the worst-fitting rows."""
@@ -122,14 +152,22 @@ def lloyd(data: Dataset, centres: Array, max_iter: int = _MAX_ITER) -> Clusterin
     """Refine `centres` by Lloyd's algorithm."""
     state, centres = _Lloyd(data, len(centres)), centres.copy()
     tolerance = TOLERANCE * float(data.variances.sum()) / data.n_features
-    inertia = state.assign(centres)
-    for _ in range(max_iter):
+    row_work = _work_per_row(data, len(centres))
+    bounded = row_work >= _LEAST_BOUNDED_ROW_WORK and data.n_rows * row_work >= _LEAST_BOUNDED_WORK
+    inertia: float | None = state.assign(centres)
+    for iteration in range(1, max_iter + 1):
         sums = state.sums if state.sums[:, -1].all() else state.refilled(centres)
-        movement = kernels.move_centres(sums, state.origin, centres)
+        movement = kernels.move_centres(sums, state.origin, centres, state.drifts)
         if movement:
-            inertia = state.assign(centres)
-        if movement <= tolerance:
+            inertia = None
+        if movement <= tolerance or iteration == max_iter:
             break
+        if bounded:
+            state.assign_doubtful(centres)
+        else:
+            inertia = state.assign(centres)
+    if inertia is None:
+        inertia = state.assign(centres)
     return Clustering(centres, state.clusters, inertia, data)
 
 

@@ -148,16 +148,21 @@ class Seeding:
     def weigh(self, start: int, stop: int) -> None: ...
     def choose(self, uniforms: _Array) -> int: ...
 
-def reassign(
-    rows: Rows,
-    start: int,
-    stop: int,
-    centres: _Array,
-    origin: _Array,
-    clusters: _Array,
-    distances: _Array | None,
-) -> tuple[float, _Array]: ...
-def move_centres(sums: _Array, origin: _Array, centres: _Array) -> float: ...
+class Reassignment:
+    changes: _Array
+    def __init__(
+        self,
+        rows: Rows,
+        centres: _Array,
+        origin: _Array,
+        clusters: _Array,
+        drifts: _Array | None = None,
+        limits: _Array | None = None,
+    ) -> None: ...
+    def all_rows(self, start: int, stop: int, distances: _Array | None = None) -> float: ...
+    def doubtful_rows(self, start: int, stop: int) -> int: ...
+
+def move_centres(sums: _Array, origin: _Array, centres: _Array, drifts: _Array) -> float: ...
 
 class PackedChain:
     n_states: int

@@ -8,6 +8,7 @@ cdef enum:
     # Vectors between a tile's columns. The spare one keeps them in different cache sets.
     PITCH = TILE // LANES + 1
     STRIDE = PITCH * LANES  # the same in doubles
+    NARROW_ROWS = 4  # up to this many columns, loading a tile costs little
     WORK_BETWEEN_POLLS = 200000000  # multiplications: some tens of milliseconds
     WORK_TO_LOAD_A_ROW = 100  # what a row costs at the least, in the same units
 
@@ -121,12 +122,17 @@ cdef class Rows:
 
 
 cdef inline void copy_columns(
-    const number* first, const Py_ssize_t* strides, Py_ssize_t n, Py_ssize_t d, double* x
+    const number* first, const Py_ssize_t* strides, const Py_ssize_t* chosen, Py_ssize_t n,
+    Py_ssize_t d, double* x,
 ) noexcept nogil:
     cdef Py_ssize_t i, j, r, step = strides[0]
     cdef const char* cell
     for j in range(d):
         cell = <const char*> first + j * strides[1]
+        if chosen != NULL:
+            for i in range(n):
+                x[j * STRIDE + i] = (<const number*> (cell + chosen[i] * step))[0]
+            continue
         for i in range(0, n - 7, 8):
             for r in range(8):
                 x[j * STRIDE + i + r] = (<const number*> (cell + (i + r) * step))[0]
@@ -154,20 +160,21 @@ cdef inline void deal_narrow_rows(const floating* cells, Py_ssize_t d, double* x
 
 
 cdef void copy_transposed(
-    Rows rows, Py_ssize_t start, Py_ssize_t n, Py_ssize_t column, Py_ssize_t d, double* x
+    Rows rows, Py_ssize_t start, const Py_ssize_t* chosen, Py_ssize_t n, Py_ssize_t column,
+    Py_ssize_t d, double* x,
 ) noexcept nogil:
-    """Copy `n` rows from `start`, and `d` columns from `column`."""
+    """Copy `n` rows from `start`, or those `chosen` unless NULL, and `d` columns from `column`."""
     cdef const Py_ssize_t* strides = rows.view.strides
     cdef const char* first = <const char*> rows.view.buf + start * strides[0] + column * strides[1]
     cdef Py_ssize_t i, j, done = 0, size = rows.view.itemsize
-    cdef bint contiguous = strides[1] == size and strides[0] == d * size
-    if rows.kind == "f" and contiguous and n == TILE and d <= 4:
+    cdef bint contiguous = chosen == NULL and strides[1] == size and strides[0] == d * size
+    if rows.kind == "f" and contiguous and n == TILE and d <= NARROW_ROWS:
         if size == 8:
             deal_narrow_rows(<const double*> first, d, x)
         else:
             deal_narrow_rows(<const float*> first, d, x)
     elif rows.kind == "f" and size == 8:
-        if strides[1] == 8 and n % LANES == 0 and d >= LANES:
+        if chosen == NULL and strides[1] == 8 and n % LANES == 0 and d >= LANES:
             for i in range(n // LANES):
                 for j in range(vectors_for(d)):
                     done = min(j * LANES, d - LANES)  # the last square overlaps the one before
@@ -176,26 +183,26 @@ cdef void copy_transposed(
                         x + done * STRIDE + i * LANES, STRIDE,
                     )
         else:
-            copy_columns(<const double*> first, strides, n, d, x)
+            copy_columns(<const double*> first, strides, chosen, n, d, x)
     elif rows.kind == "f":
-        copy_columns(<const float*> first, strides, n, d, x)
+        copy_columns(<const float*> first, strides, chosen, n, d, x)
     elif rows.kind == "i":
         if size == 8:
-            copy_columns(<const int64_t*> first, strides, n, d, x)
+            copy_columns(<const int64_t*> first, strides, chosen, n, d, x)
         elif size == 4:
-            copy_columns(<const int32_t*> first, strides, n, d, x)
+            copy_columns(<const int32_t*> first, strides, chosen, n, d, x)
         elif size == 2:
-            copy_columns(<const int16_t*> first, strides, n, d, x)
+            copy_columns(<const int16_t*> first, strides, chosen, n, d, x)
         else:
-            copy_columns(<const int8_t*> first, strides, n, d, x)
+            copy_columns(<const int8_t*> first, strides, chosen, n, d, x)
     elif size == 8:
-        copy_columns(<const uint64_t*> first, strides, n, d, x)
+        copy_columns(<const uint64_t*> first, strides, chosen, n, d, x)
     elif size == 4:
-        copy_columns(<const uint32_t*> first, strides, n, d, x)
+        copy_columns(<const uint32_t*> first, strides, chosen, n, d, x)
     elif size == 2:
-        copy_columns(<const uint16_t*> first, strides, n, d, x)
+        copy_columns(<const uint16_t*> first, strides, chosen, n, d, x)
     else:
-        copy_columns(<const uint8_t*> first, strides, n, d, x)
+        copy_columns(<const uint8_t*> first, strides, chosen, n, d, x)
 
 
 cdef void copy_gathered(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) noexcept nogil:
@@ -205,7 +212,7 @@ cdef void copy_gathered(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) no
         row = start + done + (sequence + 1) * rows.gather.n_skipped
         for j in range(rows.n_columns):
             copy_transposed(
-                rows, row - rows.gather.lags[j], size, rows.gather.sources[j], 1,
+                rows, row - rows.gather.lags[j], NULL, size, rows.gather.sources[j], 1,
                 x + j * STRIDE + done,
             )
         done, sequence = done + size, sequence + 1
@@ -239,23 +246,44 @@ cdef class Tile:
 
     cdef int load(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Read the rows from `start`, up to `stop` or a full tile."""
-        cdef Py_ssize_t i, j, n = min(stop - start, TILE)
+        self.revisit(start, stop)
+        self.copy_rows(NULL)
+        self.has_missing = False
+        if self.rows.checked and not self.is_finite():
+            self.check_cells()
+        return 0
+
+    cdef inline int revisit(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Do `load` for rows that `x` already holds."""
+        self.start, self.n_rows = start, min(stop - start, TILE)
+        self.n_vectors = (vectors_for(self.n_rows) + STRIP - 1) // STRIP * STRIP
+        self.load_weights()
+        return self.spend(self.work_per_tile)
+
+    cdef int load_chosen(self, const Py_ssize_t* chosen, Py_ssize_t n) except -1 nogil:
+        """Read up to TILE scattered rows, which an earlier pass has found complete."""
+        cdef Py_ssize_t i
+        self.revisit(0, n)
+        self.copy_rows(chosen)
+        if self.rows.weighted:
+            for i in range(n):
+                (<double*> self.weights)[i] = self.rows.weights[chosen[i]]
+        return 0
+
+    cdef inline void copy_rows(self, const Py_ssize_t* chosen) noexcept nogil:
+        cdef Py_ssize_t i, j, n = self.n_rows
         cdef double* x = <double*> self.x
-        self.start, self.n_rows = start, n
-        self.n_vectors = (vectors_for(n) + STRIP - 1) // STRIP * STRIP
         if self.rows.gather is None:
-            copy_transposed(self.rows, start, n, 0, self.n_columns, x)
+            copy_transposed(self.rows, self.start, chosen, n, 0, self.n_columns, x)
+        elif chosen == NULL:
+            copy_gathered(self.rows, self.start, n, x)
         else:
-            copy_gathered(self.rows, start, n, x)
+            for i in range(n):
+                copy_gathered(self.rows, chosen[i], 1, x + i)
         if n < TILE:
             for j in range(self.n_columns):
                 for i in range(n, self.n_vectors * LANES):
                     x[j * STRIDE + i] = x[j * STRIDE + n - 1]
-        self.load_weights()
-        self.has_missing = False
-        if self.rows.checked and not self.is_finite():
-            self.check_cells()
-        return self.spend(self.work_per_tile)
 
     cdef void show(self, Tile whole, vec* x, Py_ssize_t n_columns) noexcept nogil:
         """Stand for the rows of `whole`, with the columns at `x`. It cannot `load`."""

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from model_cases import STRICT
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from fastmix import GaussianHMM, GaussianMixture
+from fastmix._core import kmeans
+from fastmix._core.dataset import Dataset
+from fastmix._kernels import kernels
 
 pytestmark = STRICT
 SIZES = pytest.mark.parametrize(
@@ -65,3 +68,43 @@ def test_the_default_hmm_start_finds_a_state_of_two_rows(seed):
     X = 4 * rng.normal(size=(6, 25))[states] + rng.normal(size=(260, 25))
     found = GaussianHMM(6, random_state=seed).fit(X).predict(X)
     assert len(set(zip(states, found, strict=True))) == len(set(found)) == 6
+
+
+@pytest.mark.parametrize(("d", "k"), [(1, 2), (2, 7), (5, 1), (11, 40)])
+@pytest.mark.parametrize("layout", ["plain", "float32 columns", "annotated", "far"])
+def test_bounds_change_no_cluster(d, k, layout, monkeypatch):
+    monkeypatch.setattr(kmeans, "_LEAST_BOUNDED_WORK", 0)
+    monkeypatch.setattr(kmeans, "_LEAST_BOUNDED_ROW_WORK", 0)
+    rng, n = np.random.default_rng(k), 3001
+    X = rng.normal(size=(n, d)) + rng.normal(size=(k, d))[rng.integers(k, size=n)]
+    X = {"float32 columns": np.asfortranarray(X, "f4"), "far": X + 1e6}.get(layout, X)
+    weights, labels = np.ones(n), np.full(n, -1)
+    if layout == "annotated":
+        weights, labels[::50] = rng.uniform(0.1, 2, n), rng.integers(k, size=61)
+    data = Dataset(X, weights, labels) if layout == "annotated" else Dataset(X)
+    centres = X[:k].astype(float)
+    found = kmeans.lloyd(data, centres)
+
+    movement = np.inf
+    while True:
+        squares = distances(X, centres)
+        clusters = np.where(labels < 0, squares.argmin(axis=1), labels)
+        if movement <= kmeans.TOLERANCE * data.variances.mean():
+            break
+        members = np.eye(k)[clusters] * weights[:, None]
+        centres, previous = members.T @ X / members.sum(axis=0)[:, None], centres
+        movement = np.square(centres - previous).sum()
+    assert_array_equal(found.clusters, clusters)
+    assert_allclose(found.centres, centres, 0, 1e-8)
+    assert_allclose(found.inertia, weights @ squares.min(axis=1), 1e-8)
+
+
+def test_only_rows_near_a_boundary_are_looked_at_and_ties_go_to_the_first_centre():
+    X, origin, drifts = np.arange(1001.0)[:, None], np.zeros(1), np.zeros(2)
+    centres, clusters = np.array([[0.0], [996.0]]), np.full(1001, -1, np.int32)
+    arguments = (kernels.Rows(X), centres, origin, clusters, drifts, np.empty(1001))
+    kernels.Reassignment(*arguments).all_rows(0, 1001)
+    assert clusters.tolist() == [0] * 499 + [1] * 502
+    kernels.move_centres(np.array([[0.0, 1, 1], [1000, 1, 1]]), origin, centres, drifts)
+    assert kernels.Reassignment(*arguments).doubtful_rows(0, 1001) == 5  # rows 496 to 500
+    assert clusters.tolist() == [0] * 501 + [1] * 500
