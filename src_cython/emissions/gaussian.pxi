@@ -196,6 +196,22 @@ cdef class Gaussian(Emission):
             )
 
     cdef int accumulate(self, Tile tile) except -1 nogil:
+        cdef Py_ssize_t k
+        if self.student or tile.has_missing:
+            self.accumulate_each(tile)
+        else:
+            self.moments.read(tile)
+            self.moments.add_all(tile, self.scores)
+            if self.overall is not None:
+                for k in range(self.n_states):
+                    self.pool(tile, k, self.scores + k * PITCH)
+        if self.overall is not None:
+            self.overall.read(tile)
+            self.overall.add(tile, 0, self.row_weights)
+        return 0
+
+    cdef int accumulate_each(self, Tile tile) except -1 nogil:
+        """Add the components one by one, since each has its own filled cells or row weights."""
         cdef Py_ssize_t k, v, n = tile.n_vectors
         cdef vec* weights
         cdef vec* extras
@@ -217,12 +233,14 @@ cdef class Gaussian(Emission):
                 weights = self.reweighted
             self.moments.add(tile, k, weights)
             if self.overall is not None:
-                for v in range(n):
-                    self.row_weights[v] = self.row_weights[v] + weights[v] if k else weights[v]
-        if self.overall is not None:
-            self.overall.read(tile)
-            self.overall.add(tile, 0, self.row_weights)
+                self.pool(tile, k, weights)
         return 0
+
+    cdef inline void pool(self, Tile tile, Py_ssize_t k, const vec* weights) noexcept nogil:
+        """Add a component's weights to `row_weights`, which the first component starts afresh."""
+        cdef Py_ssize_t v
+        for v in range(tile.n_vectors):
+            self.row_weights[v] = self.row_weights[v] + weights[v] if k else weights[v]
 
     cdef int accumulate_gaps(self, Tile tile, Py_ssize_t k) except -1 nogil:
         """Add the conditional covariance and the entropy of the missing cells."""

@@ -5,6 +5,7 @@
 cdef enum:
     NARROW = 8  # up to this many columns, samples stay across lanes
     BATCH = 32  # rows of one rank update, few enough for L1
+    GROUP = 8  # components that sum the squares of a few columns while those are in L1
     CLASHING_STRIDE = 128  # rows of a multiple of this many doubles compete for cache sets
 
 
@@ -107,7 +108,7 @@ cdef class Moments:
     cdef vec* rows  # the tile, a row at a time
     cdef vec* bounds  # its least and its greatest value in each column
     cdef vec* batch
-    cdef Py_ssize_t chosen[TILE + 1]
+    cdef Py_ssize_t chosen[GROUP][TILE + 1]
 
     def __cinit__(self, const double[:, ::1] pivots, bint cross):
         cdef Py_ssize_t k, d = pivots.shape[1], pitch = padded_pitch(d)
@@ -151,20 +152,46 @@ cdef class Moments:
         cdef const double* pivot = <const double*> (self.pivots + k * self.pitch)
         cdef Py_ssize_t t, n
         if self.d > NARROW:
-            n = self.choose_rows(tile, k, weights)
+            n = self.choose_rows(tile, k, weights, self.chosen[0])
             sums[0] += column_sum(weights, tile.n_vectors)
             if self.cross:
                 for t from 0 <= t < n by BATCH:
-                    self.add_rows(k, self.chosen + t, min(n - t, BATCH), weights, True)
+                    self.add_rows(k, self.chosen[0] + t, min(n - t, BATCH), weights, True)
             elif n:
-                self.add_rows(k, self.chosen, n, weights, False)
+                self.add_rows(k, self.chosen[0], n, weights, False)
         elif self.cross:
             narrow_moments_of_size(tile.x, weights, tile.n_vectors, pivot, self.d, True, sums)
         else:
             narrow_moments_of_size(tile.x, weights, tile.n_vectors, pivot, self.d, False, sums)
 
+    cdef void add_all(self, Tile tile, const vec* weights) noexcept nogil:
+        """Do `add` for each component, whose weights are columns like the tile's."""
+        cdef Py_ssize_t counts[GROUP]
+        cdef Py_ssize_t first, k, n, v, width
+        if self.cross or self.d <= NARROW:
+            for k in range(self.n_components):
+                self.add(tile, k, weights + k * PITCH)
+            return
+        for first from 0 <= first < self.n_components by GROUP:
+            n = min(self.n_components - first, GROUP)
+            for k in range(first, first + n):
+                counts[k - first] = self.choose_rows(
+                    tile, k, weights + k * PITCH, self.chosen[k - first]
+                )
+                self.sums[k * self.size] += column_sum(weights + k * PITCH, tile.n_vectors)
+            v = 0
+            while v < self.pitch:
+                width = self.width_at(v)
+                for k in range(first, first + n):
+                    if counts[k - first]:
+                        self.add_columns(
+                            k, self.chosen[k - first], counts[k - first], weights + k * PITCH,
+                            v, width, NULL,
+                        )
+                v += width
+
     cdef inline Py_ssize_t choose_rows(
-        self, Tile tile, Py_ssize_t k, const vec* weights
+        self, Tile tile, Py_ssize_t k, const vec* weights, Py_ssize_t* chosen
     ) noexcept nogil:
         """List the rows that matter.
 
@@ -184,32 +211,43 @@ cdef class Moments:
             matter = greater_lanes(weights[v], negligible)
             if matter:
                 for i in range(LANES):
-                    self.chosen[n] = v * LANES + i
+                    chosen[n] = v * LANES + i
                     n += (matter >> i) & 1
         return n
 
     cdef inline void add_rows(
         self, Py_ssize_t k, const Py_ssize_t* chosen, Py_ssize_t n, const vec* weights, bint cross
     ) noexcept nogil:
-        cdef Py_ssize_t v = 0, pitch = self.pitch
-        cdef vec* sums = self.sums + k * self.size + 1
-        cdef vec* weighted = self.batch + BATCH * pitch
-        cdef const vec* pivot = self.pivots + k * pitch
-        cdef const double* w = <const double*> weights
-        cdef vec* kept
+        cdef Py_ssize_t width, v = 0, pitch = self.pitch
+        cdef vec* products = self.sums + k * self.size + 1 + 2 * pitch
         while v < pitch:
-            kept = self.batch + v if cross else NULL
-            if REGISTERS == 32 and pitch - v >= 4:
-                centre_rows(self.rows + v, chosen, n, w, pivot + v, pitch, 4, sums + v, kept)
-                v += 4
-            elif pitch - v >= 2:
-                centre_rows(self.rows + v, chosen, n, w, pivot + v, pitch, 2, sums + v, kept)
-                v += 2
-            else:
-                centre_rows(self.rows + v, chosen, n, w, pivot + v, pitch, 1, sums + v, kept)
-                v += 1
+            width = self.width_at(v)
+            self.add_columns(k, chosen, n, weights, v, width, self.batch + v if cross else NULL)
+            v += width
         if cross:
-            add_outer_products(weighted, self.batch, n, pitch, self.d, True, sums + 2 * pitch)
+            add_outer_products(
+                self.batch + BATCH * pitch, self.batch, n, pitch, self.d, True, products
+            )
+
+    cdef inline Py_ssize_t width_at(self, Py_ssize_t v) noexcept nogil:
+        """How many vectors of columns to take from `v` on, so that their sums fit in registers."""
+        if REGISTERS == 32 and self.pitch - v >= 4:
+            return 4
+        return min(self.pitch - v, 2)
+
+    cdef inline void add_columns(
+        self, Py_ssize_t k, const Py_ssize_t* chosen, Py_ssize_t n, const vec* weights,
+        Py_ssize_t v, Py_ssize_t width, vec* kept,
+    ) noexcept nogil:
+        cdef vec* sums = self.sums + k * self.size + 1 + v
+        cdef const vec* pivot = self.pivots + k * self.pitch + v
+        cdef const double* w = <const double*> weights
+        if REGISTERS == 32 and width == 4:
+            centre_rows(self.rows + v, chosen, n, w, pivot, self.pitch, 4, sums, kept)
+        elif width == 2:
+            centre_rows(self.rows + v, chosen, n, w, pivot, self.pitch, 2, sums, kept)
+        else:
+            centre_rows(self.rows + v, chosen, n, w, pivot, self.pitch, 1, sums, kept)
 
     cdef void export(self, Py_ssize_t k, double* out) noexcept nogil:
         """Add to `out` the weight, d first moments, and d squares or d x d products."""
@@ -230,4 +268,15 @@ cdef class Moments:
                 else:
                     product = lane_sum(sums[2 + i * (d + 1) + j])
                 second[i * d + j] += product
-                second[j * d + i] = second[i * d + j]
+        if self.cross:
+            mirror_lower(second, d)
+
+
+cdef void mirror_lower(double* matrix, Py_ssize_t d) noexcept nogil:
+    """Copy the lower triangle to the upper, a cache line at a time."""
+    cdef Py_ssize_t first, stop, i, j
+    for first from 0 <= first < d by CACHE_LINE // 8:
+        stop = min(first + CACHE_LINE // 8, d)
+        for j in range(stop):
+            for i in range(max(first, j + 1), stop):
+                matrix[j * d + i] = matrix[i * d + j]

@@ -159,6 +159,17 @@ cdef inline void deal_narrow_rows(const floating* cells, Py_ssize_t d, double* x
         deal_rows(cells, 4, x)
 
 
+cdef inline void copy_squares(
+    const floating* cells, Py_ssize_t stride, Py_ssize_t n, Py_ssize_t d, double* x
+) noexcept nogil:
+    """Transpose whole vectors of rows that are each contiguous, and at least LANES long."""
+    cdef Py_ssize_t i, v, j
+    for i from 0 <= i < n by LANES:
+        for v in range(vectors_for(d)):
+            j = min(v * LANES, d - LANES)  # the last square overlaps the one before
+            transpose_square(cells + i * stride + j, stride, x + j * STRIDE + i, STRIDE)
+
+
 cdef void copy_transposed(
     Rows rows, Py_ssize_t start, const Py_ssize_t* chosen, Py_ssize_t n, Py_ssize_t column,
     Py_ssize_t d, double* x,
@@ -166,24 +177,21 @@ cdef void copy_transposed(
     """Copy `n` rows from `start`, or those `chosen` unless NULL, and `d` columns from `column`."""
     cdef const Py_ssize_t* strides = rows.view.strides
     cdef const char* first = <const char*> rows.view.buf + start * strides[0] + column * strides[1]
-    cdef Py_ssize_t i, j, done = 0, size = rows.view.itemsize
+    cdef Py_ssize_t size = rows.view.itemsize
+    cdef bint in_squares = chosen == NULL and strides[1] == size and n % LANES == 0 and d >= LANES
     cdef bint contiguous = chosen == NULL and strides[1] == size and strides[0] == d * size
     if rows.kind == "f" and contiguous and n == TILE and d <= NARROW_ROWS:
         if size == 8:
             deal_narrow_rows(<const double*> first, d, x)
         else:
             deal_narrow_rows(<const float*> first, d, x)
-    elif rows.kind == "f" and size == 8:
-        if chosen == NULL and strides[1] == 8 and n % LANES == 0 and d >= LANES:
-            for i in range(n // LANES):
-                for j in range(vectors_for(d)):
-                    done = min(j * LANES, d - LANES)  # the last square overlaps the one before
-                    transpose_square(
-                        <const double*> (first + i * LANES * strides[0]) + done, strides[0] // 8,
-                        x + done * STRIDE + i * LANES, STRIDE,
-                    )
+    elif rows.kind == "f" and in_squares:
+        if size == 8:
+            copy_squares(<const double*> first, strides[0] // size, n, d, x)
         else:
-            copy_columns(<const double*> first, strides, chosen, n, d, x)
+            copy_squares(<const float*> first, strides[0] // size, n, d, x)
+    elif rows.kind == "f" and size == 8:
+        copy_columns(<const double*> first, strides, chosen, n, d, x)
     elif rows.kind == "f":
         copy_columns(<const float*> first, strides, chosen, n, d, x)
     elif rows.kind == "i":

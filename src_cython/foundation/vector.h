@@ -77,6 +77,21 @@ PRIMITIVE vec vmax(vec a, vec b) { return if_greater(a, b, a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return if_greater(b, a, a, b); }
 #endif
 
+/* LANES consecutive floats, as doubles. */
+PRIMITIVE vec widen(const float *x) {
+#if LANES == 8
+    return _mm512_cvtps_pd(_mm256_loadu_ps(x));
+#elif LANES == 4
+    return _mm256_cvtps_pd(_mm_loadu_ps(x));
+#else
+    double lanes[LANES];
+    vec result;
+    for (int i = 0; i < LANES; i++) lanes[i] = x[i];
+    memcpy(&result, lanes, sizeof result);
+    return result;
+#endif
+}
+
 /* a * b + c, rounded once on every processor. */
 PRIMITIVE vec vfma(vec a, vec b, vec c) {
 #if defined(X86) && defined(__FMA__)

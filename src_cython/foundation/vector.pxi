@@ -14,6 +14,7 @@ cdef extern from "foundation/vector.h" nogil:
     void prefetch(const void* address)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
+    vec widen(const float* x)
     vec vfma(vec a, vec b, vec c)
     vec if_greater(vec a, vec b, vec yes, vec no)
     unsigned greater_lanes(vec a, vec b)
@@ -91,26 +92,29 @@ cdef inline void fold_pairs(vec* rows, int width, bint largest) noexcept nogil:
 
 
 cdef inline void transpose_square(
-    const double* source, Py_ssize_t source_pitch, double* target, Py_ssize_t target_pitch
+    const floating* source, Py_ssize_t source_stride, double* target, Py_ssize_t target_stride
 ) noexcept nogil:
-    """Transpose LANES x LANES values. Pitches count doubles."""
+    """Transpose LANES x LANES values."""
     cdef vec row[8]
     cdef int i, level
     for i in range(LANES):
-        row[i] = (<const vec*> (source + i * source_pitch))[0]
+        if floating is double:
+            row[i] = (<const vec*> (source + i * source_stride))[0]
+        else:
+            row[i] = widen(source + i * source_stride)
     for level in range(3):
         for i in range(LANES):
             if (1 << level) < LANES and not i & (1 << level):
                 exchange(&row[i], &row[i + (1 << level)], 1 << level)
     for i in range(LANES):
-        (<vec*> (target + i * target_pitch))[0] = row[i]
+        (<vec*> (target + i * target_stride))[0] = row[i]
 
 
 cdef void transpose_squares(vec* column, Py_ssize_t n_vectors) noexcept nogil:
     """Transpose in place each square of LANES consecutive vectors."""
     cdef Py_ssize_t v
     for v from 0 <= v < n_vectors by LANES:
-        transpose_square(<double*> (column + v), LANES, <double*> (column + v), LANES)
+        transpose_square(<const double*> (column + v), LANES, <double*> (column + v), LANES)
 
 
 cdef inline vec exp2_fraction(vec f) noexcept nogil:

@@ -107,6 +107,14 @@ def test_many_columns(covariance_type):
     check_step(model, X, labels=np.arange(400) % 2)
 
 
+@pytest.mark.parametrize("d", [9, 16, 45])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_many_diagonal_components_over_wide_rows(d, dtype):
+    model, X = random_case(GaussianHMM, "diag", n=300, k=19, d=d)
+    X = X.astype(dtype)
+    check_step(model, X, inferred=check_inference(model, X))
+
+
 def test_every_length_of_the_last_tile():
     model, X = random_case(GaussianMixture, n=260)
     expected = oracles.infer(model, X).scores
