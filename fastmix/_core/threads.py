@@ -11,7 +11,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 import joblib
 
@@ -54,12 +54,12 @@ def threads(n_threads: int) -> Iterator[None]:
         _limit.reset(token)
 
 
-class _Job:
+class _Job(Generic[Item, Result]):
     """Items that any thread may claim. `finished` is released after the last, or a failure."""
 
-    def __init__(self, function: Callable[[Any], Any], items: list[Any]) -> None:
+    def __init__(self, function: Callable[[Item], Result], items: list[Item]) -> None:
         self.function, self.items = function, items
-        self.results: list[Any] = [None] * len(items)
+        self.results: dict[int, Result] = {}
         self.failures: list[BaseException] = []
         self.unclaimed = itertools.count()
         self.n_finished = itertools.count(1)
@@ -84,7 +84,7 @@ class _Pool:
         self.requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self.size = 0
 
-    def invite(self, job: _Job, n_helpers: int) -> None:
+    def invite(self, job: _Job[Item, Result], n_helpers: int) -> None:
         with suppress(RuntimeError):  # no memory or quota for another thread: fewer will do
             while self.size < n_helpers:
                 threading.Thread(target=self.serve, name="fastmix", daemon=True).start()
@@ -119,7 +119,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
         job.failures.insert(0, error)
     if job.failures:
         raise job.failures[0]
-    return job.results
+    return [job.results[index] for index in range(len(items))]
 
 
 def ranges(n_items: int, work: int, most: int = _MOST_TASKS) -> list[tuple[int, int]]:

@@ -82,7 +82,7 @@ cdef class Trellis:
         return 0
 
     cdef int enter(self, Py_ssize_t block, bint carry, Py_ssize_t warm_up) except -1 nogil:
-        """Load a block, and fetch its forward message."""
+        """Fetch a block's forward message, and load it."""
         self.fetch(FORWARD, block, carry, warm_up)
         return self.load(block)
 
