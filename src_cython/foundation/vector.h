@@ -78,7 +78,7 @@ PRIMITIVE vec vmin(vec a, vec b) { return if_greater(b, a, a, b); }
 #endif
 
 /* LANES consecutive floats, as doubles. */
-PRIMITIVE vec widen(const float *x) {
+PRIMITIVE vec load_floats(const float *x) {
 #if LANES == 8
     return _mm512_cvtps_pd(_mm256_loadu_ps(x));
 #elif LANES == 4

@@ -14,7 +14,7 @@ cdef extern from "foundation/vector.h" nogil:
     void prefetch(const void* address)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
-    vec widen(const float* x)
+    vec load_floats(const float* x)
     vec vfma(vec a, vec b, vec c)
     vec if_greater(vec a, vec b, vec yes, vec no)
     unsigned greater_lanes(vec a, vec b)
@@ -101,7 +101,7 @@ cdef inline void transpose_square(
         if floating is double:
             row[i] = (<const vec*> (source + i * source_stride))[0]
         else:
-            row[i] = widen(source + i * source_stride)
+            row[i] = load_floats(source + i * source_stride)
     for level in range(3):
         for i in range(LANES):
             if (1 << level) < LANES and not i & (1 << level):
