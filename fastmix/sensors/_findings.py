@@ -197,8 +197,8 @@ class Findings:
                 )
             if len(unworn := self.unworn[recording.name]):
                 own.append(
-                    f"Periods set apart as not worn, since nothing moved: {len(unworn)}, "
-                    f"{duration_text(np.diff(unworn).sum())} in all."
+                    f"Periods set apart as not worn, since nothing moved: {len(unworn)} "
+                    f"({duration_text(np.diff(unworn).sum())} in all)."
                 )
             notes += [f"{recording.name}: {note}" for note in own]
         return notes

@@ -18,6 +18,8 @@ from fastmix.sensors._recording import Floats, Integers
 
 _MOVEMENT_WORDS = ("Still", "Light movement", "Moderate movement", "Vigorous movement")
 _SLOWEST_BEAT = 0.25  # Hz. Anything slower is a change of activity within a long window.
+_BEAT_TOLERANCE = 0.15
+_CLEAR_REGULARITY = 0.3
 _WIDEST_POSTURE = 30  # Degrees, between the quartiles.
 
 
@@ -52,11 +54,10 @@ def describe(own: Any, upright: Floats | None) -> str:
     if movement >= STILL:
         beats = own[PACE if PACE in own else RHYTHM]
         beat = beats.median()
-        steady = (
-            beat > _SLOWEST_BEAT
-            and own[REGULARITY].median() > 0.3
-            and (abs(beats / beat - 1) < 0.15).mean() > 0.5
-        )
+        agreeing = (abs(beats - beat) < _BEAT_TOLERANCE * beat).mean()
+        # Sharp footfalls spread over many harmonics, but then nearly all windows agree.
+        is_clear = own[REGULARITY].median() > _CLEAR_REGULARITY
+        steady = beat > _SLOWEST_BEAT and agreeing > (0.5 if is_clear else 0.75)
         text += f", {beat * 60:.0f} beats a minute" if steady else ", with no single beat"
     if upright is not None:
         text += f"; sensor {_posture(own[TILT].to_numpy(), upright)}"

@@ -85,7 +85,7 @@ def test_idle_sleep_is_kept_apart_from_gaps(tmp_path):
     [recording] = read_recordings(saved(tmp_path, "a.gt3x", log))
     assert recording.idle == ((LOCAL - 3590, LOCAL - 3530),)
     assert len(recording.time) == 1700
-    assert "1, 1.0 min" in recording.source.notes[0]
+    assert "1 (1.0 min" in recording.source.notes[0]
 
 
 @pytest.mark.parametrize(

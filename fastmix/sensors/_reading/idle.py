@@ -48,7 +48,7 @@ def note_idle(samples: Samples) -> None:
         minutes = sum(end - start for start, end in samples.idle) / 60
         samples.note(
             "Periods left out as idle, when the device slept or repeated one value: "
-            f"{len(samples.idle):,}, {minutes:,.1f} min in all."
+            f"{len(samples.idle):,} ({minutes:,.1f} min in all)."
         )
 
 
