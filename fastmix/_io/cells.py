@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fastmix._extras import require
 from fastmix._io.long_arrays import ArrayBuilder, pieces
+from fastmix._io.minutes import split_minutes
 from fastmix._io.zones import STATED_ZONE, find_zone, local_offsets, stated_offset
 
 Floats = NDArray[np.float64]
@@ -31,8 +32,6 @@ _DATE = r"^\d{1,4}([-/.])\d\d?\1\d|[A-Za-z]{3}.*\b\d{4}\b(?![.,]\d)|^\d{8}T"
 _STRAY_ZONE = r"UTC|GMT|\dZ|:\d\d\S* ?(?:[AP]M ?)?[+-]\d"
 _DAY = 86400.0
 _FEWEST_HUNDREDS = 5  # Fewer whole numbers among fractions may be chance.
-# Longer times are parsed one by one. The margin keeps ":mm:ss." after any colon inside the width.
-_LONGEST_TIME, _SECONDS_REACH = 48, 8
 
 
 class CellError(ValueError):
@@ -117,7 +116,7 @@ class TimeColumn:
         if self.kind in ("", "number"):
             self._values.append(to_numbers(cells, self._decimal))
             return
-        starts, minutes, seconds = _split_minutes(cells)
+        starts, minutes, seconds = split_minutes(cells)
         try:
             self._add_minutes(_tidy(minutes))
         except CellError:
@@ -226,52 +225,6 @@ def _unit_by_size(values: Floats) -> float:
     known = (values[rows][~np.isnan(values[rows])] for rows in pieces(values))
     size = abs(np.median(next(part for part in known if len(part))[:1000]))
     return 1e-9 if size > 1e17 else 1e-6 if size > 1e14 else 1e-3 if size > 1e11 else 1.0
-
-
-def _split_minutes(cells: Any) -> tuple[NDArray[np.intp], Any, Floats]:
-    """Split times that hold ``hh:mm:ss`` into runs of one minute, and each row's seconds.
-
-    A week at 100 Hz has 60 million times but only 10,080 minutes, which are all that need
-    parsing. Returns each run's first row, its cell with the seconds zeroed, and the seconds.
-    """
-    seconds = np.zeros(len(cells))
-    try:
-        text = np.asarray(cells.array, object).astype(f"S{_LONGEST_TIME}")
-    except UnicodeEncodeError:
-        return np.arange(len(cells)), cells, seconds
-    chars = text.view(np.uint8).reshape(len(text), -1)
-    if chars[:, -_SECONDS_REACH].any():
-        return np.arange(len(cells)), cells, seconds
-    first_colon = (chars == ord(":")).argmax(axis=1)
-    for place in np.flatnonzero(np.bincount(first_colon)).tolist():
-        _take_seconds(chars, place + len(":mm:"), first_colon == place, seconds)
-    starts = np.flatnonzero(np.r_[True, text[1:] != text[:-1]])
-    pandas = require("pandas", "sensors")
-    minutes = pandas.Series(text[starts].astype(str), index=cells.index[starts], dtype=object)
-    return starts, minutes.mask(cells.iloc[starts].isna().to_numpy()), seconds
-
-
-def _take_seconds(
-    chars: NDArray[np.uint8], place: int, rows: NDArray[np.bool_], seconds: Floats
-) -> None:
-    """In `rows`, move the ``ss.fff`` at `place` into `seconds`, and write zeros over it."""
-    zero = np.uint8(ord("0"))
-    rows = rows & (chars[:, place - 1] == ord(":")) & (chars[:, place] - zero < 6)
-    rows &= chars[:, place + 1] - zero < 10
-
-    def take(column: NDArray[np.uint8], worth: float) -> None:
-        digits = (column - zero) * rows
-        np.add(seconds, digits * worth, out=seconds)
-        column -= digits
-
-    take(chars[:, place], 10.0)
-    take(chars[:, place + 1], 1.0)
-    rows &= (chars[:, place + 2] == ord(".")) | (chars[:, place + 2] == ord(","))
-    for decimal, column in enumerate(chars.T[place + 3 :], 1):
-        rows &= column - zero < 10
-        if not rows.any():
-            break
-        take(column, 10.0**-decimal)
 
 
 def _date_seconds(text: Any, *, day_first: bool) -> Floats:

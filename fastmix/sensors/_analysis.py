@@ -35,6 +35,10 @@ class Analysis(Findings):
         ``recording, start, end, gmm, bayesian_gmm, hmm, activity, confidence, anomaly, label``.
     segments : DataFrame
         The HMM's runs: ``recording, start, end, state, activity, duration, confidence``.
+    hours, days : DataFrame
+        The seconds of each activity, and of the time set apart, in each hour and each day.
+    unworn : dict of ndarray
+        For each recording's name, the start and end of each time that it was not worn.
     """
 
     def summary(self) -> list[str]:

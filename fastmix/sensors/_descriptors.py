@@ -16,7 +16,8 @@ PERIODICITY = "periodicity"
 # For people to read. The models do not see them.
 DESCRIPTIVE = [MOVEMENT, RHYTHM, REGULARITY, PACE]
 # The signal's deviation, in m/s², below which it is still, light and moderate movement.
-STILL, LIGHT_MOVEMENT, MODERATE_MOVEMENT = MOVEMENT_LEVELS = (0.25, 1.2, 5.0)
+MOVEMENT_LEVELS = (0.25, 1.2, 5.0)
+STILL, LIGHT_MOVEMENT = MOVEMENT_LEVELS[:2]
 
 _BANDS = {"0.3–1 Hz": 0.3, "1–2.5 Hz": 1.0, "2.5–5 Hz": 2.5, "5–10 Hz": 5.0, "10–25 Hz": 10.0}
 # Shapes are divided by the deviation plus this, in m/s², so that noise has no shape.
@@ -27,7 +28,7 @@ _LEAST_STEP_SHARE = 0.15
 _PERIODS = (0.3, 1.6)  # Seconds, from a quick step to a slow stride.
 
 
-def describe_windows(samples: Floats, has_gravity: bool, has_gait: bool) -> Columns:
+def describe_windows(samples: Floats, *, has_gravity: bool, has_gait: bool) -> Columns:
     """Return the features of windows with shape (3, n_windows, width)."""
     mean = samples.mean(axis=2)
     ramp = np.linspace(-1, 1, samples.shape[2])

@@ -70,7 +70,9 @@ class WindowFeatures(TransformerMixin, BaseEstimator):
         size = max(1, _BLOCK_SAMPLES // X.width)
         for first in range(0, len(X), size):
             block = slice(first, first + size)
-            columns = describe_windows(X.samples(block), X.has_gravity, self.has_gait_)
+            columns = describe_windows(
+                X.samples(block), has_gravity=X.has_gravity, has_gait=self.has_gait_
+            )
             if first == 0:
                 values = np.empty((len(columns), len(X)))
             values[:, block] = list(columns.values())

@@ -11,6 +11,7 @@ _AS_TRACK = "To read its positions, use fastmix routes."
 _BY_CONTENT = (
     (rb"(?s).{8}\.FIT", "a FIT file from a sports watch or bike computer", _AS_TRACK),
     (rb"(?s).{0,500}<(\w+:)?(gpx|kml|TrainingCenterDatabase)\b", "a GPS track", _AS_TRACK),
+    (rb"\s*\$G[A-Z]{4},", "a GPS receiver's NMEA log", _AS_TRACK),
     (rb"Device Type,\s*GENEActiv", "GENEActiv's CSV export", "Give the device's .bin file."),
     (rb"Obj\x01", "an Avro file, as from Empatica's EmbracePlus", _AS_CSV),
     (rb"\x1f\x8b", "compressed with gzip", "Unpack it first."),
