@@ -290,6 +290,10 @@ class Structure(Part, Generic[Packed]):
         """Return how well the summary's numbering of the states suits the parameters."""
         return 0.0
 
+    def loosened(self) -> Self | None:
+        """Return a structure with more parameters and fewer optima, whose fit is a good start."""
+        return None
+
     def hedged(self, summary: Summary) -> Summary:
         """Return the summary for a search's last M-step, which should allow for unseen data."""
         return summary

@@ -1,6 +1,7 @@
 """The steps of the search, in order."""
 
 import dataclasses
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from fastmix._core.em import Run
 from fastmix._core.model import Model, Step
 from fastmix._core.online import reopened
 from fastmix._core.parameters import Parameters, Role
+from fastmix._core.parts import Structure
 from fastmix._progress import progress_bar
 from fastmix._search.ascent import Ascent, Rules
 from fastmix._search.caution import Caution
@@ -268,6 +270,8 @@ class _Plan:
         ):
             contest.challenge([openings.from_states(contest.states(self.random_state)[0])])
         contest.challenge([*first_proposals, *openings.designed(), *extra])
+        if (looser := model.structure.loosened()) is not None:
+            contest.challenge([functools.partial(self._by_way_of, looser)])
         if self.features is None:
             n_init = self.rules.n_init
             contest.challenge(
@@ -279,6 +283,14 @@ class _Plan:
                 if not contest.n_agreeing:
                     contest.challenge([proposal])
         self._move()
+
+    def _by_way_of(self, looser: Structure) -> Parameters:
+        """Return the start that the best fit under a looser structure gives."""
+        model, rows = dataclasses.replace(self.model, structure=looser), self.contest.rows
+        rules = dataclasses.replace(self.contest.rules, tol=self.contest.tol, report=None)
+        plan = _Plan(model, self.settings, self.given, rows, self.random_state, rules, self.tick)
+        found = plan.from_scratch().run.parameters
+        return {name: found[name] for name in self.model.layout() if name in found} | {**self.given}
 
     def _moves(self) -> Moves | None:
         if self.features is None or not self.features.values.size:

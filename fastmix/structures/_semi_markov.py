@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from fastmix._core.statistics import Summary, of_states
 from fastmix._core.sweep import SweptChain
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
-from fastmix.structures._durations import Durations
+from fastmix.structures._durations import Durations, NegativeBinomialDurations, PoissonDurations
 from fastmix.structures._markov import long_run_shares
 from fastmix.structures._swept import Swept
 
@@ -88,6 +89,12 @@ class SemiMarkov(Swept):
         np.add.at(counts, (states[edges[:-1]], extra_rows), 1)
         moves = summary["transitions"] * (1 - np.eye(assignment.n_states))
         return summary | {"transitions": moves} | self.durations.summarise(counts)
+
+    def loosened(self) -> Self | None:
+        # Poisson stays vary so little that EM cannot join the pieces of one that it has split.
+        if type(self.durations) is not PoissonDurations:
+            return None
+        return dataclasses.replace(self, durations=NegativeBinomialDurations())
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         own = self.durations.update(parameters, summary, frozen)

@@ -89,6 +89,30 @@ def test_no_stay_is_too_long_or_too_short(kind, spread, monkeypatch):
     assert best == pytest.approx(joint, rel=1e-11)
 
 
+def test_more_states_than_lanes():
+    random = np.random.RandomState(0)
+    moves = sum(np.roll(np.eye(11), step, axis=1) / 3 for step in (1, 2, 9))
+    init = {"transitions": moves, "duration_rates": random.uniform(1, 30, 11)}
+    model = given_model(11, init, durations="poisson", allowed=moves)
+    table = model.sample(300, random_state=0)[0]
+    score, posteriors = by_segments(model.parameters_, log_densities(model, table["x"]))
+    assert model.score(table) == pytest.approx(score, rel=1e-11)
+    np.testing.assert_allclose(model.predict_proba(table), posteriors, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", SHORT)
+def test_outliers_far_into_a_sequence_act_as_labels(kind):
+    model = semi_markov(kind, SHORT[kind])
+    model.covariances_ = np.array([[1], [1], [4]])
+    table, states = model.sample(700, random_state=0)
+    is_far = (states == 2) & (np.random.RandomState(0).random_sample(700) < 0.03)
+    scores = log_densities(model, table["x"])
+    scores[is_far] = [-300, -300, 0]
+    table["x"] = table["x"].mask(is_far, 1e11)
+    expected = by_segments(model.parameters_, scores)[1]
+    np.testing.assert_allclose(model.predict_proba(table), expected, atol=1e-9)
+
+
 @pytest.mark.parametrize("kind", SHORT)
 def test_a_forecast_knows_how_long_the_stay_has_lasted(kind):
     model, x = semi_markov(kind, SHORT[kind]), [0.2, 2.1, 1.9]
@@ -138,6 +162,14 @@ def test_samples_have_the_durations_and_the_long_run_shares(kind):
         np.testing.assert_allclose(np.bincount(stays)[1:4] / len(stays), np.exp(logs), atol=0.03)
     shares = np.bincount(states) / len(states)
     np.testing.assert_allclose(model.get_stationary_distribution(), shares, atol=0.02)
+
+
+def test_the_default_fit_does_not_split_long_poisson_stays():
+    truth = semi_markov("poisson", {"duration_rates": [20, 40, 70]})
+    truth.covariances_ = np.full((3, 1), 4.0)
+    table = truth.sample(3000, random_state=1)[0]
+    model = HMM(3, Gaussian("x"), durations="poisson", random_state=0).fit(table)
+    assert model.log_likelihood_ > truth.score(table)
 
 
 @pytest.mark.parametrize(

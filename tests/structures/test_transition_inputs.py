@@ -70,6 +70,30 @@ def test_inference_matches_enumeration(allowed, start, name):
     assert model.n_parameters() == 6 + 3 * (allowed.sum() - 3) + 2 * (start == "free")
 
 
+@pytest.mark.parametrize("n_states", [1, 11])
+def test_without_slopes_it_is_a_markov_chain(n_states):
+    random = np.random.RandomState(0)
+    weights = np.where(np.eye(n_states), 1, random.choice([0, 0.1, 0.4], (n_states, n_states)))
+    coefficients = np.stack([np.log(np.where(weights, weights, 1)), 0 * weights], axis=-1)
+    plain = given_model(n_states, {"transitions": weights / weights.sum(axis=1, keepdims=True)})
+    init = {"transition_coefficients": coefficients}
+    model = given_model(n_states, init, transition_inputs="u", allowed=weights)
+    table = plain.sample(5000, random_state=0)[0].assign(u=random.normal(size=5000))
+    assert model.score(table) == pytest.approx(plain.score(table), rel=1e-12)
+    np.testing.assert_allclose(model.predict_proba(table), plain.predict_proba(table), atol=1e-11)
+    assert np.array_equal(model.predict(table), plain.predict(table))
+
+
+def test_with_lags_the_first_modelled_row_decides_the_start():
+    table = simulated(200)[0]
+    settings = {"transition_inputs": "u", "start": "stationary", "search": False, "tol": 1}
+    model = HMM(2, Gaussian("x", lags=1), random_state=0, **settings).fit(table)
+    logs = driven_matrices(model.parameters_["transition_coefficients"], table[["u"]])
+    first = stationary(np.exp(logs[1])) @ np.exp(model.score_components(table)[1])
+    assert model.score(table[:2]) == pytest.approx(np.log(first), rel=1e-12)
+    np.testing.assert_allclose(model.stream().update(table), model.filter(table), atol=1e-12)
+
+
 def test_a_forecast_takes_future_inputs():
     model = driven()
     scores = log_densities(model, ORDINARY["x"].mask(ORDINARY.index > 2))
