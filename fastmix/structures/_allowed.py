@@ -15,12 +15,16 @@ from fastmix._core.validation import Array, as_floats
 
 def as_allowed(allowed: ArrayLike | sparse.sparray, n_states: int) -> Array:
     """Check the setting `allowed`, and return it as a boolean matrix."""
-    if np.shape(allowed) != (n_states, n_states):
+    # A sparse matrix is checked before it takes the room of a dense one.
+    matrix = (
+        sparse.coo_array(allowed) if sparse.issparse(allowed) else as_floats("allowed", allowed)
+    )
+    if matrix.shape != (n_states, n_states):
         raise ValueError(
             f"allowed must have the shape ({n_states}, {n_states}), a row and a column for each "
-            f"state, but has the shape {np.shape(allowed)}."
+            f"state, but has the shape {matrix.shape}."
         )
-    values = as_floats("allowed", allowed.toarray() if sparse.issparse(allowed) else allowed)  # type: ignore[union-attr]
+    values = matrix if isinstance(matrix, np.ndarray) else as_floats("allowed", matrix.toarray())
     if values.min() < 0:
         raise ValueError(f"allowed must not be negative, but holds {values.min():g}.")
     if not values.any(axis=1).all():

@@ -2,13 +2,12 @@
 
 import dataclasses
 import math
-from typing import ClassVar
 
 import numpy as np
 from scipy import optimize, special
 
 from fastmix._core.conjugate import dirichlet_mode, log_slopes, normalised
-from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Simplex
+from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Simplex, Sizes
 from fastmix._core.parts import Frozen, Part, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array, log
@@ -24,6 +23,7 @@ _LEAST_RATE = 1e-10  # so that every duration stays possible
 _FIRST_RATES = 1.0, 100.0  # the range of random starts
 _EVEN_SHARE = 0.5  # of a table's first counts, since EM is slow to leave a probability near zero
 _LEAST_DISPERSION, _MOST_DISPERSION = 1e-2, 1e6  # the latter is as good as Poisson
+_COMPUTABLE_DISPERSIONS = 1e-6, 1e9  # what a user may give
 _MOST_TERMS = 2**24  # of a sum over durations
 
 # The likelihood of a dispersion r needs the sum of 1 / (r + i) for each i below each count. That
@@ -133,10 +133,8 @@ class TableDurations(Durations):
 class PoissonDurations(Durations):
     """Poisson counts, whose means are the rates."""
 
-    names: ClassVar[tuple[str, ...]] = (RATES,)
-
     def layout(self) -> Layout:
-        return {name: Positive((STATES,)) for name in self.names}
+        return {RATES: Positive((STATES,))}
 
     def start(self, given: Parameters, start: Start) -> Parameters:
         n, (least, most) = start.n_states, _FIRST_RATES
@@ -160,7 +158,7 @@ class PoissonDurations(Durations):
         steps = np.c_[self.log_first(parameters), self.log_ratios(parameters, np.arange(n))]
         logs, beyond = np.cumsum(steps, axis=1), log(self.at_least(parameters, n))
         for state in np.flatnonzero(beyond < math.log(NO_DATA)):
-            own = {name: parameters[name][state, None] for name in self.names}
+            own = {name: parameters[name][state, None] for name in self.layout()}
             beyond[state] = logs[state, n] + self._log_series(own, n)
         return np.stack((logs[:, :n], _log_tails(logs[:, :n], beyond)))
 
@@ -209,10 +207,21 @@ class PoissonDurations(Durations):
         return {RATES: summary["stay totals"] / parameters[RATES] - summary["stays"]}
 
 
+class Dispersions(Positive):
+    """Dispersions for which the distribution function can be computed."""
+
+    def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
+        low, high = _COMPUTABLE_DISPERSIONS
+        if not low <= array.min() <= array.max() <= high:
+            raise ValueError(f"{name} must lie from {low:g} to {high:g}, but holds {array}.")
+        return array
+
+
 class NegativeBinomialDurations(PoissonDurations):
     """Counts whose variance is rate + rate² / dispersion. A dispersion of one is geometric."""
 
-    names = (RATES, DISPERSIONS)
+    def layout(self) -> Layout:
+        return super().layout() | {DISPERSIONS: Dispersions((STATES,))}
 
     def start(self, given: Parameters, start: Start) -> Parameters:
         return {**super().start(given, start), DISPERSIONS: np.ones(start.n_states)}

@@ -175,6 +175,10 @@ def test_the_default_fit_does_not_split_long_poisson_stays():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        (
+            {"durations": "negative_binomial", "init": {"duration_dispersions": [1, 1e99]}},
+            "lie from",
+        ),
         ({"durations": "gamma"}, "durations must be one of"),
         ({"durations": "table"}, "needs max_duration"),
         ({"durations": "table", "max_duration": 0}, "max_duration must be an integer"),

@@ -81,6 +81,7 @@ def test_forbidden_transitions_stay_zero(form, start, tmp_path):
     [
         ({"start": "steady"}, "start must be one of"),
         ({"allowed": np.ones((2, 2))}, r"shape \(3, 3\)"),
+        ({"allowed": [[1], [1, 1]]}, "'allowed' must be an array of numbers"),
         ({"allowed": -np.ones((3, 3))}, "must not be negative"),
         ({"allowed": np.triu(np.ones((3, 3)), 1)}, "out of state 2"),
         ({"allowed": np.triu(np.ones((3, 3))), "start": "stationary"}, "no round trip"),
