@@ -8,21 +8,21 @@
 # meet the same evidence from then on, so that is final if no later age can favour the older stays.
 # The caller's `tolerances` allow for how much one can.
 #
+# Most rows are taken in groups of LANES, for which the older entries are summed at once. Rows at
+# the ends of tiles and sequences, and those near a far outlier or a label, are taken one by one.
+#
 # Uses: vector, memory, tile, wide.
 
 cdef enum:
     ENDED = 0  # the table of the probabilities of each duration
     LASTED = 1  # that of lasting at least so long
-    ENDED_LATER = 2  # the first, with a zero for a stay of one row
-    N_TABLES = 3
+    N_TABLES = 2
     FIRST_REACH = 2 * TILE  # ages in a table that grows as needed
-    ROWS_BETWEEN_DROPS = 8
-    # Consecutive rows add to counts that overlap, which stalls a processor. So they take turns.
-    COUNT_COPIES = 4
+    ROWS_BETWEEN_DROPS = 8  # outside groups, each of which ends with a drop
 
 cdef extern from *:
     """
-    /* A dot product's exponent is guessed from the one before, with this much to spare. */
+    /* A dot product's exponent is guessed from an earlier one, with this much to spare. */
     #define SPARE_EXPONENT 400.0
     /* The guess stands if the sum lies between these: no term was clamped, and none was lost. */
     #define LEAST_GUESSED_SUM 0x1p-800
@@ -47,33 +47,32 @@ cdef inline vec exponents_at(Terms* terms, Py_ssize_t i) noexcept nogil:
     return (<const vec*> (terms.exponents + i))[0] + (<const vec*> (terms.table_exponents + i))[0]
 
 
+cdef inline vec mantissas_at(Terms* terms, Py_ssize_t i) noexcept nogil:
+    return (<const vec*> (terms.mantissas + i))[0] * (<const vec*> (terms.table_mantissas + i))[0]
+
+
 cdef inline vec terms_at(Terms* terms, Py_ssize_t i, double top) noexcept nogil:
-    return scale_down(
-        (<const vec*> (terms.mantissas + i))[0] * (<const vec*> (terms.table_mantissas + i))[0],
-        vmin(exponents_at(terms, i) - top, splat(0)),
-    )
+    """A vector of terms in units of 2^top, which none exceeds."""
+    return scale_down(mantissas_at(terms, i), exponents_at(terms, i) - top)
 
 
-cdef inline double sum_terms(Terms* terms, Py_ssize_t n, double top) noexcept nogil:
-    cdef vec total = splat(0)
-    cdef Py_ssize_t i
-    for i from 0 <= i < n by LANES:
-        total += terms_at(terms, i, top)
-    return lane_sum(total)
+cdef inline vec guessed_terms(vec mantissas, vec exponents, vec guess) noexcept nogil:
+    """Terms in units of 2^guess. Any that are larger are clamped, which the sum will show."""
+    return scale_down(mantissas, vmin(exponents - guess, splat(0)))
 
 
 cdef double sum_exactly(Terms* terms, Py_ssize_t n, bint best, double* top) noexcept nogil:
     """Return the sum, or if `best` the largest term, in units of 2^top, which it sets."""
-    cdef vec largest = splat(-DBL_MAX)
+    cdef vec term, total = splat(0), largest = splat(-DBL_MAX)
     cdef Py_ssize_t i
     for i from 0 <= i < n by LANES:
         largest = vmax(exponents_at(terms, i), largest)
-    top[0], largest = lane_max(largest), splat(0)
-    if not best:
-        return sum_terms(terms, n, top[0])
+    cdef double exponent = lane_max(largest)
     for i from 0 <= i < n by LANES:
-        largest = vmax(terms_at(terms, i, top[0]), largest)
-    return lane_max(largest)
+        term = terms_at(terms, i, exponent)
+        total = vmax(term, total) if best else total + term
+    top[0] = exponent
+    return lane_max(total) if best else lane_sum(total)
 
 
 @cython.final
@@ -110,21 +109,27 @@ cdef class Stays:
     cdef double* exponents
     cdef Window* windows
     cdef vec* evidence  # a message: each state's, multiplied over the rows
-    cdef vec* shortest  # a message: the probabilities of staying one row
+    cdef vec* shortest  # LANES messages: the probabilities of the shortest stays
     cdef vec* totals  # a message with any mantissas: the windows' dot products
-    cdef vec* guesses  # of the next exponents of those
-    cdef vec* units  # LANES vectors, each with a one in its own lane
+    # Within a group of up to LANES rows: the guessed exponents of those, what older entries add
+    # to them at each row, and the group's own entries as messages.
+    cdef vec* guesses
+    cdef vec* older
+    cdef vec* recent
+    cdef vec* prefixes  # LANES vectors, with ones up to their own lane
     # For the way back: each row's windows, and their dot products' mantissas and exponents.
     cdef Window* past_windows
     cdef double* past_totals
-    # Tables and counts run from the greatest age down to none, and then have a vector of zeros.
+    # Tables and counts run from the greatest age down to none, and then have zeros.
     cdef Py_ssize_t reach, table_size
     cdef double* table_mantissas
     cdef double* table_exponents
-    cdef double* in_table  # one, or past the end zero
-    cdef double[:, :, :, ::1] counts
+    cdef double* plain_table  # the first table as plain numbers, which may have underflowed
+    # Counts have a copy for each shift by part of a vector, so that they are always aligned.
+    cdef double* counts
+    cdef object earlier_counts  # from before the tables last grew
     cdef double* begun  # the posterior of a stay's beginning, from `reach` rows before the block
-    cdef double* shares  # of one window
+    cdef double* scratch  # for one window
 
     def __init__(self, *, tabulate, tolerances, Py_ssize_t longest):
         cdef Py_ssize_t i, n = len(tolerances), width = padded_pitch(n)
@@ -132,50 +137,57 @@ cdef class Stays:
         self.n_states, self.width, self.memory = n, width, Memory()
         self.windows = <Window*> self.memory.bytes(n, sizeof(Window), True)
         self.evidence = self.memory.vectors(2 * width)
-        self.shortest = self.memory.vectors(2 * width)
+        self.shortest = self.memory.vectors(2 * width * LANES)
+        self.recent = self.memory.vectors(2 * width * LANES)
         self.totals, self.guesses = self.memory.vectors(2 * width), self.memory.vectors(width)
-        self.units = self.memory.vectors(LANES)
-        for i in range(LANES):
-            (<double*> (self.units + i))[i] = 1
-        self.counts = np.zeros((COUNT_COPIES, 2, n, LANES))
+        self.older, self.prefixes = self.memory.vectors(width * LANES), self.memory.vectors(LANES)
+        for i in range(LANES * LANES):
+            (<double*> self.prefixes)[i] = i % LANES <= i // LANES
 
     cdef int prepare(self, Py_ssize_t capacity, bint best) except -1:
         """Make room for blocks of `capacity` rows."""
         cdef Py_ssize_t size = capacity * self.n_states
-        self.capacity, self.best = capacity, best
+        self.capacity, self.best = vectors_for(capacity) * LANES, best
         self.past_windows = <Window*> self.memory.bytes(size, sizeof(Window), False)
         self.past_totals = <double*> self.memory.bytes(2 * size + self.width * LANES, 8, False)
-        self.lengthen_tables(
-            self.longest + LANES + ROWS_BETWEEN_DROPS if self.longest else FIRST_REACH
-        )
+        if self.longest:  # a window outgrows that between drops, and `sum_ahead` looks further
+            self.lengthen_tables((vectors_for(self.longest + ROWS_BETWEEN_DROPS) + 3) * LANES)
+        else:
+            self.lengthen_tables(FIRST_REACH)
         return self.make_room(capacity + self.reach)
 
     cdef int lengthen_tables(self, Py_ssize_t reach) except -1 with gil:
-        cdef Py_ssize_t i, n = self.n_states, size = reach + LANES, n_known = self.longest or reach
+        cdef double* message
+        cdef Py_ssize_t i, k, age, n = self.n_states, size = reach + 2 * LANES
+        cdef Py_ssize_t n_known = self.longest or reach
         cdef vec* mantissas = self.memory.vectors(vectors_for(N_TABLES * n * size))
         cdef vec* exponents = self.memory.vectors(vectors_for(N_TABLES * n * size))
         logs = np.asarray(<double[:N_TABLES, :n, :size]> <double*> mantissas)
         logs[...] = -INFINITY
         with KeepDenormals():
-            logs[:ENDED_LATER, :, reach - n_known : reach] = np.flip(self.tabulate(n_known), 2)
-        logs[ENDED_LATER, :, : reach - 1] = logs[ENDED, :, : reach - 1]
+            logs[:, :, reach - n_known : reach] = np.flip(self.tabulate(n_known), 2)
+        self.plain_table = self.memory.doubles(n * size)
         for i in range(vectors_for(N_TABLES * n * size)):
             mantissas[i] = vexp_wide(mantissas[i], exponents + i)
-        for i in range(n):
-            (<double*> self.shortest)[i] = (<double*> mantissas)[i * size + reach - 1]
-            exponents_of(self.shortest, self.width)[i] = (<double*> exponents)[i * size + reach - 1]
-        counts = np.zeros((COUNT_COPIES, 2, n, size))
-        counts[..., reach - self.reach :] = self.counts
-        self.in_table, self.shares = self.memory.doubles(size), self.memory.doubles(size)
-        for i in range(reach):
-            self.in_table[i] = 1
+        for i in range(n * size // LANES):
+            (<vec*> self.plain_table)[i] = scale_down(mantissas[i], exponents[i])
+        for age in range(LANES):
+            message = <double*> (self.shortest + 2 * self.width * age)
+            for k in range(n):
+                i = k * size + reach - 1 - age
+                message[k] = (<double*> mantissas)[i]
+                message[self.width * LANES + k] = (<double*> exponents)[i]
+        if self.counts != NULL:
+            self.earlier_counts = self.sums()
+        self.counts = self.memory.doubles(2 * LANES * n * size)
+        self.scratch = self.memory.doubles(size)
         self.begun = self.memory.doubles(n * (size + self.capacity))
         self.table_mantissas, self.table_exponents = <double*> mantissas, <double*> exponents
-        self.counts, self.reach, self.table_size = counts, reach, size
+        self.reach, self.table_size = reach, size
         return 0
 
     cdef int make_room(self, Py_ssize_t n_entries) except -1 with gil:
-        cdef Py_ssize_t k, room = 2 * n_entries + LANES
+        cdef Py_ssize_t k, room = (2 * vectors_for(n_entries) + 1) * LANES
         cdef double* mantissas = self.memory.doubles(self.n_states * room)
         cdef double* exponents = self.memory.doubles(self.n_states * room)
         if self.room:
@@ -189,7 +201,7 @@ cdef class Stays:
         """Make sure that a state's window can have so many entries."""
         if self.windows[k].first + n_entries + LANES > self.room:
             self.make_room(self.windows[k].first + n_entries)
-        while n_entries > self.reach and not self.longest:
+        while n_entries + LANES > self.reach and not self.longest:
             self.lengthen_tables(2 * self.reach)
         return 0
 
@@ -239,7 +251,7 @@ cdef class Stays:
         """Make room for rows with this evidence. Return whether no exponent can get far in them."""
         cdef Py_ssize_t k, i, v, width = self.width
         cdef const double* exponents
-        cdef vec fall = splat(0)
+        cdef vec some, fall = splat(0)
         cdef bint is_near = True
         for i in range(n_rows):
             for v in range(width):
@@ -248,46 +260,98 @@ cdef class Stays:
             self.reserve(k, self.windows[k].count + n_rows)
             is_near &= exponents_of(self.evidence, width)[k] + lane_sum(fall) > -FAR_EXPONENT
             exponents = self.exponents + k * self.room + self.windows[k].first
-            for i in range(self.windows[k].count):
-                is_near &= not is_far(exponents[i])
+            for i from 0 <= i < self.windows[k].count by LANES:
+                some = (<const vec*> (exponents + i))[0]
+                some = if_greater(some, splat(-INFINITY), vmax(some, -some), splat(0))
+                some *= self.prefixes[min(self.windows[k].count - i, LANES) - 1]
+                is_near &= not greater_lanes(some, splat(FAR_EXPONENT))
         return is_near
 
-    cdef inline void take_row(
-        self, Py_ssize_t width, const vec* entering, const vec* evidence
-    ) noexcept nogil:
-        """Do `enter`, `observe` and `add_up` where no exponent gets far.
+    cdef inline void begin_group(self, Py_ssize_t width) noexcept nogil:
+        """Sum the present entries for the next LANES rows at once, with rows across the lanes."""
+        cdef vec sums[8]
+        cdef Py_ssize_t v, i, k
+        for v in range(width):
+            self.guesses[v] = self.totals[width + v] + exponent_of(self.totals[v]) + SPARE_EXPONENT
+            for i in range(LANES):
+                k = v * LANES + i
+                sums[i] = self.sum_ahead(k) if k < self.n_states else splat(0)
+            transpose_square(<double*> sums, LANES, <double*> (self.older + v), width * LANES)
 
-        The newest entry is added apart, so the dot products need not wait for it.
+    cdef vec sum_ahead(self, Py_ssize_t k) noexcept nogil:
+        """What a state's entries give at the next LANES rows, the last row first.
+
+        The guess is raised to the largest entry. Then no factor is much above one, so what
+        underflows in plain arithmetic is far below any sum that stands.
         """
-        cdef Py_ssize_t v, k, at, first, stop
-        cdef vec mantissas, exponents, total
-        cdef Window* windows = self.windows
-        cdef Terms terms
+        cdef Py_ssize_t i, n = self.windows[k].count
+        cdef const double* mantissas = self.mantissas + k * self.room + self.windows[k].first
+        cdef const double* exponents = self.exponents + k * self.room + self.windows[k].first
+        cdef const double* table = self.plain_table + k * self.table_size + self.reach - n - LANES
+        cdef double* entries = self.scratch
+        cdef vec sums[STRIP]
+        cdef vec is_entry, top = splat(max((<double*> self.guesses)[k], -DBL_MAX))
+        cdef Py_ssize_t s
+        for i from 0 <= i < n by LANES:
+            is_entry = self.prefixes[min(n - i, LANES) - 1]
+            top = vmax(if_greater(is_entry, splat(0), (<const vec*> (exponents + i))[0], top), top)
+        top = splat(lane_max(top))
+        (<double*> self.guesses)[k] = lane(top, 0)
+        for i from 0 <= i < n by LANES:
+            (<vec*> (entries + i))[0] = guessed_terms(
+                (<const vec*> (mantissas + i))[0], (<const vec*> (exponents + i))[0], top
+            )
+        for s in range(STRIP):
+            sums[s] = splat(0)
+        for i from 0 <= i <= n - STRIP by STRIP:
+            for s in range(STRIP):
+                sums[s] += entries[i + s] * (<const vec*> (table + i + s))[0]
+        for i in range(n - n % STRIP, n):
+            sums[0] += entries[i] * (<const vec*> (table + i))[0]
+        return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+    cdef inline void take_row(
+        self, Py_ssize_t width, Py_ssize_t row, const vec* entering, const vec* evidence,
+        vec* leaving,
+    ) noexcept nogil:
+        """Go from entering to leaving at a row of a group, where no exponent gets far."""
+        cdef Py_ssize_t v, i, k, at, n_lanes, pitch = 2 * width
+        cdef vec* recent = self.recent
+        cdef vec* newest = recent + row * pitch
+        cdef const vec* ages
+        cdef vec mantissas, exponents, total, top
         cdef unsigned is_safe
         for v in range(width):
-            first, stop, total = v * LANES, min((v + 1) * LANES, self.n_states), splat(0)
-            for k in range(first, stop):
-                windows[k].count += 1
-                terms = self.terms(ENDED_LATER, k, windows[k])
-                total += self.units[k - first] * sum_terms(
-                    &terms, windows[k].count - 1, (<double*> self.guesses)[k]
-                )
+            total, top = self.older[(LANES - 1 - row) * width + v], self.guesses[v]
+            for i in range(row):
+                ages = self.shortest + (row - i) * pitch + v
+                at = i * pitch + v
+                total += guessed_terms(recent[at] * ages[0], recent[at + width] + ages[width], top)
             mantissas = entering[v] * (splat(1) / self.evidence[v])
             exponents = entering[width + v] - self.evidence[width + v]
-            total += scale_down(
-                mantissas * self.shortest[v],
-                vmin(exponents + (self.shortest[width + v] - self.guesses[v]), splat(0)),
+            total += guessed_terms(
+                mantissas * self.shortest[v], exponents, top - self.shortest[width + v]
             )
-            self.totals[v], self.totals[width + v] = total, self.guesses[v]
+            newest[v], newest[width + v] = mantissas, exponents
+            self.totals[v], self.totals[width + v] = total, top
+            n_lanes = min(max(self.n_states - v * LANES, 0), LANES)
+            for k in range(v * LANES, v * LANES + n_lanes):
+                at = k * self.room + self.windows[k].first + self.windows[k].count
+                self.mantissas[at] = (<double*> newest)[k]
+                self.exponents[at] = exponents_of(newest, width)[k]
+                self.windows[k].count += 1
             is_safe = greater_lanes(total, splat(LEAST_GUESSED_SUM))
             is_safe &= greater_lanes(splat(MOST_GUESSED_SUM), total)
-            for k in range(first, stop):
-                at = k * self.room + windows[k].first + windows[k].count - 1
-                self.mantissas[at] = lane(mantissas, k - first)
-                self.exponents[at] = lane(exponents, k - first)
-                if not is_safe >> (k - first) & 1:
-                    self.add_up(ENDED, k, self.totals)
-        multiply_wide(self.evidence, evidence, self.evidence, width)
+            if ~is_safe & ((1 << n_lanes) - 1):
+                for i in range(n_lanes):
+                    if not is_safe >> i & 1:
+                        self.add_up(ENDED, v * LANES + i, self.totals)
+                total, top = self.totals[v], self.totals[width + v]
+            widen(
+                self.evidence[v] * evidence[v], self.evidence[width + v] + evidence[width + v],
+                self.evidence + v, width,
+            )
+            widen(total * self.evidence[v], top + self.evidence[width + v], leaving + v, width)
 
     cdef void enter(self, const vec* entering) noexcept nogil:
         """Begin a stay in each state at the next row."""
@@ -350,21 +414,24 @@ cdef class Stays:
             self.add_up(LASTED, k, out)
         multiply_wide(out, self.evidence, out, self.width)
 
-    cdef inline void leave(self, Py_ssize_t width, Py_ssize_t row, vec* leaving) noexcept nogil:
-        """Write the message of a stay's ending at this row of the block, and record the sums."""
+    cdef void leave(self, vec* leaving) noexcept nogil:
+        """Write the message of a stay's ending at the latest row."""
+        cdef Py_ssize_t k
+        for k in range(self.n_states):
+            self.add_up(ENDED, k, self.totals)
+        multiply_wide(self.totals, self.evidence, leaving, self.width)
+
+    cdef inline void record(self, Py_ssize_t width, Py_ssize_t row) noexcept nogil:
+        """Keep the windows and their sums as those of a row of the block."""
         cdef Py_ssize_t k, v, n = self.n_states
         cdef double* record = self.past_totals + 2 * n * row
-        multiply_wide(self.totals, self.evidence, leaving, width)
         for v in range(width):
-            self.guesses[v] = (leaving[width + v] - self.evidence[width + v]) + SPARE_EXPONENT
             (<vec*> record)[v] = inverse_or_zero(self.totals[v])
         for v in range(width):  # over the unused lanes of the inverses
             (<vec*> (record + n))[v] = self.totals[width + v]
         for k in range(n):
             self.past_windows[row * n + k].first = self.windows[k].first
             self.past_windows[row * n + k].count = self.windows[k].count
-        if row % ROWS_BETWEEN_DROPS == 0:
-            self.drop_oldest()
 
     cdef void drop_oldest(self) noexcept nogil:
         cdef Py_ssize_t k, n_dropped
@@ -415,26 +482,27 @@ cdef class Stays:
 
         Sets those of beginning at this row, and of being in each state.
         """
-        cdef Py_ssize_t k, i, count, oldest
+        cdef Py_ssize_t k, i, count, oldest, shift, n = self.n_states
         cdef Terms terms
         cdef double top, scale
         cdef double* begun
         cdef double* counts
-        cdef const double* in_table
         cdef vec part, so_far, total
-        for k in range(self.n_states):
+        for k in range(n):
             scale = self.recall(table, k, row, &terms, &top) * left[k]
-            count = self.past_windows[row * self.n_states + k].count
-            oldest, total = self.reach - count, splat(0)
+            count = self.past_windows[row * n + k].count
+            oldest, shift = self.reach - count, <size_t> count % LANES
             begun = self.begun + k * (self.table_size + self.capacity) + row + 1 + oldest
-            counts = &self.counts[<size_t> row % COUNT_COPIES, table, k, oldest]
-            in_table = self.in_table + oldest
+            counts = self.counts + ((table * LANES + shift) * n + k) * self.table_size
+            counts += oldest + shift
+            total = so_far = splat(0)
             for i from 0 <= i < count by LANES:
+                total += so_far
                 part = terms_at(&terms, i, top) * scale
                 so_far = (<vec*> (begun + i))[0] + part
                 (<vec*> (begun + i))[0] = so_far
                 (<vec*> (counts + i))[0] += part
-                total += so_far * (<const vec*> (in_table + i))[0]
+            total += so_far * self.prefixes[<size_t> (count - 1) % LANES]  # not the later rows
             entered[k], occupied[k] = begun[count - 1], lane_sum(total)
 
     cdef Py_ssize_t pick_duration(
@@ -448,10 +516,16 @@ cdef class Stays:
         if not inverse > 0:  # the rows are impossible
             return 1
         for i from 0 <= i < count by LANES:
-            (<vec*> (self.shares + i))[0] = terms_at(&terms, i, top)
-        return count - pick_share(self.shares, count, 1, inverse, uniform)
+            (<vec*> (self.scratch + i))[0] = terms_at(&terms, i, top)
+        return count - pick_share(self.scratch, count, 1, inverse, uniform)
 
     def sums(self):
         """Return the expected stays of each duration, ended and cut off, shape (2, K, n)."""
-        counts = np.flip(np.sum(self.counts, axis=0)[:, :, : self.reach], 2)
-        return counts[:, :, : self.longest or self.reach]
+        cdef Py_ssize_t shift, n = self.n_states, reach = self.reach
+        copies = np.asarray(<double[:2, :LANES, :n, :self.table_size]> self.counts)
+        counts = np.zeros((2, n, reach))
+        for shift in range(LANES):
+            counts += np.flip(copies[:, shift, :, shift : shift + reach], 2)
+        if self.earlier_counts is not None:
+            counts[:, :, : self.earlier_counts.shape[2]] += self.earlier_counts
+        return counts[:, :, : self.longest or reach]

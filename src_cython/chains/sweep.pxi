@@ -189,13 +189,13 @@ cdef class Sweep:
         self, Py_ssize_t t, Py_ssize_t row, bint filtering, double* predicted
     ) except? -1 nogil:
         """Go from entering to leaving. If `filtering`, return the log of the row's total."""
-        cdef Py_ssize_t k, n = self.n_states, width = self.width
+        cdef Py_ssize_t n = self.n_states, width = self.width
         cdef const vec* evidence = self.lattice.row(self.lattice.evidence, t)
         cdef double log_total = 0
         if self.stays is None:
             if predicted != NULL:
                 write_shares(self.entering, width, n, False, predicted)
-            self.observe(width, evidence)
+            self.observe(width, self.entering, evidence)
             if filtering:
                 log_total = write_shares(self.leaving, width, n, self.best, self.filtered + row * n)
             return log_total
@@ -207,39 +207,49 @@ cdef class Sweep:
         )
         if filtering:
             log_total = self.write_present(self.filtered + row * n)
-        for k in range(n):
-            self.stays.add_up(ENDED, k, self.stays.totals)
-        self.stays.leave(width, row, self.leaving)
+        self.stays.leave(self.leaving)
+        self.stays.record(width, row)
+        if row % ROWS_BETWEEN_DROPS == 0:
+            self.stays.drop_oldest()
         return log_total
 
     cdef void take_rows(self, Py_ssize_t start, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
         """Step through rows inside a sequence, of the block that begins at `start`."""
+        cdef vec registers[2]
         if self.width == 1:  # a constant lets the compiler unroll
-            self.take_rows_of(1, start, first, stop)
+            self.take_rows_of(1, registers, start, first, stop)
         else:
-            self.take_rows_of(self.width, start, first, stop)
+            self.take_rows_of(self.width, self.entering, start, first, stop)
 
     cdef inline void take_rows_of(
-        self, Py_ssize_t width, Py_ssize_t start, Py_ssize_t first, Py_ssize_t stop
+        self, Py_ssize_t width, vec* entering, Py_ssize_t start, Py_ssize_t first, Py_ssize_t stop
     ) noexcept nogil:
-        cdef Py_ssize_t t, at = self.lattice.start
+        cdef Py_ssize_t t, group, at = self.lattice.start
         cdef const vec* evidence
-        for t in range(first, stop):
-            evidence = self.lattice.evidence + 2 * width * (t - at)
-            self.moves.step(
-                width, t - at, False, self.leaving, self.entering, self.record(t - start)
-            )
-            if self.stays is None:
-                self.observe(width, evidence)
-            else:
-                self.stays.take_row(width, self.entering, evidence)
-                self.stays.leave(width, t - start, self.leaving)
+        cdef double* record
+        cdef bint has_stays = self.stays is not None
+        for group from first <= group < stop by LANES:
+            if has_stays:
+                self.stays.begin_group(width)
+            for t in range(group, min(group + LANES, stop)):
+                evidence = self.lattice.evidence + 2 * width * (t - at)
+                record = self.record(t - start)
+                self.moves.step(width, t - at, False, self.leaving, entering, record)
+                if has_stays:
+                    self.stays.take_row(width, t - group, entering, evidence, self.leaving)
+                    self.stays.record(width, t - start)
+                else:
+                    self.observe(width, entering, evidence)
+            if has_stays:
+                self.stays.drop_oldest()
 
-    cdef inline void observe(self, Py_ssize_t width, const vec* evidence) noexcept nogil:
+    cdef inline void observe(
+        self, Py_ssize_t width, const vec* entering, const vec* evidence
+    ) noexcept nogil:
         """Without stays, a state is left as soon as it is entered."""
         cdef Py_ssize_t v
         cdef double top
-        multiply_wide(self.entering, evidence, self.leaving, width)
+        multiply_wide(entering, evidence, self.leaving, width)
         if not greater_lanes(row_max(self.leaving + width, width), splat(-FAR_EXPONENT)):
             top = top_exponent(self.leaving, width, self.n_states)
             if is_far(top):
