@@ -5,7 +5,7 @@ import re
 import sys
 from importlib import import_module
 
-COMMANDS = ("targets", "quality", "compare", "sweep", "limits", "threads", "memory")
+COMMANDS = ("targets", "quality", "compare", "sweep", "limits", "threads", "chains", "memory")
 
 
 def main():
