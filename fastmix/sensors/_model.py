@@ -250,7 +250,7 @@ def _unpack(X: Any) -> tuple[Floats, Integers]:
 def _fit_mixtures(
     rows: Floats, path: Integers, means: Floats, random: np.random.RandomState
 ) -> tuple[Any, Any]:
-    """Fit a mixture from the HMM's states, and a Bayesian one from its own start."""
+    """Fit a mixture from the HMM's states, and a Bayesian one by its own search."""
     chosen = np.flatnonzero(search.steady_windows(rows, len(means)))
     steady = rows[chosen[:: 1 + len(chosen) // _MOST_MIXTURE_WINDOWS]]
     if len(steady) == 1:  # A mixture needs two rows.
@@ -266,13 +266,9 @@ def _fit_mixtures(
         n_components=len(means),
         weight_concentration_prior_type="dirichlet_distribution",
         covariance_prior=np.eye(rows.shape[1]),
-        n_init=3,
         tol=1e-4 * min(len(rows), _MOST_MIXTURE_WINDOWS),
         **shared,
     ).fit(steady)
     overlap = np.zeros((len(means), len(means)))
     np.add.at(overlap, (path, bayesian.predict(rows)), 1)
-    order = linear_sum_assignment(overlap, maximize=True)[1]
-    for name in ("weights_", "weight_concentration_", "means_", "mean_precision_"):
-        setattr(bayesian, name, getattr(bayesian, name)[order])
-    return mixture, bayesian
+    return mixture, bayesian.reorder(linear_sum_assignment(overlap, maximize=True)[1])
