@@ -7,8 +7,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from bench import report
 from bench.contenders.estimators import quiet
-from bench.hard_data import CASES, from_the_truth, log_likelihood, unfitted
 from bench.timing import timed
+from tests.hard_data import CASES, from_the_truth, log_likelihood, unfitted
 
 N_SEEDS = 10
 N_STARTS = 10

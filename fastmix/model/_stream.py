@@ -11,7 +11,7 @@ from fastmix._core.expectation import check_possible
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
 
-MOST_LAG = 1_000_000  # each row costs this many steps
+MOST_LAG = 1_000_000  # a chain that never forgets costs this many steps a row
 
 
 class Stream:

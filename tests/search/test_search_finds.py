@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from hard_data import CASES, from_the_truth, log_likelihood, unfitted
 from model_cases import STRICT, agreement, each, levels
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
-from bench.hard_data import CASES, from_the_truth, log_likelihood, unfitted
 from fastmix.hmm import GMMHMM, GaussianHMM, StudentHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, StudentMixture
 from fastmix.vhmm import VariationalGaussianHMM
