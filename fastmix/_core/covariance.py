@@ -72,6 +72,10 @@ class Diagonal:
             covariances = np.where(covariances > 0, covariances, np.nan)
         return 1 / np.sqrt(covariances)
 
+    def factorised(self, covariances: Array) -> tuple[Array, float]:
+        """Return the factors, and a measure of collinearity that is huge near singularity."""
+        return self.factors(covariances), 1.0
+
     def precisions(self, factors: Array) -> Array:
         """Multiply out factors."""
         return factors * factors
@@ -218,9 +222,9 @@ class Full(Diagonal):
         return compact
 
     def factors(self, covariances: Array) -> Array:
-        return self._factorised(covariances)[0]
+        return self.factorised(covariances)[0]
 
-    def _factorised(self, covariances: Array) -> tuple[Array, float]:
+    def factorised(self, covariances: Array) -> tuple[Array, float]:
         """Return the factors, and the largest trace of an inverse correlation matrix."""
         d = covariances.shape[-1]
         stack = np.ascontiguousarray(covariances).reshape(-1, d, d)
@@ -299,7 +303,7 @@ class Full(Diagonal):
         return covariances, self.factors(covariances)
 
     def conditioned(self, covariances: Array, floor: ArrayLike, most: float) -> tuple[Array, Array]:
-        factors, inflation = self._factorised(covariances)
+        factors, inflation = self.factorised(covariances)
         if inflation * most < 1:
             return covariances, factors
         own = covariances.diagonal(0, -2, -1)

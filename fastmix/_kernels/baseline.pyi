@@ -78,6 +78,35 @@ class Gaussian(Emission):
         missing: bool = False,
     ) -> None: ...
 
+class EigenModel:
+    variances: _Array
+    def __init__(
+        self,
+        *,
+        counts: _Array,
+        floors: _Array,
+        volumes: _Array,
+        equal_volume: bool,
+        equal_shape: bool,
+    ) -> None: ...
+    def fit_along_columns(self, spreads: _Array, n_rounds: int) -> None: ...
+    def fit_with_axes(
+        self, scatter: _Array, guides: _Array, axes: _Array, n_rounds: int
+    ) -> _Array: ...
+
+class FactorAnalyser(Emission):
+    def __init__(
+        self,
+        *,
+        means: _Array,
+        loadings: _Array,
+        noise: _Array,
+        projections: _Array,
+        uncertainties: _Array,
+        offsets: _Array,
+        missing: bool,
+    ) -> None: ...
+
 class Grouped(Emission):
     def __init__(self, components: Emission, size: int) -> None: ...
 

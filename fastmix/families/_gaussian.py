@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from fastmix._core import starts
-from fastmix._core.covariance import Form, form_of
+from fastmix._core.covariance import Form
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.gaussian_emission import GaussianEmission, moments_about
 from fastmix._core.independent import Assignment, overall_moments
@@ -16,7 +16,6 @@ from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import (
     COLUMNS,
     STATES,
-    Covariance,
     Layout,
     Parameters,
     PrecisionFactor,
@@ -25,8 +24,10 @@ from fastmix._core.parameters import (
 )
 from fastmix._core.parts import Columns, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Moments, Summary, add_spread
-from fastmix._core.validation import Array, least
+from fastmix._core.validation import Array, check_integer, least
 from fastmix._public import public
+from fastmix.families._covariance_models import FACTOR, CovarianceModel, covariance_model
+from fastmix.families._factor_analyser import FactorAnalyser
 from fastmix.families._regression import LinearRegression
 from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Prior, Regulariser
 
@@ -46,7 +47,12 @@ class Gaussian(Family):
     ----------
     columns : str, int or list of those, optional
         By default, all that nothing else uses.
-    covariance : {"full", "tied", "diag", "spherical"}, default="full"
+    covariance : str, default="full"
+        "full", "tied", "diag" or "spherical"; one of mclust's 14 codes from "EII" to "VVV", whose
+        letters say whether volume, shape and orientation are equal, variable or the identity; or
+        "factor", for which "loadings" and "noise" take the place of "covariances".
+    rank : int, optional
+        The number of factors in each state, which ``covariance="factor"`` needs.
     inputs : str, int or list of those, optional
         Columns on which each state's means depend linearly. With inputs or lags, "intercepts" and
         "coefficients" take the place of "means".
@@ -56,6 +62,7 @@ class Gaussian(Family):
     """
 
     covariance: str = "full"
+    rank: int | None = None
     inputs: Columns = None
     lags: int = 0
     regulariser: Regulariser = dataclasses.field(default_factory=Prior, repr=False)
@@ -66,26 +73,54 @@ class Gaussian(Family):
     component_shape: ClassVar[Shape] = (STATES,)
 
     @property
+    def covariance_model(self) -> CovarianceModel:
+        """How the covariances are stored, counted and estimated."""
+        return covariance_model(self.covariance)
+
+    @property
     def form(self) -> Form:
         """The form of the covariances."""
-        return form_of(self.covariance)
+        return self.covariance_model.form
+
+    def reads_one_column(self) -> bool:
+        return False
 
     def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
+        if self.covariance == FACTOR:
+            return self._factor_analyser(n_columns, n_inputs)
+        if self.rank is not None:
+            raise ValueError(f"rank is only for covariance='factor', not {self.covariance!r}.")
         if not n_inputs and not self.lags:
             return self
         cross = self.form.cross
         return LinearRegression(noise=self, cross=cross, n_columns=n_columns, n_inputs=n_inputs)
 
+    def _factor_analyser(self, n_columns: int, n_inputs: int) -> FactorAnalyser:
+        if self.is_heavy_tailed:
+            raise ValueError("covariance='factor' is for Gaussian only: its noise has no tails.")
+        if n_inputs or self.lags:
+            raise ValueError(
+                "covariance='factor' cannot have inputs or lags: a regression needs the products "
+                "of all pairs of columns, which factors avoid."
+            )
+        check_integer("With covariance='factor', rank", self.rank, 1)
+        assert self.rank is not None
+        if self.rank >= n_columns:
+            raise ValueError(f"rank must be below the {n_columns} columns, got {self.rank}.")
+        diagonal = dataclasses.replace(self, covariance="diag", rank=None)
+        return FactorAnalyser(diagonal=diagonal, rank=int(self.rank))
+
     def layout(self) -> Layout:
         return {
             "means": Real((*self.component_shape, COLUMNS)),
-            "covariances": Covariance(self.form, self.component_shape),
+            "covariances": self.covariance_model.constraint(self.component_shape),
             "factors": PrecisionFactor(self.form, self.component_shape),
             **self.regulariser.layout(),
         }
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
-        return self.regulariser.defaults(self.form, self.column_variances(data))
+        defaults = self.regulariser.defaults(self.form, self.column_variances(data))
+        return {**defaults, **self.covariance_model.guards(self.regulariser, data)}
 
     def column_variances(self, data: Data) -> Array:
         """Return the variances that scale the defaults."""
@@ -169,7 +204,8 @@ class Gaussian(Family):
             added = added * np.minimum(counts / _FEWEST_ROWS, 1)
         scatter = form.pool(mean_prior.scatter(moments, means)) + added
         centred = {**parameters, "means": means}
-        return {"means": means, **regulariser.covariances(centred, form, scatter, counts, moments)}
+        found = self.covariance_model.estimate(regulariser, centred, scatter, counts, moments)
+        return {"means": means, **found}
 
     def log_prior(self, parameters: Parameters) -> float:
         form, means = self.form, parameters["means"]
@@ -199,7 +235,9 @@ class Gaussian(Family):
         if FLOOR not in parameters:
             return {}
         covariances, factors = parameters["covariances"], self.factors(parameters)
-        covariances, factors = self.form.above(covariances, factors, parameters[FLOOR])
+        covariances, factors = self.covariance_model.guarded(
+            covariances, factors, parameters[FLOOR]
+        )
         return {"covariances": covariances, "factors": factors}
 
     def fewest_rows(self, parameters: Parameters) -> int:

@@ -76,6 +76,8 @@ class LinearRegression(Peaked):
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
         defaults = self.noise.defaults(self._responses(data), n_states)
+        if FLOOR in defaults:
+            defaults = {**defaults, **self.guards(data)}
         return {**defaults, INPUT_MEANS: data.means[self.n_columns :]}
 
     def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:

@@ -39,8 +39,8 @@ class Student(Gaussian):
 
     Parameters
     ----------
-    columns, covariance, inputs, lags
-        As in `Gaussian`.
+    columns, covariance, rank, inputs, lags
+        As in `Gaussian`, except that "factor" and so a rank are refused.
     dof : float or array-like of shape (n_components,), default=4.0
     fit_dof : bool, default=False
         Whether `dof` is only a start, from which each state learns its own.

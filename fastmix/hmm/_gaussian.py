@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from fastmix._core.covariance import form_of
 from fastmix._core.validation import Array, Seed
 from fastmix._public import public
 from fastmix.base import BaseHMM
@@ -85,7 +86,7 @@ class GaussianHMM(BaseHMM):
 
     def __fastmix_family__(self) -> Gaussian:
         return Gaussian(
-            covariance=self.covariance_type,
+            covariance=form_of(self.covariance_type).name,
             regulariser=prior_of(self, GaussianPrior),
             widest_first=True,
         )

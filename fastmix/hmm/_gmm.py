@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from fastmix._core.covariance import form_of
 from fastmix._core.validation import Array, Seed
 from fastmix._public import public
 from fastmix.base import BaseHMM
@@ -88,7 +89,7 @@ class GMMHMM(BaseHMM):
 
     def __fastmix_family__(self) -> GaussianGroups:
         return GaussianGroups(
-            covariance=self.covariance_type,
+            covariance=form_of(self.covariance_type).name,
             regulariser=prior_of(self, GroupsPrior),
             widest_first=True,
             n_mix=self.n_mix,

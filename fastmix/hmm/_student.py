@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from fastmix._core.covariance import form_of
 from fastmix._core.validation import Array, Seed
 from fastmix._public import public
 from fastmix.base import BaseHMM
@@ -73,7 +74,7 @@ class StudentHMM(BaseHMM):
 
     def __fastmix_family__(self) -> Student:
         return Student(
-            covariance=self.covariance_type,
+            covariance=form_of(self.covariance_type).name,
             regulariser=prior_of(self, GaussianPrior),
             widest_first=True,
             dof=self.dof,

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmix._core.covariance import form_of
 from fastmix._core.model import Model, Step
 from fastmix._core.validation import Array, Seed, check_number, check_option
 from fastmix._public import public
@@ -122,7 +123,7 @@ class BayesianGaussianMixture(BaseMixture):
             prior=self.weight_concentration_prior, prior_name="weight_concentration_prior"
         )
         components = BayesianComponents(
-            covariance=self.covariance_type,
+            covariance=form_of(self.covariance_type).name,
             regulariser=Ridge(self.reg_covar),
             means_prior=self.mean_prior,
             mean_precision_prior=self.mean_precision_prior,

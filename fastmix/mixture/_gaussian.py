@@ -109,7 +109,9 @@ class GaussianMixture(BaseMixture):
         store_arguments(self, locals())
 
     def __fastmix__(self) -> MixtureBinding:
-        family = Gaussian(covariance=self.covariance_type, regulariser=Ridge(self.reg_covar))
+        family = Gaussian(
+            covariance=form_of(self.covariance_type).name, regulariser=Ridge(self.reg_covar)
+        )
         return PointBinding(self, Model(self.n_components, Independent(PaddedWeights()), family))
 
     def _n_parameters(self) -> int:

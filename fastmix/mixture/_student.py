@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from fastmix._core.covariance import form_of
 from fastmix._core.model import Model
 from fastmix._core.validation import Seed
 from fastmix._public import public
@@ -64,7 +65,7 @@ class StudentMixture(GaussianMixture):
 
     def __fastmix__(self) -> MixtureBinding:
         family = Student(
-            covariance=self.covariance_type,
+            covariance=form_of(self.covariance_type).name,
             regulariser=Ridge(self.reg_covar),
             dof=self.dof,
             fit_dof=self.fit_dof,

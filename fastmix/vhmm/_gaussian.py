@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from fastmix._core.covariance import form_of
 from fastmix._core.validation import Array, Seed
 from fastmix._public import public
 from fastmix.base import VariationalBaseHMM
@@ -91,7 +92,7 @@ class VariationalGaussianHMM(VariationalBaseHMM):
 
     def __fastmix_family__(self) -> BayesianGaussian:
         return BayesianGaussian(
-            covariance=self.covariance_type,
+            covariance=form_of(self.covariance_type).name,
             widest_first=True,
             means_prior=self.means_prior,
             mean_precision_prior=self.beta_prior,

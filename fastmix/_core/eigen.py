@@ -1,0 +1,193 @@
+"""Covariances that share a volume, a shape or an orientation (Celeux and Govaert, 1995).
+
+They are stored in one of the four forms, so only their M-step and their count are new.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from fastmix._core.charts import CurvedChart
+from fastmix._core.covariance import FORMS, Form
+from fastmix._core.statistics import NO_DATA
+from fastmix._core.validation import Array, least
+from fastmix._kernels import kernels
+
+# An M-step that has not settled after this many rounds, or this many multiplications, has still
+# gained, and the next goes on from it. The axes turn between rounds.
+_MOST_ROUNDS, _FEWEST_ROUNDS, _MOST_WORK = 200, 3, 2_000_000
+_NARROW = 8  # columns up to which the kernel finds axes sooner without LAPACK's help
+# A component without rows is drawn to its last covariance by this share of all the rows.
+_TRACE_OF_ROWS = 1e-100
+# A direction with less than the first share of its columns' variance is mostly rounding. The
+# scatter is then widened by the second share.
+_SINGULAR, _WIDENING = 1e-12, 1e-10
+# Relative differences: one that is only the M-step's tolerance, and one that rounding explains
+# even in a nearly singular matrix.
+_UNCHANGED, _ROUNDED = 1e-9, 1e-3
+_BELOW_ROUNDING = 1e-20  # as a share of the least variance, a floor that never binds
+
+
+class Decomposition(NamedTuple):
+    """Matrices with variances (K, d) along axes, the rows of (K, d, d) or if shared (1, d, d)."""
+
+    matrices: Array
+    variances: Array
+    axes: Array
+
+
+class EigenConstraint(NamedTuple):
+    """The letters of one of mclust's codes: E for equal, V for variable and I for the identity."""
+
+    volume: str
+    shape: str
+    orientation: str
+
+    @property
+    def form(self) -> Form:
+        """The form in which the covariances are stored."""
+        if self.orientation != "I":
+            return FORMS["full"]
+        return FORMS["spherical" if self.shape == "I" else "diag"]
+
+    def n_free(self, n_components: int, d: int) -> int:
+        """Return the number of free values in the covariances."""
+        return sum(self._sizes(n_components, d))
+
+    def _sizes(self, n_components: int, d: int) -> list[int]:
+        """Return the numbers of free volumes, of free values in shapes, and of free angles."""
+        copies = {"I": 0, "E": 1, "V": n_components}
+        each = (1, d - 1, d * (d - 1) // 2)
+        return [copies[letter] * size for letter, size in zip(self, each, strict=True)]
+
+    def chart(self, covariances: Array) -> CurvedChart:
+        """Return coordinates that keep the constraint: log-volumes, log-shapes and angles."""
+        n = len(covariances)
+        variances, axes = covariances.reshape(n, -1), None
+        if self.form.cross:
+            floor = _BELOW_ROUNDING * covariances.diagonal(0, 1, 2).min()
+            _, variances, axes = self._decomposed(covariances, np.ones(n), covariances, floor)
+        d = variances.shape[1]
+        sizes, contrasts = self._sizes(n, d), linalg.helmert(d)
+
+        def at(coordinates: Array) -> Array:
+            volumes, shapes, angles = np.split(coordinates, np.cumsum(sizes)[:2])
+            moved = variances * np.exp(volumes[:, None])
+            if len(shapes):
+                moved = moved * np.exp(shapes.reshape(-1, d - 1) @ contrasts)
+            if axes is None:
+                return moved.reshape(covariances.shape)
+            roots = np.sqrt(moved)[..., None] * _turned(axes, angles, variances)
+            return roots.swapaxes(1, 2) @ roots
+
+        return CurvedChart(at, sum(sizes))
+
+    def estimate(
+        self, scatter: Array, counts: Array, previous: Array, floors: Array
+    ) -> tuple[Array, Array]:
+        """Return covariances that fit compact `scatter` no worse than `previous`, and factors.
+
+        `floors` are those of the columns' variances. Estimating again changes nothing, which is
+        how `partial_fit` knows that a user has made no edit.
+        """
+        form = self.form
+        if not least(counts) > NO_DATA:
+            if not counts.max() > NO_DATA:
+                return previous, form.factors(previous)
+            is_seen = counts > NO_DATA
+            counts = np.where(is_seen, counts, max(_TRACE_OF_ROWS * counts.sum(), NO_DATA))
+            scatter = np.where(is_seen, scatter, counts * previous)
+        best = self._likeliest(scatter, counts, previous, floors)
+        factors, inflation = form.factorised(best)
+        if _agree(form, best, factors, previous, _UNCHANGED):
+            return previous, form.factors(previous)
+        if inflation * _SINGULAR < 1:
+            return best, factors
+        widened = scatter * (1 + _WIDENING * np.eye(len(floors)))
+        best = self._likeliest(widened, counts, previous, floors)
+        factors, old_factors = form.factors(best), form.factors(previous)
+        new, old = (
+            form.log_likelihoods(root, scatter, counts, len(floors)).sum()
+            for root in (factors, old_factors)
+        )
+        if np.isnan(new) or (new < old and self._holds(previous, floors)):
+            return previous, old_factors
+        return best, factors
+
+    def _holds(self, covariances: Array, floors: Array) -> bool:
+        """Return whether covariances obey the constraint, which a user's own may not."""
+        counts = self.form.pool_counts(np.ones(len(covariances)))
+        nearest = self._likeliest(covariances, counts, covariances, floors)
+        return _agree(self.form, nearest, self.form.factors(nearest), covariances, _ROUNDED)
+
+    def _likeliest(self, scatter: Array, counts: Array, previous: Array, floors: Array) -> Array:
+        n, counts = len(scatter), np.ascontiguousarray(counts).ravel()
+        if not self.form.cross:
+            floors = np.atleast_1d(self.form.least_of(floors))
+            model = self._model(counts, floors, volumes=previous.reshape(n, -1)[:, 0])
+            model.fit_along_columns(np.ascontiguousarray(scatter).reshape(n, -1), _MOST_ROUNDS)
+            return model.variances.reshape(previous.shape)
+        if self.shape != self.orientation:
+            return self._decomposed(scatter, counts, previous, floors.min()).matrices
+        # VEE and EVV hold in any units, so in those of the floors each column keeps its own.
+        units = np.sqrt(floors)[:, None] * np.sqrt(floors)
+        return self._decomposed(scatter / units, counts, previous / units, 1.0).matrices * units
+
+    def _decomposed(
+        self, scatter: Array, counts: Array, previous: Array, floor: float
+    ) -> Decomposition:
+        """Return the likeliest matrices with no eigenvalue below `floor`, from `previous` on."""
+        n, d = scatter.shape[:2]
+        sizes, scatter = previous.trace(0, 1, 2), np.ascontiguousarray(scatter)
+        if self.orientation == "V":
+            guides = scatter
+        elif self.shape == "E":
+            guides = (1 / sizes @ scatter.reshape(n, -1)).reshape(1, d, d)
+        else:
+            # Matrices with the same axes give them to any blend. Irrational shares avoid ties.
+            shares = np.sqrt(np.arange(2.0, n + 2)) / sizes
+            guides = (shares @ previous.reshape(n, -1)).reshape(1, d, d)
+        if d > _NARROW:
+            axes = np.linalg.eigh(guides)[1].swapaxes(1, 2).copy()
+        else:
+            axes = np.eye(d)[None].repeat(len(guides), axis=0)
+        n_rounds = _MOST_ROUNDS
+        if self.orientation == "E":
+            n_rounds = min(max(_MOST_WORK // (n * d**3), _FEWEST_ROUNDS), _MOST_ROUNDS)
+        model = self._model(counts, np.full(d, floor), volumes=sizes)
+        matrices = model.fit_with_axes(scatter, guides, axes, n_rounds)
+        return Decomposition(matrices, model.variances, axes)
+
+    def _model(self, counts: Array, floors: Array, *, volumes: Array) -> "kernels.EigenModel":
+        return kernels.EigenModel(
+            counts=counts,
+            floors=np.ascontiguousarray(floors),
+            volumes=volumes,
+            equal_volume=self.volume == "E",
+            equal_shape=self.shape != "V",
+        )
+
+
+# The other four of mclust's codes are the forms themselves.
+FORM_CODES = {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}
+CONSTRAINTS = {
+    code: EigenConstraint(*code)
+    for code in ("EII", "EEI", "VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV")
+}
+
+
+def _turned(axes: Array, angles: Array, variances: Array) -> Array:
+    """Turn each pair of axes. Angles count for less where the pair's variances differ widely."""
+    first, second = np.triu_indices(axes.shape[-1], 1)
+    units = np.exp(-np.abs(np.log(variances[:, first] / variances[:, second])) / 2).min(axis=0)
+    skew = np.zeros(axes.shape)
+    skew[:, first, second] = angles.reshape(len(axes), len(first)) * units
+    return linalg.expm(skew - skew.swapaxes(1, 2)) @ axes
+
+
+def _agree(form: Form, ours: Array, factors: Array, theirs: Array, tolerance: float) -> bool:
+    """Return whether covariances differ by under a share of ours, whose `factors` are given."""
+    change = theirs - ours
+    whitened = factors.swapaxes(1, 2) @ change @ factors if form.cross else change / ours
+    return bool(np.abs(whitened).max() <= tolerance)
