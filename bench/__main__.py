@@ -5,7 +5,17 @@ import re
 import sys
 from importlib import import_module
 
-COMMANDS = ("targets", "quality", "compare", "sweep", "limits", "threads", "chains", "memory")
+COMMANDS = (
+    "targets",
+    "quality",
+    "specialists",
+    "compare",
+    "sweep",
+    "limits",
+    "threads",
+    "chains",
+    "memory",
+)
 
 
 def main():

@@ -2,7 +2,7 @@
 
 import warnings
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastmix import _search
 from fastmix._core import online
 from fastmix._core.covariance import form_of
-from fastmix._core.dataset import Data, as_labels
+from fastmix._core.dataset import Data
 from fastmix._core.em import Run, best_of, run_em
 from fastmix._core.parameters import COLUMNS, Parameters
 from fastmix._core.validation import (
@@ -118,24 +118,6 @@ class BaseMixture(MixtureModel):
                 stacklevel=2,
             )
         return self
-
-    def fit_predict(self, X: ArrayLike, y: object = None, **fit_params: Any) -> Array:
-        """Fit, and return each row's likeliest component under the fitted model.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        y : ignored
-        **fit_params
-            The keywords of `fit`. Rows with `labels` keep them.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        found = self.fit(X, y, **fit_params).predict(X)
-        labels = as_labels(fit_params.get("labels"), len(found), self.n_components)
-        return found if labels is None else np.where(labels < 0, found, labels)
 
     def partial_fit(
         self,

@@ -7,6 +7,7 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
 from fastmix._core.dataset import Data, as_labels, as_weights
 from fastmix._core.model import Model
@@ -127,9 +128,14 @@ def training_labels(estimator: Composed) -> Sequence[Label]:
     return range(estimator.n_features_in_)
 
 
+class _Categories(dict[Label, Array]):
+    def __missing__(self, label: Label) -> Array:
+        raise NotFittedError(f"The model has no categories for column {label!r}. Fit it again.")
+
+
 def fitted_categories(estimator: Composed) -> dict[Label, Array]:
     """Return ``categories_``, after checking that each column's are still sorted and distinct."""
-    checked = {}
+    checked = _Categories()
     for label, values in estimator.categories_.items():
         checked[label] = as_categories(list(values))
         if not len(values) or checked[label].tolist() != list(values):

@@ -66,7 +66,9 @@ class Design:
         structure_inputs: Columns = None,
     ) -> None:
         self.labels = labels
-        self._positions = {label: position for position, label in enumerate(labels)}
+        self._positions: dict[Label, list[int]] = {}
+        for position, label in enumerate(labels if isinstance(labels[0], str) else ()):
+            self._positions.setdefault(label, []).append(position)
         self.sequence = None if sequence is None else self._position(sequence)
         self.structure_inputs = self._all_positions(structure_inputs)
         self.terms = self._terms(_as_families(emission))
@@ -92,9 +94,9 @@ class Design:
             raise ValueError(f"A column is given by its name or its position, not {column!r}.")
         if column not in self._positions:
             raise no_such_column(column, self.labels)
-        if self.labels.index(column) != self._positions[column]:
+        if len(self._positions[column]) > 1:
             raise ValueError(f"X has more than one column {column!r}.")
-        return self._positions[column]
+        return self._positions[column][0]
 
     def _all_positions(self, columns: Columns) -> list[int]:
         if columns is None:

@@ -44,7 +44,8 @@ class Column(NamedTuple):
 
     def cell(self, row: int) -> object:
         """Return one cell as a plain Python value."""
-        return self.values[row : row + 1].tolist()[0]
+        value = self.values[row]
+        return value.item() if isinstance(value, np.generic) else value
 
     def categories(self) -> Array:
         """Return the distinct values, sorted."""
@@ -100,7 +101,7 @@ def column_of(X: Any, position: int, label: Label) -> Column:
     library = library_of(X)
     if library == "pandas":
         series = X.iloc[:, position]
-        return Column(label, series.to_numpy(), series.isna().to_numpy())
+        return Column(label, series.to_numpy(), np.asarray(series.array.isna()))
     if library == "polars":
         series = X.to_series(position)
         values, missing = series.to_numpy(), series.is_null().to_numpy()
@@ -109,6 +110,21 @@ def column_of(X: Any, position: int, label: Label) -> Column:
     if values.dtype.kind == "O":
         return Column(label, values, np.array([_is_missing(cell) for cell in values], bool))
     return Column(label, values, values != values)
+
+
+def plain_numbers(X: Any, positions: list[int]) -> Array | None:
+    """Return some columns of a pandas frame at once, if they all have NumPy's types of number."""
+    if library_of(X) != "pandas":
+        return None
+    dtypes = X.dtypes.to_numpy()[positions]
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return None
+    return np.ascontiguousarray(X.iloc[:, positions].to_numpy(np.float64))
+
+
+def is_categorical(X: Any, position: int) -> bool:
+    """Return whether a column has pandas' categorical type, whose values may be anything."""
+    return library_of(X) == "pandas" and X.dtypes.iloc[position].name == "category"
 
 
 def _is_missing(cell: object) -> bool:

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._core.dataset import as_labels
 from fastmix._core.parts import Family
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._public import public
@@ -134,24 +133,6 @@ class Mixture(Composed, MixtureModel):
             self, X, progress, sequential=False, sample_weight=sample_weight, labels=labels
         )
         return self
-
-    def fit_predict(self, X: ArrayLike, y: object = None, **fit_params: Any) -> Array:
-        """Fit, and return each row's likeliest component under the fitted model.
-
-        Parameters
-        ----------
-        X : frame or array-like of shape (n_samples, n_features)
-        y : ignored
-        **fit_params
-            The keywords of `fit`. Rows with `labels` keep them.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        found = self.fit(X, y, **fit_params).predict(X)
-        labels = as_labels(fit_params.get("labels"), len(found), self.n_components)
-        return found if labels is None else np.where(labels < 0, found, labels)
 
     def partial_fit(
         self,

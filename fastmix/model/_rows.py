@@ -1,6 +1,7 @@
 """Scoring, prediction and sampling, for every mixture."""
 
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -8,6 +9,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 
 from fastmix._core import independent
+from fastmix._core.dataset import as_labels
 from fastmix._core.emissions import Emission
 from fastmix._core.validation import Array, Seed, as_random_state
 from fastmix.model._binding import Binding, cached, require
@@ -46,6 +48,24 @@ class MixtureModel(DensityMixin, BaseEstimator):
     score_components = _methods.score_components_of_rows
     reorder = _renumbering.reorder
     align_to = _renumbering.align_to
+
+    def fit_predict(self, X: ArrayLike, y: object = None, **fit_params: Any) -> Array:
+        """Fit, and return each row's likeliest component under the fitted model.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        **fit_params
+            The keywords of `fit`. Rows with `labels` keep them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        found = self.fit(X, y, **fit_params).predict(X)
+        labels = as_labels(fit_params.get("labels"), len(found), self.n_components)
+        return found if labels is None else np.where(labels < 0, found, labels)
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's likeliest component.

@@ -17,7 +17,16 @@ from fastmix._core.view import Pick, View
 from fastmix._extras import require
 from fastmix.families import Categorical
 from fastmix.model._design import Design, Use, no_such_column
-from fastmix.model._frames import Column, Label, as_categories, column_of, library_of, names_of
+from fastmix.model._frames import (
+    Column,
+    Label,
+    as_categories,
+    column_of,
+    is_categorical,
+    library_of,
+    names_of,
+    plain_numbers,
+)
 
 _WHOLE = Support("whole numbers", whole=True)
 _BLOCK_ROWS = 2**16  # NumPy reads a memory map this many rows at a time
@@ -53,6 +62,7 @@ class Reader:
         self.X, self.design, self.n_rows = X, design, X.shape[0]
         self.is_numeric = library_of(X) is None and X.dtype.kind in "biuf"
         self._names = names_of(X) if isinstance(design.labels[0], str) else None
+        self._positions: dict[Label, int] = {name: j for j, name in enumerate(self._names or ())}
         if self._names is None and X.shape[1] != len(design.labels):
             raise ValueError(
                 f"X has {X.shape[1]} features, but {model_name} is expecting "
@@ -64,9 +74,9 @@ class Reader:
         label = self.design.labels[column]
         if self._names is None or self._names[column : column + 1] == [label]:
             return column
-        if label not in self._names:
+        if label not in self._positions:
             raise no_such_column(label, self._names)
-        return self._names.index(str(label))
+        return self._positions[label]
 
     def column(self, column: int, rows: slice | None = None) -> Column:
         """Return a column of the training table, or of an array only some `rows`."""
@@ -89,6 +99,8 @@ class Reader:
                 label = self.design.labels[column]
                 if family.categories is None:
                     values = self._distinct(column)
+                elif np.array(family.categories, object).ndim != 1:
+                    raise ValueError(f"categories must be a list, got {family.categories!r}.")
                 else:
                     values = list(family.categories)
                 found[label] = as_categories(values)
@@ -103,7 +115,11 @@ class Reader:
         else:
             parts = [self.column(column, rows).categories() for rows in self._blocks()]
             values = np.concatenate(parts)
-        if values.dtype.kind == "f" and (outside := _WHOLE.excludes(values)).any():
+        if (
+            values.dtype.kind == "f"
+            and not is_categorical(self.X, self.position(column))
+            and (outside := _WHOLE.excludes(values.astype(float))).any()
+        ):
             raise ValueError(
                 f"Column {self.design.labels[column]!r} has {values[outside][0]:g}, but "
                 "Categorical needs whole numbers or strings, unless it is given categories."
@@ -150,6 +166,16 @@ class Reader:
                 for use, values in zip(uses, known, strict=True)
             ]
             return Numbers(self.X if is_dask_array(self.X) else as_readable(self.X), picks)
+        if all(values is None for values in known):
+            columns = list(dict.fromkeys(use.column for use in uses))
+            block = plain_numbers(self.X, [self.position(column) for column in columns])
+            if block is not None:
+                at = {column: place for place, column in enumerate(columns)}
+                return Numbers(block, [Pick(at[use.column], use.lag) for use in uses])
+        return self._column_by_column(known)
+
+    def _column_by_column(self, known: list[Array | None]) -> Numbers:
+        uses = self.design.uses
         places: dict[tuple[int, bool], int] = {}
         columns: list[Array] = []
         picks = []

@@ -23,6 +23,7 @@ import fastmix
 from fastmix import HMM, Mixture
 from fastmix.families import Categorical, Gaussian, Multinomial, Poisson, Student
 from fastmix.hmm import GaussianHMM
+from fastmix.selection import ModelSelector
 
 QUICK = {"search": False, "random_state": 0}
 
@@ -258,6 +259,30 @@ def test_multinomial_counts_beside_a_column_with_gaps():
     families = [Multinomial(["hits", "misses"]), Gaussian("a")]
     model = Mixture(2, families, missing="marginalize", **QUICK).fit(table)
     assert_allclose(model.parameters_["hits.probabilities"][:, 0], [0.2, 0.8], atol=0.03)
+
+
+def test_the_selector_keeps_the_sequences_of_a_column():
+    table, _ = animals()
+    selector = ModelSelector(hmm(), {"n_components": [1, 2]}).fit(table)
+    assert selector.best_estimator_.log_likelihood_ == pytest.approx(
+        hmm().fit(table).log_likelihood_, abs=0.01
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_search_runs_on_gathered_rows(monkeypatch):
+    X, families = numeric_animals()
+    model = hmm(search=True).set_params(emission=families, sequence=0)
+    expected = clone(model).fit(X.astype(np.float32)).log_likelihood_
+    monkeypatch.setattr("fastmix.model._table.MOST_COPIED_CELLS", 0)
+    assert model.fit(X.astype(np.float32)).log_likelihood_ == pytest.approx(expected, abs=0.01)
+
+
+def test_a_start_that_thousands_of_sequences_share_is_not_hedged():
+    random = np.random.RandomState(0)
+    X = random.normal(8 * random.randint(2, size=(2000, 3)) * [0, 1, 1]).reshape(-1, 1)
+    fits = [HMM(2, search=search, random_state=0).fit(X, [3] * 2000) for search in (True, False)]
+    assert fits[0].log_likelihood_ == pytest.approx(fits[1].log_likelihood_, abs=0.01)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -72,6 +72,13 @@ def test_a_family_without_columns_takes_the_rest():
     assert rest.log_likelihood_ == named.log_likelihood_
 
 
+def test_a_categorical_type_may_hold_fractions():
+    table = pd.DataFrame({"dose": pd.Categorical([0.5, 1.5, 1.5, 1.5])})
+    assert_allclose(
+        Mixture(1, Categorical()).fit(table).parameters_["probabilities"], [[0.25, 0.75]]
+    )
+
+
 def test_declared_categories_allow_for_later_batches():
     family = Categorical(["word", "who"], categories=[*"xyz", "ant", "bee", "cat"])
     model = Mixture(1, family).partial_fit(TABLE[:100]).partial_fit(TABLE[300:])
@@ -111,6 +118,7 @@ def test_bad_cells_and_columns_are_named(table, message):
         ({"emission": [Gaussian("a"), Poisson("a")]}, "'a' is modelled twice"),
         ({"emission": Categorical("a")}, "'a' has .* Categorical needs whole numbers or strings"),
         ({"emission": Gaussian("unused"), "missing": "marginalize"}, "'unused' of X has no obs"),
+        ({"emission": Categorical("word", categories="ant")}, "categories must be a list"),
         ({"sequence": "id"}, "X has no column 'id'"),
         ({"init": {"means": 0}}, "no parameter 'means' to fit. It has .*'a.means'"),
         ({"init": {"a.means": np.zeros((2, 3))}}, r"'a.means' should have the shape of \(2, 2\)"),

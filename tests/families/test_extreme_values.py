@@ -134,3 +134,11 @@ def test_a_constant_column_gives_a_finite_fit(family, value):
 def test_values_outside_the_support_are_named(family, values, message):
     with pytest.raises(ValueError, match=message):
         Mixture(1, family).fit(np.array(values)[:, None])
+
+
+@pytest.mark.parametrize(("family", "name"), [(Gamma(), "shapes"), (VonMises(), "concentrations")])
+def test_no_state_shrinks_onto_a_repeated_value(family, name):
+    random = np.random.RandomState(0)
+    values = np.r_[random.normal(1, 0.1, 150), random.normal(2.5, 0.2, 150), np.full(12, 1.2)]
+    model = Mixture(2, family, random_state=0).fit(values[:, None])
+    assert model.parameters_[name].max() < 1000

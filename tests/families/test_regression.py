@@ -110,7 +110,7 @@ def test_samples_of_an_autoregression_give_it_back():
     X, states = autoregression(init=init).fit(inputs).sample(6000, 0, inputs=inputs)
     found = autoregression(init=None, max_iter=100).fit(X, labels=states).parameters_
     assert_allclose(found["coefficients"], init["coefficients"], atol=0.08)
-    with pytest.raises(ValueError, match=r"give inputs=, a table like X with the columns \[1\]"):
+    with pytest.raises(ValueError, match=r"inputs=, a table like X with the columns \[1\]"):
         autoregression().fit(inputs).sample(5)
 
 
@@ -213,3 +213,12 @@ def test_what_a_regression_cannot_use_is_named(model, row, column, message):
     X[row, column] = np.nan
     with pytest.raises(ValueError, match=message):
         model.set_params(missing="marginalize").fit(X)
+
+
+@pytest.mark.parametrize("seed", [1, 7, 8])
+def test_the_search_finds_lines_that_cross(seed):
+    random = np.random.RandomState(seed)
+    z, states = random.normal(size=1500), random.randint(2, size=1500)
+    X = np.c_[random.poisson(np.exp(2 + (states - 0.5) * z)), z]
+    model = Mixture(2, Poisson(0, inputs=1), random_state=seed).fit(X)
+    assert_allclose(np.sort(model.parameters_["coefficients"].ravel()), [-0.5, 0.5], atol=0.05)
