@@ -91,6 +91,8 @@ class _Surface:
         self.charts = {
             name: constraint.chart(parameters[name]) for name, constraint in free.items()
         }
+        # A curved chart's origin can differ from the estimate, which would look like a bend.
+        self.parameters |= {name: chart.value for name, chart in self.charts.items()}
         edges = np.cumsum([0, *(len(chart.room) for chart in self.charts.values())]).tolist()
         spans = itertools.starmap(slice, itertools.pairwise(edges))
         self.spans, self.size = dict(zip(self.charts, spans, strict=True)), edges[-1]

@@ -33,9 +33,8 @@ def score_components(estimator: BaseEstimator, X: Any, **reading: Any) -> Array:
 
 
 def _scores(emission: Emission, data: Dataset) -> tuple[float, Array]:
-    return 0.0, np.fmax(
-        independent.rows("log_densities", emission, data), -np.inf
-    )  # NaN means -inf
+    scores = independent.rows("log_densities", emission, data)
+    return 0.0, np.fmax(scores, -np.inf, out=scores)  # NaN means -inf
 
 
 def sample_paths(
