@@ -83,8 +83,8 @@ def assert_paths_follow(drawn, log_prior, scores):
     assert np.minimum(tails.cdf(counts), tails.sf(counts - 1)).min() > 1e-3 / len(paths)
 
 
-def errors_by_differences(log_likelihood, estimates, step=1e-4):
-    """Return standard errors from the textbook's four-point second differences."""
+def errors_by_differences(log_likelihood, estimates, reported=lambda free: free, step=1e-4):
+    """Return the errors of what is `reported`, from four-point second differences."""
     steps = np.diag(step * np.maximum(np.abs(estimates), 0.1))
     hessian = [
         [
@@ -97,7 +97,10 @@ def errors_by_differences(log_likelihood, estimates, step=1e-4):
         ]
         for first in steps
     ]
-    return np.sqrt(np.diag(np.linalg.inv(-np.array(hessian))))
+    slopes = np.array(
+        [np.ravel(reported(estimates + h) - reported(estimates - h)) / (2 * h.sum()) for h in steps]
+    )
+    return np.sqrt(np.diag(slopes.T @ np.linalg.inv(-np.array(hessian)) @ slopes))
 
 
 def assert_scores_agree(model, X, **reading):
