@@ -52,6 +52,27 @@ def _latent_classes(scale):
     return ours, whole_fit(stepmix) if find_spec("stepmix") else None
 
 
+def _switching_autoregression(scale):
+    truth = {"transitions": [[0.95, 0.05], [0.1, 0.9]], "intercepts": [[0], [1.5]]}
+    truth |= {"coefficients": [[[0.8]], [[0.2]]], "covariances": [[[0.3]], [[1]]]}
+    true = HMM(2, Gaussian(lags=1), start="stationary", init=truth, max_iter=0)
+    X = true.fit(np.arange(5.0)[:, None]).sample(int(100_000 * scale), random_state=0)[0]
+
+    def fastmix():
+        model = HMM(2, Gaussian(lags=1), start="stationary", random_state=0).fit(X)
+        assert np.isfinite(model.summary(X)["std_error"]).all()
+        return model.log_likelihood_
+
+    def statsmodels():
+        from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
+
+        result = MarkovRegression(X[1:, 0], 2, exog=X[:-1], switching_variance=True).fit()
+        assert np.isfinite(result.bse).all()
+        return result.llf
+
+    return whole_fit(fastmix), whole_fit(statsmodels) if find_spec("statsmodels") else None
+
+
 def _gaussian_iteration(scale):
     random = np.random.default_rng(0)
     states = np.cumsum(random.random(int(1_000_000 * scale)) < 0.05) % 6
@@ -85,6 +106,12 @@ COMPARISONS = {
     "latent-classes": Comparison(
         "Latent classes, 1e5 × 10, K=4: a default fit", "StepMix", 30, _latent_classes
     ),
+    "switching-autoregression": Comparison(
+        "Switching AR(1), 1e5 rows, K=2: a default fit with standard errors",
+        "statsmodels",
+        50,
+        _switching_autoregression,
+    ),
     "gaussian-iteration": Comparison(
         "`HMM(6, Gaussian())`, 1e6 × 3: an iteration", "`GaussianHMM`", 1, _gaussian_iteration
     ),
@@ -106,6 +133,6 @@ def run(chosen, options):
         else:
             cells = [report.with_spread(other), report.times(other.median / own.median)]
         table.add(title, report.with_spread(own), peer, *cells, report.times(target))
-    conditions = report.conditions("stepmix")
+    conditions = report.conditions("statsmodels", "stepmix")
     print(conditions)
     report.publish(options, "specialists", f"{table}\n\n{conditions}")
