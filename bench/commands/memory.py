@@ -55,7 +55,8 @@ def run(measurements, options):
 
 def _fit(workload, package, limit, *, scale, **options):
     X = simulate(workload.scaled(scale)).X
-    options["max_iter" if workload.is_mixture else "n_iter"] = 2
+    if package != "fastmix":  # a peer reaches its peak at once, and a whole fit is slow
+        options["max_iter" if workload.is_mixture else "n_iter"] = 2
     model = model_class(package, workload)(6, covariance_type="full", random_state=0, **options)
     seconds, megabytes, _ = _observe(partial(model.fit, X))
     title = f"Fit, {package}.{workload.model}, {short_count(len(X))} × 3, K=6"
@@ -76,7 +77,7 @@ def _long_sequence(source, n_rows, *, scale):
         if source == "memmap":
             X.flush()
             X.flags.writeable = False
-        model = fastmix.GaussianHMM(6, "full", n_iter=2, random_state=0)
+        model = fastmix.GaussianHMM(6, "full", random_state=0)
         lines = []
         for method in ("fit", "score", "decode"):
             seconds, megabytes, result = _observe(partial(getattr(model, method), X))
