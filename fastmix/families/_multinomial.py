@@ -29,7 +29,8 @@ _BLOCK_ROWS = 65_536  # totals are found for this many rows at a time
 class Multinomial(Family):
     """Counts of each symbol in a number of trials, with the parameter "probabilities".
 
-    If all training rows have the same total, it is kept as "trials", for sampling.
+    If all training rows have the same total, it is kept as "trials", for sampling. A row may
+    be missing only as a whole.
 
     Parameters
     ----------
@@ -42,6 +43,7 @@ class Multinomial(Family):
     n_trials: ArrayLike | None = None
 
     support = COUNTS
+    has_mean = False  # a missing row has lost its number of trials
 
     def layout(self) -> Layout:
         return _TABLE.layout(evidence="totals") | {"trials": NotNegative((), Role.FIXED)}
@@ -55,7 +57,7 @@ class Multinomial(Family):
         if self.n_trials is not None:
             declared = np.ravel(self.n_trials)
             if len(declared) > 1:
-                agree = np.array_equal(data.X.sum(axis=1, dtype=float), declared)
+                agree = np.array_equal(np.sum(data.X, axis=1, dtype=float), declared)
             else:
                 agree = lowest == highest == declared[0]
             if not agree:
@@ -122,5 +124,8 @@ def _range_of_totals(data: Dataset) -> tuple[float, float]:
     lowest, highest = np.inf, -np.inf
     for start in range(0, data.n_rows, _BLOCK_ROWS):
         totals = np.einsum("ij->i", data.X[start : start + _BLOCK_ROWS], dtype=float)
-        lowest, highest = min(lowest, totals.min()), max(highest, totals.max())
+        lowest, highest = (
+            np.fmin.reduce(totals, initial=lowest),
+            np.fmax.reduce(totals, initial=highest),
+        )
     return lowest, highest

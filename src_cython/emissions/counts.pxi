@@ -122,10 +122,9 @@ cdef class Counts(Emission):
     cdef int log_density(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t v, j
         cdef vec largest
-        if tile.has_missing and self.multinomial:
-            with gil:
-                raise ValueError("Multinomial counts cannot have missing values.")
         self.read(tile)
+        if tile.has_missing and self.multinomial:
+            self.check_whole_rows(tile)
         self.compute_base(tile)
         self.score_plainly(tile)
         for v in range(tile.n_vectors):
@@ -134,6 +133,20 @@ cdef class Counts(Emission):
                 largest = vmax(self.x[j * PITCH + v], largest)
             if greater_lanes(largest, splat(LARGE_COUNT)):
                 self.score_large_counts(tile, v, largest)
+        return 0
+
+    cdef int check_whole_rows(self, Tile tile) except -1 nogil:
+        """A row without any count has no trials, and a density of one. No other gap has a total."""
+        cdef const double* observed = <const double*> self.observed
+        cdef Py_ssize_t i, j
+        for i in range(tile.n_rows):
+            for j in range(1, self.d):
+                if observed[j * STRIDE + i] != observed[i]:
+                    with gil:
+                        raise ValueError(
+                            "Multinomial counts cannot have missing values unless all of a row's "
+                            f"are missing, but only some are at row {tile.start + i}."
+                        )
         return 0
 
     cdef int compute_base(self, Tile tile) except -1 nogil:
@@ -165,7 +178,7 @@ cdef class Counts(Emission):
                 for j in range(self.d):
                     for s in range(STRIP):
                         score[s] += self.log_rates[k * self.d + j] * self.x[j * PITCH + v + s]
-                if tile.has_missing:
+                if tile.has_missing and not self.multinomial:
                     for j in range(self.d):
                         for s in range(STRIP):
                             score[s] -= self.rates[k, j] * self.observed[j * PITCH + v + s]

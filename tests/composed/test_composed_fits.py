@@ -259,6 +259,11 @@ def test_multinomial_counts_beside_a_column_with_gaps():
     families = [Multinomial(["hits", "misses"]), Gaussian("a")]
     model = Mixture(2, families, missing="marginalize", **QUICK).fit(table)
     assert_allclose(model.parameters_["hits.probabilities"][:, 0], [0.2, 0.8], atol=0.03)
+    uneven = table.assign(misses=table["misses"] + states)
+    uneven.loc[:2, ["hits", "misses"]] = np.nan
+    assert clone(model).fit(uneven).residuals(uneven)["hits"].isna().sum() == 3
+    with pytest.raises(ValueError, match="only some are at row 130"):
+        model.score(table.assign(hits=table["hits"].mask(table.index == 130)))
 
 
 def test_the_selector_keeps_the_sequences_of_a_column():

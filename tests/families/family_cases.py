@@ -57,9 +57,10 @@ class Case(NamedTuple):
             model.parameters_["trials"] = 6
         table, states = model.sample(n, random, inputs=inputs)
         table = table.assign(**inputs)
-        for name in self.columns if gaps else ():
-            if not isinstance(self.family, Multinomial):
-                table[name] = table[name].mask(random.random_sample(n) < 0.15)
+        groups = [self.columns] if isinstance(self.family, Multinomial) else self.columns
+        for group in groups if gaps else ():
+            table[group] = table[group].astype(float)
+            table.loc[random.random_sample(n) < 0.15, group] = np.nan
         return table, states
 
 

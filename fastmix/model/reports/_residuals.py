@@ -70,11 +70,12 @@ def _of_part(
 
 
 def _normal_scores(column: Modelled, rows: Array, log_shares: Array) -> Array:
-    cells = column.cells(rows)[:, None]
-    is_missing = np.isnan(cells[:, 0])
-    marginal, cells = column.marginal(rows), np.nan_to_num(cells)
+    observed = ~np.isnan(column.cells(rows))
+    rows, log_shares = rows[observed], log_shares[observed]
+    marginal, cells = column.marginal(rows), column.cells(rows)[:, None]
     tails = log_tails(marginal, wrapped(cells) if isinstance(marginal, Angles) else cells)
     below, above = (logsumexp(tail + log_shares, axis=1) for tail in tails)
     # The smaller tail has the digits.
-    scores = ndtri_exp(np.minimum(below, above)) * np.where(below < above, 1, -1)
-    return np.where(is_missing, np.nan, scores)
+    scores = np.full(len(observed), np.nan)
+    scores[observed] = ndtri_exp(np.minimum(below, above)) * np.where(below < above, 1, -1)
+    return scores
