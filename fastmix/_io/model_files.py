@@ -1,7 +1,7 @@
 """Saving and loading models, without pickle.
 
 A file is an uncompressed ``.npz`` archive. Its entry ``fastmix`` holds UTF-8 JSON:
-``{"version": 1, "model": node}``. A node is a JSON scalar, or ``[kind, *contents]`` with one of
+``{"version": 2, "model": node}``. A node is a JSON scalar, or ``[kind, *contents]`` with one of
 the kinds that `_encode` writes. Arrays are further entries, which nodes refer to by name.
 """
 
@@ -24,7 +24,8 @@ from sklearn.base import BaseEstimator
 
 from fastmix._io.atomic import replacing
 
-FORMAT_VERSION = 1
+# Version 2 adds composed models, families, sparse matrices, and statistics nested by part.
+FORMAT_VERSION = 2
 
 # A file can name only the classes that these export.
 PUBLIC_MODULES = (

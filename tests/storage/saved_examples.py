@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 
 import fastmix
@@ -73,8 +74,34 @@ _PROBABILISTIC = [
     (fastmix.HMM(emission=_FAMILIES, **_TWO), MIXED),
     (ModelSelector(hmm.GaussianHMM(random_state=0), {"n_components": range(1, 3)}), REALS),
 ]
-ROWS = {type(model).__name__: X for model, X in _PROBABILISTIC}
-EXAMPLES = {type(model).__name__: _probabilistic(model, X) for model, X in _PROBABILISTIC}
+_REGRESSIONS = [families.Student(0, inputs=[1], lags=1), families.Poisson(2, inputs=[1])]
+_OTHER_FAMILIES = [
+    families.VonMises(0),
+    families.NegativeBinomial(2),
+    families.Gamma(3, zero_mass=True),
+]
+_NAMED = {type(model).__name__: (model, X) for model, X in _PROBABILISTIC} | {
+    "HMM-inputs": (
+        fastmix.HMM(emission=_REGRESSIONS, transition_inputs=[1], start="stationary", **_TWO),
+        MIXED,
+    ),
+    "HMM-durations": (
+        fastmix.HMM(
+            emission=_OTHER_FAMILIES,
+            durations="negative_binomial",
+            allowed=sparse.csr_array(np.ones((2, 2))),
+            **_TWO,
+        ),
+        MIXED,
+    ),
+    "Mixture-factors": (
+        fastmix.Mixture(emission=families.Gaussian(covariance="factor", rank=1), **_TWO),
+        MIXED,
+    ),
+    "Mixture-VEV": (fastmix.Mixture(emission=families.Gaussian(covariance="VEV"), **_TWO), REALS),
+}
+ROWS = {name: X for name, (_, X) in _NAMED.items()}
+EXAMPLES = {name: _probabilistic(model, X) for name, (model, X) in _NAMED.items()}
 EXAMPLES["PCA"] = Example(
     lambda: PCA(1, whiten=True).fit(REALS),
     lambda pca: {"scores": pca.transform(REALS[:5]), "variance": pca.variance_along([1, 2])},

@@ -57,10 +57,8 @@ def test_every_model_has_an_example_on_file():
     modules = [import_module(name) for name in PUBLIC_MODULES if name != "fastmix.base"]
     exported = [getattr(module, name) for module in modules for name in module.__all__]
     models = {x.__name__ for x in exported if isinstance(x, type) and issubclass(x, BaseEstimator)}
-    assert models == set(EXAMPLES)
-    if FORMAT_VERSION == 1:  # these came later
-        models -= {"HMM", "Mixture"}
-    assert models == {file.stem for file in FOLDER.glob(f"v{FORMAT_VERSION}/*.npz")}
+    assert models == {name.partition("-")[0] for name in EXAMPLES}
+    assert set(EXAMPLES) == {file.stem for file in FOLDER.glob(f"v{FORMAT_VERSION}/*.npz")}
 
 
 @pytest.mark.parametrize(
