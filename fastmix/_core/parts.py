@@ -139,7 +139,11 @@ class Family(Part):
 
     n_mix = 1  # components in each state
     is_variational: ClassVar[bool] = False
-    is_heavy_tailed: ClassVar[bool] = False
+
+    @property
+    def is_heavy_tailed(self) -> bool:
+        """Whether the family is meant to leave outliers alone."""
+        return False
 
     @property
     def is_correlated(self) -> bool:

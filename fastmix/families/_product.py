@@ -125,13 +125,15 @@ class Product(Family):
     def start(self, given: Parameters, start: Start) -> Parameters:
         """Start every factor from the same sharing of the rows, so that their states agree.
 
-        Factors with given values decide it. Without any, k-means does.
+        Factors with given values decide it, or else one whose start withstands outliers. Without
+        any, k-means does.
         """
         first, layout = dict(given), self.layout()
         hints = {
             name: name for name in given if name in layout and layout[name].role is Role.LEARNED
         }
         leaders = [factor for factor in self.factors if factor.own(hints)]
+        leaders = leaders or [f for f in self.factors if f.family.is_heavy_tailed][:1]
         if len(self.factors) == 1:
             leaders = self.factors
         for factor in self.factors:
@@ -156,6 +158,10 @@ class Product(Family):
     @property
     def is_correlated(self) -> bool:
         return any(factor.family.is_correlated for factor in self.factors)
+
+    @property
+    def is_heavy_tailed(self) -> bool:
+        return any(factor.family.is_heavy_tailed for factor in self.factors)
 
     def guards(self, data: Data) -> Parameters:
         return _joined(f.named(f.family.guards(data.of_columns(f.span))) for f in self.factors)

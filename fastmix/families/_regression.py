@@ -93,6 +93,10 @@ class LinearRegression(Peaked):
     def is_correlated(self) -> bool:
         return True  # a response depends on its inputs
 
+    @property
+    def is_heavy_tailed(self) -> bool:
+        return self.noise.is_heavy_tailed
+
     def features(self, X: Array) -> Array:
         """Return the residuals from one line through all the rows, and the inputs."""
         responses, inputs = np.hsplit(X - X.mean(axis=0), [self.n_columns])

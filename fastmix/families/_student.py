@@ -49,7 +49,9 @@ class Student(Gaussian):
     dof: ArrayLike = 4.0
     fit_dof: bool = False
 
-    is_heavy_tailed = True
+    @property
+    def is_heavy_tailed(self) -> bool:
+        return True
 
     def layout(self) -> Layout:
         role = Role.LEARNED if self.fit_dof else Role.FIXED

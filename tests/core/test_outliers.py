@@ -5,6 +5,8 @@ import pytest
 from model_cases import STRICT, assigned, each, each_form, levels, unfitted, with_gaps
 from scipy import stats
 
+from fastmix import HMM, Mixture
+from fastmix.families import Poisson, Student
 from fastmix.hmm import GaussianHMM, StudentHMM
 from fastmix.mixture import GaussianMixture, StudentMixture
 
@@ -51,6 +53,14 @@ def test_outliers_with_small_units_or_gaps(cls, kind):
     X = spoilt(kind, 0)
     assert error(unfitted(cls).fit(X * 1e-5), 1e-5) < 0.1
     assert error(unfitted(cls, missing="marginalize").fit(with_gaps(X, 0.1))) < 0.1
+
+
+@pytest.mark.parametrize("cls", [Mixture, HMM])
+@pytest.mark.parametrize("kind", ["scattered", "a clump", "a sentinel"])
+def test_outliers_beside_another_family(cls, kind):
+    X = np.c_[spoilt(kind, 0), np.random.default_rng(0).poisson(3, N)]
+    model = cls(3, [Student([0, 1, 2]), Poisson(3)], random_state=0).fit(X)
+    assert np.abs(model.parameters_["0.means"] - [[0], [5], [10]]).max() < 0.1
 
 
 def test_outliers_when_only_the_means_are_given():
