@@ -1,5 +1,6 @@
 """Composed models, beside the packages that specialise in each."""
 
+import functools
 import time
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -8,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bench import report
+from bench.contenders import mclust
 from bench.contenders.estimators import quiet
 from bench.timing import AT_LEAST, Run, measure
 from fastmix import HMM, GaussianHMM, Mixture
 from fastmix.families import Bernoulli, Gaussian
+from fastmix.selection import ModelSelector
 
 ITERATIONS = 20
 NEAR = 0.02  # nats by which a whole fit may fall short of the peer's
@@ -73,6 +76,24 @@ def _switching_autoregression(scale):
     return whole_fit(fastmix), whole_fit(statsmodels) if find_spec("statsmodels") else None
 
 
+def _covariance_models(scale, *, stretch):
+    """Four clusters, which a `stretch` of zero leaves round. Both sides report -BIC / 2."""
+    random, n_rows = np.random.default_rng(0), int(10_000 * scale)
+    means, states = random.normal(0, 2, (4, 5)), random.integers(4, size=n_rows)
+    noise, shears = random.normal(size=(n_rows, 5)), stretch * random.normal(size=(4, 5, 5))
+    X = means[states] + noise + np.einsum("ni,nij->nj", noise, shears[states])
+    codes = "EII VII EEI VEI EVI VVI EEE VEE EVE VVE EEV VEV EVV VVV"
+    grid = {"n_components": range(1, 10), "emission__covariance": codes.split()}
+    selector = ModelSelector(Mixture(emission=Gaussian(), random_state=0), grid)
+
+    def theirs():
+        seconds, bic = mclust.choose(X, max(grid["n_components"]))
+        return Run([seconds], {AT_LEAST: -bic / 2}, tolerance=2 * NEAR / abs(bic))
+
+    ours = whole_fit(lambda: -selector.fit(X).best_score_ / 2)
+    return ours, theirs if mclust.is_installed() else None
+
+
 def _gaussian_iteration(scale):
     random = np.random.default_rng(0)
     states = np.cumsum(random.random(int(1_000_000 * scale)) < 0.05) % 6
@@ -111,6 +132,18 @@ COMPARISONS = {
         "statsmodels",
         50,
         _switching_autoregression,
+    ),
+    "covariances-round": Comparison(
+        "14 covariance models × 9 sizes, 1e4 × 5, round clusters",
+        "mclust",
+        3,
+        functools.partial(_covariance_models, stretch=0),
+    ),
+    "covariances-stretched": Comparison(
+        "14 covariance models × 9 sizes, 1e4 × 5, stretched clusters",
+        "mclust",
+        3,
+        functools.partial(_covariance_models, stretch=1 / 3),
     ),
     "gaussian-iteration": Comparison(
         "`HMM(6, Gaussian())`, 1e6 × 3: an iteration", "`GaussianHMM`", 1, _gaussian_iteration

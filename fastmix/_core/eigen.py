@@ -159,7 +159,7 @@ class EigenConstraint(NamedTuple):
         matrices = model.fit_with_axes(scatter, guides, axes, n_rounds)
         return Decomposition(matrices, model.variances, axes)
 
-    def _model(self, counts: Array, floors: Array, *, volumes: Array) -> "kernels.EigenModel":
+    def _model(self, counts: Array, floors: Array, *, volumes: Array) -> kernels.EigenModel:
         return kernels.EigenModel(
             counts=counts,
             floors=np.ascontiguousarray(floors),
