@@ -167,12 +167,10 @@ def test_parameter_counts(cls, params, expected):
 def test_a_memory_map_is_never_copied(cls, tmp_path):
     """Above some millions of rows, even the start needs only a sample."""
     rows = levels(cls, n=60_000, d=3)[0].astype(np.float32 if cls in CONTINUOUS else np.uint8)
-    np.save(
-        tmp_path / "rows.npy",
-        np.tile(rows, (70 if cls in (GaussianMixture, GaussianHMM) else 5, 1)),
-    )
+    # So many rows that a copy would outweigh each thread's few megabytes of workspace.
+    np.save(tmp_path / "rows.npy", np.tile(rows, (70, 1)))
     mapped, model = np.load(tmp_path / "rows.npy", mmap_mode="r"), unfitted(cls, n_iter=1)
-    if len(mapped) < 4e6:
+    if cls not in (GaussianMixture, GaussianHMM):
         model.fit(rows).set_params(
             **{"warm_start": True} if cls in MIXTURES else {"init_params": ""}
         )
