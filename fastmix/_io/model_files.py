@@ -294,7 +294,9 @@ def _random_state(state: Any) -> np.random.RandomState:
 
 
 def _holds_a_fit(model: BaseEstimator) -> bool:
-    return hasattr(model, "__sklearn_is_fitted__") or any(name[-1] == "_" for name in vars(model))
+    if any(name.endswith("_") for name in vars(model)):
+        return True
+    return hasattr(model, "__sklearn_is_fitted__") and model.__sklearn_is_fitted__()
 
 
 def _instance(name: str, state: dict[str, Any]) -> Any:

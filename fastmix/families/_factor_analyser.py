@@ -117,7 +117,7 @@ class FactorAnalyser(Family):
 
     def pack_expected(self, parameters: Parameters, *, missing: bool) -> FactorEmission:
         emission = self.pack(parameters, missing=missing)
-        emission.floors = parameters[FLOOR]
+        emission.floors = _floors(parameters)
         return emission
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
@@ -138,7 +138,7 @@ class FactorAnalyser(Family):
         else:
             loadings = products @ _inverse_roots(moments)
             noise = squares - np.square(loadings).sum(axis=2)
-        floors = least_noise(parameters[FLOOR], loadings, squares)
+        floors = least_noise(_floors(parameters), loadings, squares)
         # Never more than it had, so that the likelihood cannot fall.
         floors = np.minimum(floors, parameters["noise"][is_seen])
         found = {
@@ -207,6 +207,12 @@ class FactorAnalyser(Family):
             return rows
 
         return draw
+
+
+def _floors(parameters: Parameters) -> Array:
+    if FLOOR not in parameters:
+        raise ValueError(f"A factor analyser needs its parameter {FLOOR!r}.")
+    return parameters[FLOOR]
 
 
 def _without_correlations(parameters: Parameters) -> Parameters:

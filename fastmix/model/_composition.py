@@ -1,7 +1,7 @@
 """What `Mixture` and `HMM` share: their model, their parameters by name, and their input."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Generic
 
 import numpy as np
@@ -15,10 +15,15 @@ from fastmix._core.parameters import COLUMNS, STATES, Parameters, PrecisionFacto
 from fastmix._core.parts import Family, Packed, Structure
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, Seed, check_integer
+from fastmix._io.expected import check_holds
+from fastmix.families._clustered import ROW_WEIGHT
+from fastmix.families._regularisers import FLOOR
 from fastmix.model._binding import Attribute, Binding, require
 from fastmix.model._design import Design
 from fastmix.model._frames import Label, as_categories, library_of, names_of
 from fastmix.model._table import Reader, as_table, engine_rows
+
+_OPTIONAL = (FLOOR, ROW_WEIGHT, "trials")  # the ends of the names that only some fits have
 
 
 class Alias:
@@ -110,6 +115,14 @@ class Composed:
         counts = binding.model.n_free(binding)
         return sum(count for name, count in counts.items() if name not in binding.model.frozen)
 
+    def _check_loaded(self) -> None:
+        check_holds(
+            self, parameters_=dict, categories_=dict, frame_library_=str | None, n_features_in_=int
+        )
+        for values in self.categories_.values():
+            if np.ndim(values) != 1:
+                raise ValueError("categories_ must hold an array for each column")
+
 
 def _note_columns(estimator: Composed, X: Any) -> None:
     estimator.n_features_in_, estimator.frame_library_ = X.shape[1], library_of(X)
@@ -180,6 +193,10 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
         }
         sizes = {STATES: estimator.n_components, COLUMNS: len(self.design.terms[0].columns)}
         super().__init__(estimator, model, attributes, sizes | family.fixed_sizes())
+
+    def __iter__(self) -> Iterator[str]:
+        # A parameter that every fit has is listed even if it is absent, so reading it names it.
+        return (name for name in self.attributes if name in self or not name.endswith(_OPTIONAL))
 
     def given(self) -> Parameters:
         """Return the starting values in ``init``, after checking them and the frozen names."""

@@ -1,9 +1,12 @@
 """What `partial_fit` remembers, as the attributes ``statistics_`` and ``learned_zeros_``."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from fastmix._core.dataset import Data
+from fastmix._core.expectation import ImpossibleDataError
 from fastmix._core.online import Memory, implied_statistics
 from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import Moments, Statistics, Summary
@@ -36,13 +39,21 @@ def _plain(summary: Summary) -> dict[str, Any]:
     }
 
 
-def read_memory(binding: Binding, parameters: Parameters) -> Memory | None:
-    """Return the memory, if there is one, after checking that it fits the `parameters`."""
+def read_memory(
+    binding: Binding, parameters: Parameters, batch: Data | None = None
+) -> Memory | None:
+    """Return the memory, if there is one, after checking that it fits the `parameters`.
+
+    For a family without an implied summary, that of a `batch` shows what to expect.
+    """
     estimator = binding.estimator
     stored = getattr(estimator, "statistics_", None)
     if stored is None:
         return None
     like = implied_statistics(binding.model, parameters, None)
+    if not like.family and batch is not None:
+        with suppress(ImpossibleDataError):  # online EM may yet reopen the zero that causes it
+            like.family = binding.model.expect(parameters, batch).family
     try:
         statistics = Statistics(
             structure=_checked(stored["structure"], like.structure),
@@ -57,7 +68,7 @@ def read_memory(binding: Binding, parameters: Parameters) -> Memory | None:
             for name, attribute in binding.attributes.items()
             if attribute.name in masks
         }
-    except (LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"statistics_ or learned_zeros_ does not fit the model's parameters ({error}). To "
             "continue from the parameters alone, delete statistics_."
