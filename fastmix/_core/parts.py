@@ -29,6 +29,8 @@ Frozen = frozenset[str]
 Columns = str | int | Sequence[str | int] | None
 Packed = TypeVar("Packed")
 
+ROW_WEIGHT = "row weight"  # the sample weight that counts as one row, which a search provides
+
 
 class Start(NamedTuple):
     """What a part may use to choose its first parameters."""

@@ -126,6 +126,16 @@ def load(path: str | os.PathLike[str]) -> Any:
             ) from error
 
 
+def with_new_parameters(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    """Return a stored estimator's state, with defaults for the parameters added since."""
+    defaults = {
+        parameter.name: parameter.default
+        for parameter in inspect.signature(cls).parameters.values()
+        if parameter.default is not parameter.empty
+    }
+    return defaults | state
+
+
 def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
     """Return the node for `value`, adding its arrays to `arrays`."""
 
@@ -307,15 +317,9 @@ def _instance(name: str, state: dict[str, Any]) -> Any:
         raise ValueError(f"{name!r} is not a fastmix class")
     if _is_family(name):
         return cls(**state)
-    # Parameters added since the file was written take their defaults.
-    defaults = {
-        parameter.name: parameter.default
-        for parameter in inspect.signature(cls).parameters.values()
-        if parameter.default is not parameter.empty
-    }
     instance: Any = object.__new__(cls)
     requests = state.pop(_REQUESTS, {})
-    getattr(instance, "__setstate__", instance.__dict__.update)(defaults | state)
+    getattr(instance, "__setstate__", instance.__dict__.update)(with_new_parameters(cls, state))
     if hasattr(instance, "_check_loaded") and _holds_a_fit(instance):
         instance._check_loaded()
     for setter, wishes in requests.items():

@@ -67,7 +67,7 @@ class Openings:
         if family.is_heavy_tailed and features is not None:
             proposals.insert(0, self._proposal(self._clusters_without_outliers))
         if family.n_mix > 1 and features is not None:
-            proposals.append(self._seeded(self._components_by_context))
+            proposals.append(self._proposal(self._components_by_context))
         return proposals
 
     def rough(self, n_starts: int) -> list[Proposal]:
@@ -133,7 +133,7 @@ class Openings:
                     components[members] += self._kmeans(values, own, n_mix, random_state)
         return components
 
-    def _components_by_context(self, random_state: np.random.RandomState) -> Parameters:
+    def _components_by_context(self, random_state: np.random.RandomState) -> Array:
         """Cluster the rows into components, and group those into states by when they occur."""
         assert self.features is not None
         n, weights = self.model.n_states, self.rows.weights
@@ -141,9 +141,7 @@ class Openings:
             self.features.values, weights, n * self.model.family.n_mix, random_state
         )
         context = contexts(found.astype(np.int64), self.rows.bounds)
-        states = self._renumbered(self._kmeans(context, weights, n, random_state))
-        states = self.contest.with_labels(states.astype(np.int64))
-        return self.contest.parameters_of(self._subdivided(states, random_state))
+        return self._renumbered(self._kmeans(context, weights, n, random_state))
 
     def _nearest(self, parameters: Parameters) -> Array:
         return self.model.family.nearest_states(parameters, self.rows)

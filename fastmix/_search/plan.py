@@ -15,7 +15,7 @@ from fastmix._core.em import Run
 from fastmix._core.model import Model, Step
 from fastmix._core.online import reopened
 from fastmix._core.parameters import Parameters, Role
-from fastmix._core.parts import Structure
+from fastmix._core.parts import ROW_WEIGHT, Structure
 from fastmix._progress import progress_bar
 from fastmix._search.ascent import Ascent, Rules
 from fastmix._search.caution import Caution
@@ -85,7 +85,7 @@ def search(
     holder : Found, optional
         A finished fit, which is returned as it is unless another is clearly better.
     """
-    guards = {**model.family.guards(data), "row weight": np.array(rules.row_weight)}
+    guards = {**model.family.guards(data), ROW_WEIGHT: np.array(rules.row_weight)}
     guards = {name: value for name, value in guards.items() if name in model.layout()}
     with _ticks(rules.progress) as tick:
         plan = _Plan(model, {**defaults, **guards, **given}, given, data, random_state, rules, tick)

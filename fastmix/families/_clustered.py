@@ -6,12 +6,10 @@ from fastmix._core import starts
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import Layout, NotNegative, Parameters, Positive, Role
-from fastmix._core.parts import Family, Start
+from fastmix._core.parts import ROW_WEIGHT, Family, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array
 from fastmix.families._regularisers import TRUSTED_ROWS
-
-ROW_WEIGHT = "row weight"  # the sample weight that counts as one row, which a search provides
 
 
 class Clustered(Family):

@@ -24,7 +24,7 @@ from fastmix._core.parameters import (
     Role,
     Sizes,
 )
-from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.parts import ROW_WEIGHT, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Moments, Summary
 from fastmix._core.validation import Array, as_random_state
 from fastmix.families._regularisers import FLOOR
@@ -175,7 +175,7 @@ class FactorAnalyser(Family):
         return max(self.diagonal.fewest_rows(parameters), 2 * self.rank + 2)
 
     def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        rows = summary["counts"] / parameters.get("row weight", 1.0)
+        rows = summary["counts"] / parameters.get(ROW_WEIGHT, 1.0)
         return int(np.count_nonzero(rows < self.fewest_rows(parameters)))
 
     def unearned(self, parameters: Parameters, summary: Summary) -> float:

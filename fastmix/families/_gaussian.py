@@ -22,7 +22,7 @@ from fastmix._core.parameters import (
     Real,
     Shape,
 )
-from fastmix._core.parts import Columns, Family, Frozen, Sampler, Start
+from fastmix._core.parts import ROW_WEIGHT, Columns, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, check_integer, least
 from fastmix._public import public
@@ -245,7 +245,7 @@ class Gaussian(Family):
         return self.n_mix * max(TRUSTED_ROWS, 2 * d + 2 if self.form.name == "full" else 0)
 
     def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        rows = summary["counts"] / parameters.get("row weight", 1.0)
+        rows = summary["counts"] / parameters.get(ROW_WEIGHT, 1.0)
         is_small = rows < self.fewest_rows(parameters) / self.n_mix
         if self.is_variational:  # it empties components on purpose
             is_small &= rows > 0.5
@@ -260,7 +260,7 @@ class Gaussian(Family):
         if form.name == "tied":
             return 0.0
         counts, d = summary["counts"].ravel(), shape[-1]
-        large = counts >= TRUSTED_ROWS * parameters.get("row weight", 1.0)
+        large = counts >= TRUSTED_ROWS * parameters.get(ROW_WEIGHT, 1.0)
         compact = (len(counts), *form.shape((), d))
         covariances = parameters["covariances"].reshape(compact)[large]
         scatters = form.pool(summary["moments"].scatter).reshape(compact)[large]

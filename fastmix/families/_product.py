@@ -21,11 +21,11 @@ from fastmix._core.parameters import (
     Role,
     Sizes,
 )
-from fastmix._core.parts import Family, Frozen, Start
+from fastmix._core.parts import ROW_WEIGHT, Family, Frozen, Start
 from fastmix._core.statistics import Summary
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
-from fastmix.families._clustered import ROW_WEIGHT, fitted_to
+from fastmix.families._clustered import fitted_to
 
 Value = TypeVar("Value")
 

@@ -14,13 +14,14 @@ from fastmix._core.conjugate import MeanPrior
 from fastmix._core.covariance import LEAST_SHARE, Form, Shape, default_units
 from fastmix._core.dataset import Data
 from fastmix._core.parameters import COLUMNS, Layout, NotNegative, Parameters, Positive, Role
+from fastmix._core.parts import ROW_WEIGHT
 from fastmix._core.statistics import NO_DATA, Moments, count_padding
 from fastmix._core.validation import Array, broadcast, check_number, least
 
 FLAT_MEANS = MeanPrior(0.0, np.zeros(1))
 
 FLOOR = "variance floor"
-_GUARDS = {FLOOR: Positive((COLUMNS,), Role.FIXED), "row weight": Positive((), Role.FIXED)}
+_GUARDS = {FLOOR: Positive((COLUMNS,), Role.FIXED), ROW_WEIGHT: Positive((), Role.FIXED)}
 TRUSTED_ROWS = 10  # a component with this many has a spread of its own
 _MOST_ADDED = 0.01  # of such a component's own variance
 
@@ -225,7 +226,7 @@ class Ridge(Regulariser):
         diagonals = scatter.reshape(len(means), -1)[:, ::diagonal_step]  # a view
         added = counts[:, None] * parameters["ridge"]
         if self.size is None and FLOOR in parameters:
-            is_large = counts[:, None] >= TRUSTED_ROWS * parameters.get("row weight", 1.0)
+            is_large = counts[:, None] >= TRUSTED_ROWS * parameters.get(ROW_WEIGHT, 1.0)
             added = np.where(is_large, np.minimum(added, _MOST_ADDED * diagonals), added)
         diagonals += added
         return counts, Moments(weights, means, scatter)

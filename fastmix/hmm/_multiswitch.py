@@ -26,6 +26,7 @@ from fastmix._core.validation import (
     check_integer,
     check_number,
 )
+from fastmix._io.model_files import with_new_parameters
 from fastmix._public import public
 from fastmix.base import ConvergenceMonitor
 from fastmix.base._attributes import frozen_by
@@ -33,7 +34,7 @@ from fastmix.base._fitting import fit_chain
 from fastmix.families._switched import SwitchedStreams
 from fastmix.model._binding import Attribute, Binding, require
 from fastmix.model._input import lengths_by_name
-from fastmix.model._protocol import State, store_arguments, with_new_parameters
+from fastmix.model._protocol import State, store_arguments
 from fastmix.structures import Switching
 
 Result = TypeVar("Result")

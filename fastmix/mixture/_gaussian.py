@@ -1,7 +1,5 @@
 """The Gaussian mixture, fitted by maximum likelihood."""
 
-import math
-
 from numpy.typing import ArrayLike
 
 from fastmix._core.covariance import form_of
@@ -13,9 +11,9 @@ from fastmix.families import Gaussian
 from fastmix.families._regularisers import Ridge
 from fastmix.mixture._attributes import MixtureBinding
 from fastmix.mixture._base import BaseMixture
+from fastmix.model import _rows
 from fastmix.model._binding import require
 from fastmix.model._protocol import store_arguments
-from fastmix.model._rows import total_score
 from fastmix.structures import Independent
 from fastmix.structures._weights import PaddedWeights
 
@@ -129,34 +127,8 @@ class GaussianMixture(BaseMixture):
         """
         return self._n_parameters()
 
-    def aic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
-        """Return Akaike's information criterion. Lower is better.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
-        float
-        """
-        return -2 * total_score(self, X, sample_weight)[0] + 2 * self.n_parameters()
-
-    def bic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
-        """Return the Bayesian information criterion. Lower is better.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        sample_weight : array-like of shape (n_samples,), optional
-
-        Returns
-        -------
-        float
-        """
-        total, weight = total_score(self, X, sample_weight)
-        return -2 * total + self.n_parameters() * math.log(weight)
+    aic = _rows.aic
+    bic = _rows.bic
 
 
 class PointBinding(MixtureBinding):

@@ -12,11 +12,10 @@ from sklearn.exceptions import NotFittedError
 from fastmix._core.dataset import Data, as_labels, as_weights
 from fastmix._core.model import Model
 from fastmix._core.parameters import COLUMNS, STATES, Parameters, PrecisionFactor, Role
-from fastmix._core.parts import Family, Packed, Structure
+from fastmix._core.parts import ROW_WEIGHT, Family, Packed, Structure
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, Seed, check_integer
 from fastmix._io.expected import check_holds
-from fastmix.families._clustered import ROW_WEIGHT
 from fastmix.families._regularisers import FLOOR
 from fastmix.model._binding import Attribute, Binding, require
 from fastmix.model._design import Design

@@ -13,7 +13,7 @@ from fastmix._core import online
 from fastmix._core.dataset import Data
 from fastmix._core.em import Run, run_em
 from fastmix._core.model import Model, Step
-from fastmix._core.parameters import STATES, Parameters, Role
+from fastmix._core.parameters import STATES, Parameters
 from fastmix._core.validation import Array, as_random_state, check_flag, check_integer, check_number
 from fastmix.families._clustered import Clustered
 from fastmix.families._product import Product
@@ -132,11 +132,7 @@ def _maximise(
 def _standard_order(model: Model, parameters: Parameters) -> Array:
     """Return the states in ascending order of the families' parameters, the first deciding."""
     n = model.n_states
-    tables = [
-        parameters[name].reshape(n, -1)
-        for name, constraint in model.family.layout().items()
-        if constraint.role is Role.LEARNED and constraint.shape[:1] == (STATES,)
-    ]
+    tables = [parameters[name].reshape(n, -1) for name in online.telling_parameters(model)]
     ranks = np.zeros(n, np.int64)
     for values in (column for table in tables for column in table.T):
         ascending = np.sort(values)

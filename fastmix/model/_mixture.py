@@ -1,6 +1,5 @@
 """The mixture of any families."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
@@ -11,13 +10,13 @@ from fastmix._core.parts import Family
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._public import public
 from fastmix.families._categorical import category_sampler
-from fastmix.model import _learning
+from fastmix.model import _learning, _rows
 from fastmix.model._binding import require
 from fastmix.model._composition import Alias, Composed, ComposedBinding
 from fastmix.model._design import Design
 from fastmix.model._protocol import store_arguments
 from fastmix.model._results import draw_table, read_inputs, with_gaps_filled
-from fastmix.model._rows import MixtureModel, total_score
+from fastmix.model._rows import MixtureModel
 from fastmix.structures import Independent
 
 
@@ -158,34 +157,8 @@ class Mixture(Composed, MixtureModel):
         _learning.partial_fit(self, X, sequential=False, sample_weight=sample_weight, labels=labels)
         return self
 
-    def aic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
-        """Return Akaike's information criterion. Lower is better.
-
-        Parameters
-        ----------
-        X, sample_weight
-            As in `score`.
-
-        Returns
-        -------
-        float
-        """
-        return 2 * (self.n_parameters() - total_score(self, X, sample_weight)[0])
-
-    def bic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
-        """Return the Bayesian information criterion. Lower is better.
-
-        Parameters
-        ----------
-        X, sample_weight
-            As in `score`.
-
-        Returns
-        -------
-        float
-        """
-        log_likelihood, weight = total_score(self, X, sample_weight)
-        return self.n_parameters() * math.log(weight) - 2 * log_likelihood
+    aic = _rows.aic
+    bic = _rows.bic
 
     def impute(self, X: ArrayLike) -> Any:
         """Replace each missing value of the modelled columns by its mean given the rest of its row.

@@ -4,7 +4,6 @@ These are functions, not methods, so that a subclass may use any private name of
 methods that fastmix's classes need among themselves are named ``__fastmix...__``.
 """
 
-import inspect
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,16 +20,6 @@ def store_arguments(estimator: BaseEstimator, arguments: State) -> None:
     for name, value in arguments.items():
         if name != "self":
             setattr(estimator, name, value)
-
-
-def with_new_parameters(cls: type, state: State) -> State:
-    """Return a stored estimator's state, with defaults for the parameters added since."""
-    defaults = {
-        parameter.name: parameter.default
-        for parameter in inspect.signature(cls).parameters.values()
-        if parameter.default is not parameter.empty
-    }
-    return defaults | state
 
 
 def refuse_ignored_overrides(cls: type) -> None:

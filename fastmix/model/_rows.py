@@ -1,5 +1,6 @@
 """Scoring, prediction and sampling, for every mixture."""
 
+import math
 from numbers import Integral
 from typing import Any
 
@@ -12,10 +13,11 @@ from fastmix._core import independent
 from fastmix._core.dataset import as_labels
 from fastmix._core.emissions import Emission
 from fastmix._core.validation import Array, Seed, as_random_state
+from fastmix._io.model_files import with_new_parameters
 from fastmix.model._binding import Binding, cached, require
 from fastmix.model._input import read_data
 from fastmix.model._memory import migrated
-from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_parameters
+from fastmix.model._protocol import State, refuse_ignored_overrides
 from fastmix.model.reports import _methods, _renumbering
 from fastmix.structures import Independent
 
@@ -163,6 +165,37 @@ class MixtureModel(DensityMixin, BaseEstimator):
         structure, draw = binding.model.structure, binding.model.family.sampler(binding)
         assert isinstance(structure, Independent)
         return structure.sample(binding, n_samples, draw, as_random_state(self.random_state))
+
+
+def aic(self: MixtureModel, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+    """Return Akaike's information criterion. Lower is better.
+
+    Parameters
+    ----------
+    X, sample_weight
+        As in `score`.
+
+    Returns
+    -------
+    float
+    """
+    return 2 * (self.n_parameters() - total_score(self, X, sample_weight)[0])
+
+
+def bic(self: MixtureModel, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
+    """Return the Bayesian information criterion. Lower is better.
+
+    Parameters
+    ----------
+    X, sample_weight
+        As in `score`.
+
+    Returns
+    -------
+    float
+    """
+    log_likelihood, weight = total_score(self, X, sample_weight)
+    return self.n_parameters() * math.log(weight) - 2 * log_likelihood
 
 
 def total_score(

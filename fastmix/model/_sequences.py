@@ -15,10 +15,11 @@ from fastmix._core.dataset import Data, Dataset, as_readable
 from fastmix._core.emissions import Emission
 from fastmix._core.parts import Sampler
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer, check_option
+from fastmix._io.model_files import with_new_parameters
 from fastmix.model._binding import Binding, cached, require
 from fastmix.model._input import lengths_by_name, marginalizes, read_data, read_table
 from fastmix.model._memory import migrated
-from fastmix.model._protocol import State, refuse_ignored_overrides, with_new_parameters
+from fastmix.model._protocol import State, refuse_ignored_overrides
 from fastmix.model._stream import Stream
 from fastmix.model.reports import _forecasts, _methods, _renumbering, _states
 from fastmix.structures import Markov
