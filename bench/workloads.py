@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 RUN_LENGTH = 50
+SCATTERED_MOVES = 3  # the transitions out of each state of a scattered chain
 MIXTURE, HMM = "GaussianMixture", "GaussianHMM"
 
 _MODEL_NAMES = {MIXTURE: "mixture", HMM: "HMM"}
@@ -13,9 +14,13 @@ _TASK_NAMES = {
     "em": "EM iteration",
     "fit": "Default fit",
     "plain": "Fit without the search",
+    "started": "Fit from a given start",
+    "seeded": "Fit from k-means",
+    "many": "Fits from given starts",
     "viterbi": "Viterbi",
     "score": "Score",
     "predict": "Predict one row",
+    "sample": "Sample",
 }
 
 
@@ -27,8 +32,10 @@ class Workload:
     n_features: int  # the alphabet's size, for categorical models
     n_components: int
     covariance_type: str | None = "full"
-    layout: str = "runs"  # or overlapping, shuffled, left-to-right, tiny-transitions
-    sequence_length: int | None = None
+    layout: str = "runs"  # or overlapping, shuffled, left-to-right, tiny-transitions, scattered
+    sequence_length: int | None = None  # the task "many" fits a model to each sequence
+    dtype: str = "float64"
+    n_iter: int | None = None  # of the tasks "started", "seeded" and "many"
 
     @property
     def is_mixture(self):
@@ -43,9 +50,11 @@ class Workload:
         parts = [
             _TASK_NAMES[self.task],
             f"{_MODEL_NAMES.get(self.model, self.model)} {rows} {columns}",
+            None if self.dtype == "float64" else self.dtype,
             f"K={self.n_components}",
             self.covariance_type,
             None if self.layout == "runs" else self.layout,
+            f"{self.n_iter} iterations" if self.n_iter else None,
         ]
         return ", ".join(filter(None, parts))
 
@@ -60,6 +69,7 @@ class Workload:
             self.covariance_type,
             None if self.layout == "runs" else self.layout,
             "sequences" if self.sequence_length else None,
+            None if self.dtype == "float64" else self.dtype,
         ]
         return "-".join(filter(None, parts))
 
@@ -87,7 +97,9 @@ class Workload:
     def scaled(self, share):
         """Return the same work on a share of the rows, but enough to fit every component."""
         fewest = min(self.n_rows, 4 * RUN_LENGTH * self.n_components)
-        wanted = int(self.n_rows * share) // RUN_LENGTH * RUN_LENGTH
+        unit = self.sequence_length or RUN_LENGTH
+        wanted = int(self.n_rows * share) // unit * unit
+        fewest = -(-fewest // unit) * unit if self.sequence_length else fewest
         return self if share == 1 else replace(self, n_rows=max(wanted, fewest))
 
 
@@ -145,6 +157,7 @@ def simulate(workload):
     else:
         X = rng.standard_normal((len(states), n_features))
         X += means[states]
+        X = X.astype(workload.dtype, copy=False)
     return _problem(workload, X, start, np.ones(n_features))
 
 
@@ -170,12 +183,23 @@ def _states(workload, rng):
     n_rows, n_components = workload.n_rows, workload.n_components
     if workload.layout == "left-to-right":
         return np.arange(n_rows) * n_components // n_rows
+    if workload.layout == "scattered":
+        moves, states = _scattered_moves(n_components), [0]
+        for choice in rng.integers(SCATTERED_MOVES, size=n_rows - 1):
+            states.append(moves[states[-1], choice])
+        return np.array(states)
     # Small data get shorter runs, so that every state has at least one.
     run_length = 1 if workload.layout == "shuffled" else min(RUN_LENGTH, n_rows // n_components)
     runs = np.arange(-(-n_rows // run_length)) % n_components
     if workload.layout != "tiny-transitions":
         rng.shuffle(runs)
     return runs.repeat(run_length)[:n_rows]
+
+
+def _scattered_moves(n_states):
+    """Return the states that each state can move to, which lie anywhere in the matrix."""
+    rng = np.random.default_rng(1)
+    return np.array([rng.choice(n_states, SCATTERED_MOVES, replace=False) for _ in range(n_states)])
 
 
 def _problem(workload, X, means, variances):
@@ -189,6 +213,9 @@ def _problem(workload, X, means, variances):
     elif workload.layout == "tiny-transitions":
         # The data go round the states in order, so EM leaves the other moves near 1e-200.
         transmat = 0.98 * stay + 0.02 * np.roll(stay, 1, axis=1) + 1e-200
+    elif workload.layout == "scattered":
+        transmat = np.zeros_like(stay)
+        np.put_along_axis(transmat, _scattered_moves(n_components), 1 / SCATTERED_MOVES, axis=1)
     length = workload.sequence_length
     lengths = np.full(len(X) // length, length) if length else None
     return Problem(workload, X, lengths, means, variances, startprob, transmat)
@@ -207,20 +234,42 @@ HMM_SEQUENCES = replace(HMM_NARROW, sequence_length=50)
 
 SKLEARN, SCALING, LOG = ("scikit-learn",), ("hmmlearn scaling",), ("hmmlearn log",)
 
+_WIDE = {"layout": "overlapping", "dtype": "float32"}
+
+# The README's table.
 MAIN_TARGETS = (
     Target(MIXTURES[0], SKLEARN, 60, 100),
     Target(MIXTURES[1], SKLEARN, 14, 30),
-    Target(MIXTURES[2], SKLEARN, 4, 8),
-    Target(MIXTURES[3], SKLEARN, 6, 12),
-    Target(replace(MIXTURE_NARROW, task="plain"), SKLEARN, 20, 40),
-    Target(replace(MIXTURE_NARROW, task="fit"), SKLEARN, None, 20),
-    Target(replace(HMM_NARROW, task="fit"), SCALING, None, 20),
     Target(HMM_NARROW, SCALING, 20, 40),
-    Target(HMM_MANY_STATES, SCALING, 12, 22),
-    Target(replace(HMM_NARROW, task="viterbi"), SCALING, 15, 25),
+    Target(replace(HMM_NARROW, task="viterbi"), SCALING, 40, None),
+    Target(Workload("started", MIXTURE, 300, 2, 3, n_iter=30), SKLEARN, 20, None),
+    Target(Workload("started", HMM, 250, 1, 2, "diag", n_iter=30), SCALING, 10, None),
+    Target(replace(MIXTURE_NARROW, task="fit"), SKLEARN, 20, None),
+    Target(replace(HMM_NARROW, task="fit"), SCALING, 20, None),
 )
 TARGETS = (
     *MAIN_TARGETS,
+    Target(MIXTURES[2], SKLEARN, 4, 8),
+    Target(MIXTURES[3], SKLEARN, 6, 12),
+    Target(HMM_MANY_STATES, SCALING, 12, 22),
+    Target(replace(MIXTURE_NARROW, task="plain"), SKLEARN, 20, 40),
+    Target(Workload("started", HMM, 2500, 1, 3, "diag", n_iter=30), SCALING, 12, None),
+    Target(Workload("started", HMM, 10**6, 1, 2, "diag", n_iter=5), SCALING, 40, None),
+    Target(replace(HMM_NARROW, task="started", n_iter=5), SCALING, 70, None),
+    Target(
+        Workload("many", HMM, 2000 * 250, 1, 2, "diag", sequence_length=250, n_iter=30),
+        SCALING,
+        20,
+        None,
+    ),
+    Target(Workload("score", HMM, 2000, 3, 1000, "diag", "scattered"), SCALING, 60, None),
+    Target(Workload("sample", HMM, 50_000, 3, 6), SCALING, 200, None),
+    Target(
+        Workload("started", MIXTURE, 20_000, 768, 20, "diag", n_iter=5, **_WIDE), SKLEARN, 5, None
+    ),
+    Target(Workload("started", MIXTURE, 5000, 512, 3, n_iter=5, **_WIDE), SKLEARN, 3, None),
+    Target(Workload("predict", MIXTURE, 5000, 512, 3, **_WIDE), SKLEARN, 2, None),
+    Target(Workload("seeded", MIXTURE, 30_000, 39, 512, "diag", n_iter=5), SKLEARN, 10, None),
     Target(replace(HMM_NARROW, task="score"), SCALING, None, 25),
     Target(replace(HMM_NARROW, layout="left-to-right"), LOG, None, 40),
     Target(replace(HMM_NARROW, layout="tiny-transitions"), LOG, None, 40),
@@ -228,9 +277,9 @@ TARGETS = (
     Target(Workload("plain", "BayesianGaussianMixture", 10**6, 3, 6), SKLEARN, None, 40),
     Target(Workload("plain", MIXTURE, 260, 25, 6), SKLEARN, None, 8),
     Target(Workload("plain", HMM, 260, 25, 6, "diag"), SCALING + LOG, None, 8),
-    Target(replace(MIXTURES[1], task="fit"), SKLEARN, None, 6),
-    Target(Workload("fit", MIXTURE, 3000, 2, 20), SKLEARN, None, 1),
-    Target(Workload("fit", HMM, 2500, 1, 3, "diag"), SCALING + LOG, None, 1),
+    Target(replace(MIXTURES[1], task="fit"), SKLEARN, 6, None),
+    Target(Workload("fit", MIXTURE, 3000, 2, 20), SKLEARN, 1, None),
+    Target(Workload("fit", HMM, 2500, 1, 3, "diag"), SCALING + LOG, 1, None),
     Target(Workload("predict", MIXTURE, 1000, 3, 6), SKLEARN, None, 5),
     Target(Workload("predict", HMM, 1000, 3, 6), SCALING + LOG, None, 5),
     *(

@@ -4,6 +4,8 @@ from bench import contenders, report
 from bench.timing import fastest_peer, measure
 from bench.workloads import MAIN_TARGETS, TARGETS, simulate
 
+_FITS = ("em", "fit", "plain", "started", "seeded", "many")
+
 
 def rows(options):
     brief = report.FORCED_ISA and not options.pattern
@@ -17,8 +19,9 @@ def run(targets, options):
     for target in targets:
         workload = target.workload.scaled(options.scale)
         # Peers take up to a minute on some fits, so a shape's better BLAS setting is found once.
-        shape = (workload.is_mixture, workload.n_rows, workload.n_features, workload.n_components)
-        like = winners.get(shape) if workload.task in ("em", "fit", "plain") else None
+        n_rows = workload.sequence_length if workload.task == "many" else workload.n_rows
+        shape = (workload.is_mixture, n_rows, workload.n_features, workload.n_components)
+        like = winners.get(shape) if workload.task in _FITS else None
         timings = measure(contenders.prepare_all(target.peers, simulate(workload), like))
         for name, timing in timings.items():
             if timing.failure:

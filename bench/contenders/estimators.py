@@ -11,6 +11,7 @@ from importlib import import_module
 
 import numpy as np
 
+import fastmix
 from bench.timing import AT_LEAST, ITERATIONS, Run, timed
 from bench.workloads import probabilities, rates
 
@@ -38,11 +39,18 @@ def prepare(problem, package, **options):
         options["covariance_type"] = workload.covariance_type
     if workload.task == "plain" and package == "fastmix":  # the peer's own default, then
         options |= {"search": False} if workload.is_mixture else {"search": False, "n_iter": 10}
-    if workload.task in ("fit", "plain"):
+    if workload.task == "seeded":
+        options |= {"max_iter": workload.n_iter, "tol": 0}
+        options |= {"search": False} if package == "fastmix" else {}
+    if workload.task in ("fit", "plain", "seeded"):
         return partial(_whole_fit, partial(cls, random_state=0, **options), problem)
     started = partial(_started_mixture if workload.is_mixture else _started_hmm, cls, problem)
     if workload.task == "em":
         return partial(_iterate, partial(started, verbose=2, **options), problem)
+    if workload.task == "started":
+        return partial(_whole_fit, partial(started, **options), problem)
+    if workload.task == "many":
+        return partial(_fit_many, package, partial(started, **options), problem)
     model = started(**options)
     if workload.is_mixture:
         with quiet():
@@ -73,18 +81,44 @@ def _iterate(build, problem):
         model = build().fit(problem.X, problem.lengths)
     if len(clock.times) != ITERATIONS:
         raise RuntimeError(f"reported {len(clock.times)} iterations, not {ITERATIONS}")
-    # hmmlearn centres a GMMHMM's covariances on the old means, so its iterates differ a little.
-    tolerance = 1e-2 if problem.workload.model == "GMMHMM" else 1e-6
-    return Run(list(np.diff(clock.times)), _parameters(model), tolerance)
+    return Run(list(np.diff(clock.times)), _parameters(model), _tolerance(problem))
 
 
 def _whole_fit(build, problem):
     with quiet():
-        seconds, model = timed(lambda: build().fit(problem.X))
+        seconds, model = timed(partial(build().fit, problem.X))
     if problem.workload.task == "fit":  # a search may find a better fit, but never a worse one
         return Run([seconds], {AT_LEAST: model.score(problem.X)})
-    # The HMM libraries start differently by design, so their plain fits need not agree.
-    return Run([seconds], _parameters(model) if problem.workload.is_mixture else {})
+    if problem.workload.task == "plain" and not problem.workload.is_mixture:
+        return Run([seconds], {})  # the HMM libraries start differently by design
+    _check_iterations(model, problem.workload)
+    return Run([seconds], _parameters(model), _tolerance(problem))
+
+
+def _fit_many(package, build, problem):
+    datasets = np.split(problem.X, len(problem.lengths))
+    with quiet():
+        if package == "fastmix":
+            seconds, models = timed(lambda: fastmix.fit_many(build(), datasets))
+        else:
+            seconds, models = timed(lambda: [build().fit(X) for X in datasets])
+    for model in models:
+        _check_iterations(model, problem.workload)
+    fits = [_parameters(model) for model in models]
+    return Run([seconds], {name: np.array([fit[name] for fit in fits]) for name in fits[0]})
+
+
+def _check_iterations(model, workload):
+    done = model.n_iter_ if workload.is_mixture else model.monitor_.iter
+    if workload.n_iter and done != workload.n_iter:
+        raise RuntimeError(f"ran {done} iterations, not {workload.n_iter}")
+
+
+def _tolerance(problem):
+    # hmmlearn centres a GMMHMM's covariances on the old means, so its iterates differ a little.
+    # scikit-learn does all its arithmetic on float32 rows in float32.
+    is_rough = problem.workload.model == "GMMHMM" or problem.X.dtype == np.float32
+    return 1e-2 if is_rough else 1e-6
 
 
 def _infer(model, problem):
@@ -95,6 +129,9 @@ def _infer(model, problem):
     if task == "viterbi":
         seconds, (score, path) = timed(lambda: model.decode(X))
         return Run([seconds], {"score": score, "path": path}, 1e-9)
+    if task == "sample":
+        seconds, (rows, path) = timed(lambda: model.sample(len(X), random_state=0))
+        return Run([seconds], {"rows": rows, "path": path}, 1e-9)
     rows = list(X[:: len(X) // _CALLS_OF_ONE_ROW, None])
     seconds, labels = timed(lambda: [model.predict(row) for row in rows])
     return Run([seconds / len(rows)], {"labels": np.concatenate(labels)})
@@ -107,12 +144,15 @@ def _parameters(model):
 def _started_mixture(cls, problem, **options):
     covariances = problem.covariances()
     is_matrix = problem.workload.covariance_type in ("full", "tied")
+    precisions = np.linalg.inv(covariances) if is_matrix else 1 / covariances
+    # A float64 start would turn scikit-learn's work on float32 rows into float64.
+    dtype = problem.X.dtype
     return cls(
-        weights_init=problem.startprob,
-        means_init=problem.means,
-        precisions_init=np.linalg.inv(covariances) if is_matrix else 1 / covariances,
+        weights_init=problem.startprob.astype(dtype),
+        means_init=problem.means.astype(dtype),
+        precisions_init=precisions.astype(dtype),
         reg_covar=1e-6,
-        max_iter=ITERATIONS,
+        max_iter=problem.workload.n_iter or ITERATIONS,
         tol=0,
         verbose_interval=1,
         **options,
@@ -126,7 +166,7 @@ def _started_hmm(cls, problem, verbose=0, **options):
         options["covars_prior"] = 1e-2
     model = cls(
         init_params="",
-        n_iter=ITERATIONS,
+        n_iter=problem.workload.n_iter or ITERATIONS,
         tol=-np.inf,
         random_state=0,
         verbose=bool(verbose),
