@@ -60,6 +60,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         The mean variance of the dropped components.
     n_components_, n_samples_, n_features_in_ : int
         The sizes of the fit.
+
+    Examples
+    --------
+    >>> from fastmix.decomposition import PCA
+    >>> pca = PCA(n_components=1).fit([[0, 3], [2, 6], [5, 13], [5, 11], [8, 22]])
+    >>> pca.explained_variance_ratio_.round(3)
+    array([0.994])
     """
 
     mean_: np.ndarray

@@ -33,7 +33,20 @@ class Role(enum.Enum):
 
 @dataclasses.dataclass
 class Real:
-    """Finite numbers, and the base of the other constraints."""
+    """The constraint on a parameter that may be any finite number, and the base of the others.
+
+    Parameters
+    ----------
+    shape : tuple of int or str
+        The parameter's shape. ``STATES`` and ``COLUMNS`` stand for the numbers of those.
+    role : Role, optional
+        For fastmix's own families. By default the parameter is learned by the M-step.
+
+    Examples
+    --------
+    >>> from fastmix.families import COLUMNS, STATES, Real
+    >>> layout = {"locations": Real((STATES, COLUMNS))}
+    """
 
     shape: Shape
     role: Role = Role.LEARNED
@@ -105,7 +118,20 @@ Layout = dict[str, Constraint]
 
 
 class Positive(Real):
-    """Numbers above zero."""
+    """The constraint on a parameter that is above zero, such as a scale.
+
+    Parameters
+    ----------
+    shape : tuple of int or str
+        The parameter's shape. ``STATES`` and ``COLUMNS`` stand for the numbers of those.
+    role : Role, optional
+        For fastmix's own families. By default the parameter is learned by the M-step.
+
+    Examples
+    --------
+    >>> from fastmix.families import STATES, Positive
+    >>> layout = {"scales": Positive((STATES,))}
+    """
 
     def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
         if least(array) <= 0:
@@ -121,10 +147,22 @@ class Positive(Real):
 
 @dataclasses.dataclass
 class NotNegative(Real):
-    """Numbers that may be zero, as a rate may. EM never leaves such a zero.
+    """The constraint on a parameter that may be zero, such as a rate. EM never leaves a zero.
 
-    `evidence` names the statistic that counts the rows behind each estimate. With it, online EM
-    can raise a zero that is only due to a lack of data.
+    Parameters
+    ----------
+    shape : tuple of int or str
+        The parameter's shape. ``STATES`` and ``COLUMNS`` stand for the numbers of those.
+    role : Role, optional
+        For fastmix's own families. By default the parameter is learned by the M-step.
+    evidence : str, optional
+        The statistic that counts the rows behind each estimate. With it, `partial_fit` can move an
+        estimate off a bound that it reached only for lack of data.
+
+    Examples
+    --------
+    >>> from fastmix.families import COLUMNS, STATES, NotNegative
+    >>> layout = {"rates": NotNegative((STATES, COLUMNS))}
     """
 
     evidence: str | None = None
@@ -147,7 +185,25 @@ class NotNegative(Real):
 
 @dataclasses.dataclass
 class Simplex(NotNegative):
-    """Probabilities that sum to one along the last axis, or with `scalable` to any total."""
+    """The constraint on probabilities that sum to one along the last axis.
+
+    Parameters
+    ----------
+    shape : tuple of int or str
+        The parameter's shape. ``STATES`` and ``COLUMNS`` stand for the numbers of those.
+    role : Role, optional
+        For fastmix's own families. By default the parameter is learned by the M-step.
+    evidence : str, optional
+        The statistic that counts the rows behind each estimate. With it, `partial_fit` can move an
+        estimate off a bound that it reached only for lack of data.
+    scalable : bool, default=False
+        Whether they may sum to any total.
+
+    Examples
+    --------
+    >>> from fastmix.families import STATES, Simplex
+    >>> layout = {"faces": Simplex((STATES, 6))}
+    """
 
     scalable: bool = False
 
@@ -173,7 +229,23 @@ class Simplex(NotNegative):
 
 
 class Probability(NotNegative):
-    """Numbers from zero to one. Online EM treats a one as it does a zero."""
+    """The constraint on a parameter from zero to one. EM never leaves either bound.
+
+    Parameters
+    ----------
+    shape : tuple of int or str
+        The parameter's shape. ``STATES`` and ``COLUMNS`` stand for the numbers of those.
+    role : Role, optional
+        For fastmix's own families. By default the parameter is learned by the M-step.
+    evidence : str, optional
+        The statistic that counts the rows behind each estimate. With it, `partial_fit` can move an
+        estimate off a bound that it reached only for lack of data.
+
+    Examples
+    --------
+    >>> from fastmix.families import STATES, Probability
+    >>> layout = {"chances": Probability((STATES,))}
+    """
 
     def check_values(self, name: str, array: Array, sizes: Sizes) -> Array:
         if array.max() > 1:

@@ -94,6 +94,23 @@ class Family(Part):
     ----------
     columns : str, int or list of those, optional
         The columns to model, by name or position. By default, all that nothing else uses.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import STATES, Family, Positive
+    >>> class Exponential(Family):
+    ...     def layout(self):
+    ...         return {"scales": Positive((STATES,))}
+    ...     def log_density(self, parameters, X):
+    ...         return -X / parameters["scales"] - np.log(parameters["scales"])
+    ...     def statistics(self, parameters, X, weights):
+    ...         return {"counts": weights.sum(axis=0), "totals": X[:, 0] @ weights}
+    ...     def update(self, parameters, summary, frozen):
+    ...         return {"scales": summary["totals"] / summary["counts"]}
+    >>> Mixture(1, Exponential()).fit([[1.0], [2.0], [6.0]]).parameters_["scales"]
+    array([3.])
     """
 
     columns: Columns = None

@@ -22,9 +22,17 @@ class Support(NamedTuple):
     description : str
         Completes the sentence "The family needs ...".
     lowest, highest : float, optional
-        Both are allowed.
+        The least and the greatest value, which are both allowed. By default there is no bound.
     whole : bool, default=False
         Whether only whole numbers are allowed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.families import Support
+    >>> die = Support("whole numbers from 1 to 6", lowest=1, highest=6, whole=True)
+    >>> die.excludes(np.array([3, 2.5, 7]))
+    array([False,  True,  True])
     """
 
     description: str

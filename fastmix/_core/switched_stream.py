@@ -39,6 +39,15 @@ class SwitchedStream(BaseEstimator):
     tables : sequence of int, optional
         The emission table of each switch value. Equal numbers tie tables, and -1 stands for a
         fixed table of ones. By default each value has its own.
+
+    Examples
+    --------
+    A stream of six symbols, whose switch says whether the symbol has changed:
+
+    >>> from fastmix.hmm import SwitchedStream
+    >>> def has_changed(states, current, previous):
+    ...     return (current != previous).astype(int)
+    >>> stream = SwitchedStream(6, has_changed, n_switches=2)
     """
 
     def __init__(

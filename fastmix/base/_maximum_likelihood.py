@@ -18,7 +18,7 @@ from fastmix.structures import Markov
 
 @public("fastmix.base")
 class BaseHMM(AbstractHMM):
-    """A hidden Markov model fitted by EM, and the base for custom emissions.
+    """A hidden Markov model fitted by EM, and the base class for custom emissions.
 
     A subclass overrides hmmlearn's hooks: ``_init``, ``_check``, ``_generate_sample_from_state``,
     ``_compute_log_likelihood`` or ``_compute_likelihood``, ``_initialize_sufficient_statistics``,
@@ -28,39 +28,64 @@ class BaseHMM(AbstractHMM):
     Parameters
     ----------
     n_components : int, default=1
-        The number of states.
-    startprob_prior, transmat_prior : float or array-like, default=1.0
-        Dirichlet concentrations. One is flat.
+        The number of hidden states.
+    startprob_prior : float or array-like of shape (n_components,), default=1.0
+        The Dirichlet prior's concentrations for the first state. One is flat.
+    transmat_prior : float or array-like of shape (n_components, n_components), default=1.0
+        The same for each row of the transition matrix.
     algorithm : {"viterbi", "map"}, default="viterbi"
-        How `predict` and `decode` find states.
+        Whether `predict` and `decode` find the likeliest path, or each row's likeliest state.
     random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
     n_iter : int, default=1000
-        The most iterations in any run.
-    tol : float, default=1e-2
+        The most iterations in one run.
+    tol : float, default=0.01
         EM stops when the total log-likelihood gains less than this.
     verbose : bool, default=False
-    params, init_params : str
-        The letters of the parameters that `fit` updates, and of those that it first overwrites:
-        "s" for ``startprob_``, "t" for ``transmat_``, and the emissions' own.
+        Whether to print each iteration on standard error.
+    params : str
+        What `fit` updates: "s" for the start probabilities, "t" for the transitions, and any
+        letters that the subclass gives to its emissions. By default, every letter.
+    init_params : str
+        What `fit` initialises, in the same letters. Leave one out to start from your own value.
     implementation : {"log", "scaling"}, default="log"
-        The form of the lattices that hooks are given. Results are exact either way.
+        The form of the lattices that a subclass's hooks receive. Results are exact either way.
     n_init : int, default=1
-        The number of the model's own starts, of which the best is kept.
+        The number of initialisations, of which the best is kept.
     search : bool, default=True
-        Whether to look for the best optimum with further starts and moves. There is no search
-        after a complete start, below 10 iterations, or where a subclass overrides hooks.
+        Whether to look for the best optimum with further starts and moves. There is no search if
+        you give every initial value, below 10 iterations, or where a subclass overrides hooks.
 
     Attributes
     ----------
     startprob_ : ndarray of shape (n_components,)
+        The probability of each first state.
     transmat_ : ndarray of shape (n_components, n_components)
+        The probability of a transition from the row's state to the column's.
     n_features : int
+        The number of columns.
     monitor_ : ConvergenceMonitor
+        The history of the fit, and whether it converged.
     statistics_ : dict
         The sufficient statistics from which `partial_fit` continues.
     learned_zeros_ : dict
         Masks of the probabilities that are zero only for lack of data. `partial_fit` can still
         raise these, unlike zeros that were set by hand.
+
+    Examples
+    --------
+    A subclass that only scores and decodes needs one hook.
+
+    >>> import numpy as np
+    >>> from fastmix.base import BaseHMM
+    >>> class ExponentialHMM(BaseHMM):
+    ...     def _compute_log_likelihood(self, X):
+    ...         return np.log(self.rates_) - X * self.rates_
+    >>> model = ExponentialHMM(2)
+    >>> model.startprob_, model.transmat_ = [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]]
+    >>> model.rates_ = np.array([1.0, 0.1])
+    >>> model.predict([[0.5], [0.2], [0.9], [14.0], [8.0]])
+    array([0, 0, 0, 1, 1])
     """
 
     startprob_prior: ArrayLike

@@ -30,6 +30,15 @@ class ConvergenceMonitor:
         The log-likelihood, or a variational model's lower bound, before each M-step.
     iter : int
         The number of iterations so far.
+
+    Examples
+    --------
+    >>> from fastmix.base import ConvergenceMonitor
+    >>> monitor = ConvergenceMonitor(tol=0.01, n_iter=100, verbose=False)
+    >>> for log_likelihood in -120.0, -100.0, -99.999:
+    ...     monitor.report(log_likelihood)
+    >>> monitor.iter, monitor.converged
+    (3, True)
     """
 
     def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:

@@ -29,10 +29,21 @@ class Bernoulli(Clustered):
     Parameters
     ----------
     columns : str, int or list of those, optional
-        By default, all that nothing else uses.
+        The columns to model, by name or position. By default, all that nothing else uses.
     inputs : str, int or list of those, optional
         With them, each column has a logistic regression in each state, whose parameters are
         "intercepts" and "coefficients".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Bernoulli
+    >>> chances = np.repeat([[0.1] * 6, [0.8] * 6], 500, axis=0)
+    >>> X = np.random.default_rng(0).random(chances.shape) < chances
+    >>> model = Mixture(2, Bernoulli(), random_state=0).fit(X)
+    >>> model.parameters_["probabilities"].mean(axis=1).round(1)
+    array([0.1, 0.8])
     """
 
     inputs: Columns = None

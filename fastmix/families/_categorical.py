@@ -45,9 +45,20 @@ class Categorical(Family):
     Parameters
     ----------
     columns : str, int or list of those, optional
-        Each has probabilities of its own. By default, all that nothing else uses.
+        The columns to model, each with probabilities of its own. By default, all that nothing else
+        uses.
     categories : list, optional
         All the values that can occur. By default, those of the training data.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Categorical
+    >>> X = pd.DataFrame({"answer": ["yes", "no", "yes", "yes"]})
+    >>> model = Mixture(1, Categorical("answer")).fit(X)
+    >>> model.categories_["answer"].tolist(), model.parameters_["probabilities"].round(2)
+    (['no', 'yes'], array([[0.25, 0.75]]))
     """
 
     categories: Sequence[object] | None = None

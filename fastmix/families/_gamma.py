@@ -36,10 +36,20 @@ class Gamma(Peaked):
     Parameters
     ----------
     columns : str, int or list of those, optional
-        By default, all that nothing else uses.
+        The columns to model, by name or position. By default, all that nothing else uses.
     zero_mass : bool, default=False
         Whether exact zeros have "zero_probabilities" of their own. The other parameters then
         describe the positive values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Gamma
+    >>> X = np.random.default_rng(0).gamma(5, [0.2] * 500 + [2] * 500)[:, None]
+    >>> model = Mixture(2, Gamma(), random_state=0).fit(X)
+    >>> model.parameters_["means"].ravel().round()
+    array([ 1., 10.])
     """
 
     zero_mass: bool = False

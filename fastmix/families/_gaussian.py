@@ -41,12 +41,12 @@ _FLAT, _MUCH_WIDER = 0.01, 10
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Gaussian(Family):
-    """Real rows, with the parameters "means" and compact "covariances".
+    """The multivariate normal distribution, with the parameters "means" and "covariances".
 
     Parameters
     ----------
     columns : str, int or list of those, optional
-        By default, all that nothing else uses.
+        The columns to model, by name or position. By default, all that nothing else uses.
     covariance : str, default="full"
         "full", "tied", "diag" or "spherical"; one of mclust's 14 codes from "EII" to "VVV", whose
         letters say whether volume, shape and orientation are equal, variable or the identity; or
@@ -57,8 +57,19 @@ class Gaussian(Family):
         Columns on which each state's means depend linearly. With inputs or lags, "intercepts" and
         "coefficients" take the place of "means".
     lags : int, default=0
-        On how many earlier rows of its own columns they depend, in an HMM. Their coefficients
-        follow those of the inputs, lag by lag.
+        In an HMM, the order of an autoregression on earlier rows of the family's own columns.
+        The lags' coefficients follow those of the inputs, lag by lag.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Gaussian
+    >>> X = np.random.default_rng(0).normal([[1, 2]] * 200 + [[7, 9]] * 200)
+    >>> model = Mixture(2, Gaussian(covariance="diag"), random_state=0).fit(X)
+    >>> model.parameters_["means"].round()
+    array([[1., 2.],
+           [7., 9.]])
     """
 
     covariance: str = "full"

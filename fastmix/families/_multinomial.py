@@ -38,6 +38,18 @@ class Multinomial(Family):
         One for each symbol. By default, all that nothing else uses.
     n_trials : int or array-like of shape (n_rows,), optional
         What each training row sums to. By default, anything.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Multinomial
+    >>> chances = np.repeat([[0.2, 0.3, 0.5], [0.8, 0.1, 0.1]], 200, axis=0)
+    >>> X = np.random.default_rng(0).multinomial(20, chances)
+    >>> model = Mixture(2, Multinomial(), random_state=0).fit(X)
+    >>> model.parameters_["probabilities"].round(1)
+    array([[0.2, 0.3, 0.5],
+           [0.8, 0.1, 0.1]])
     """
 
     n_trials: ArrayLike | None = None

@@ -22,14 +22,24 @@ from fastmix.families._clustered import Clustered, averages, in_each_state
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class NegativeBinomial(Clustered):
-    """Columns of independent counts, with the parameters "means" and "dispersions".
+    """Independent overdispersed counts, with the parameters "means" and "dispersions".
 
     The variance is ``mean + dispersion * mean**2``, so a dispersion near zero gives a Poisson.
 
     Parameters
     ----------
     columns : str, int or list of those, optional
-        By default, all that nothing else uses.
+        The columns to model, by name or position. By default, all that nothing else uses.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import NegativeBinomial
+    >>> X = np.random.default_rng(0).negative_binomial(2, 0.2, size=(5000, 1))
+    >>> model = Mixture(1, NegativeBinomial(), random_state=0).fit(X)
+    >>> model.parameters_["means"].round(), model.parameters_["dispersions"].round(1)
+    (array([[8.]]), array([[0.5]]))
     """
 
     support = COUNTS

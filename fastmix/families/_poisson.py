@@ -32,10 +32,20 @@ class Poisson(Family):
     Parameters
     ----------
     columns : str, int or list of those, optional
-        By default, all that nothing else uses.
+        The columns to model, by name or position. By default, all that nothing else uses.
     inputs : str, int or list of those, optional
         With them, each column has a log-linear regression in each state, whose parameters are
         "intercepts" and "coefficients".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Poisson
+    >>> X = np.random.default_rng(0).poisson([2] * 500 + [12] * 500)[:, None]
+    >>> model = Mixture(2, Poisson(), random_state=0).fit(X)
+    >>> model.parameters_["rates"].ravel().round()
+    array([ 2., 12.])
     """
 
     inputs: Columns = None

@@ -35,15 +35,38 @@ class Dof(Positive):
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Student(Gaussian):
-    """Real rows with heavy tails. "covariances" are scales, and "dof" the degrees of freedom.
+    """The multivariate Student-t distribution, for real values with heavy tails or outliers.
+
+    Its parameters are "means", the scale matrices "covariances" and the degrees of freedom "dof".
 
     Parameters
     ----------
-    columns, covariance, rank, inputs, lags
-        As in `Gaussian`, except that "factor" and so a rank are refused.
+    columns : str, int or list of those, optional
+        The columns to model, by name or position. By default, all that nothing else uses.
+    covariance : str, default="full"
+        "full", "tied", "diag" or "spherical", or one of mclust's 14 codes from "EII" to "VVV".
+    rank : None
+        Must be None, because only `Gaussian` has factors.
+    inputs : str, int or list of those, optional
+        Columns on which each state's means depend linearly. With inputs or lags, "intercepts" and
+        "coefficients" take the place of "means".
+    lags : int, default=0
+        In an HMM, the order of an autoregression on earlier rows of the family's own columns.
     dof : float or array-like of shape (n_components,), default=4.0
+        The degrees of freedom. Fewer give heavier tails.
     fit_dof : bool, default=False
         Whether `dof` is only a start, from which each state learns its own.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Student
+    >>> centres = np.repeat([[5], [20]], 300, axis=0)
+    >>> X = centres + np.random.default_rng(0).standard_t(3, size=centres.shape)
+    >>> model = Mixture(2, Student(dof=3), random_state=0).fit(X)
+    >>> model.parameters_["means"].ravel().round()
+    array([ 5., 20.])
     """
 
     dof: ArrayLike = 4.0

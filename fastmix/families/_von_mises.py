@@ -33,7 +33,17 @@ class VonMises(Peaked):
     Parameters
     ----------
     columns : str, int or list of those, optional
-        By default, all that nothing else uses.
+        The columns to model, by name or position. By default, all that nothing else uses.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import VonMises
+    >>> X = np.random.default_rng(0).vonmises([-2] * 300 + [1] * 300, 20)[:, None]
+    >>> model = Mixture(2, VonMises(), random_state=0).fit(X)
+    >>> model.parameters_["means"].ravel().round(1)
+    array([-2.,  1.])
     """
 
     support = Support("radians between -1e6 and 1e6", -_LARGEST_ANGLE, _LARGEST_ANGLE)

@@ -12,21 +12,64 @@ from fastmix.model import _sequences
 
 @public("fastmix.hmm")
 class MultinomialHMM(BaseHMM):
-    """A hidden Markov model that emits counts of each symbol in a number of trials.
-
-    Parameters and attributes that are not listed here are those of `fastmix.base.BaseHMM`. The
-    emissions' letter is "e".
+    """A hidden Markov model that emits multinomial counts: those of each symbol in some trials.
 
     Parameters
     ----------
+    n_components : int, default=1
+        The number of hidden states.
     n_trials : int or array-like of shape (n_samples,), optional
         What each training row sums to. By default, anything.
+    startprob_prior : float or array-like of shape (n_components,), default=1.0
+        The Dirichlet prior's concentrations for the first state. One is flat.
+    transmat_prior : float or array-like of shape (n_components, n_components), default=1.0
+        The same for each row of the transition matrix.
+    algorithm : {"viterbi", "map"}, default="viterbi"
+        Whether `predict` and `decode` find the likeliest path, or each row's likeliest state.
+    random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
+    n_iter : int, default=1000
+        The most iterations in one run.
+    tol : float, default=0.01
+        EM stops when the total log-likelihood gains less than this.
+    verbose : bool, default=False
+        Whether to print each iteration on standard error.
+    params : str, default="ste"
+        What `fit` updates: "s" for the start probabilities, "t" for the transitions, and "e" for
+        the emission probabilities.
+    init_params : str, default="ste"
+        What `fit` initialises, in the same letters. Leave one out to start from your own value.
+    implementation : {"log", "scaling"}, default="log"
+        The form of the lattices that a subclass's hooks receive. Results are exact either way.
+    n_init : int, default=1
+        The number of initialisations, of which the best is kept.
+    search : bool, default=True
+        Whether to look for the best optimum with further starts and moves. There is no search if
+        you give every initial value, below 10 iterations, or where a subclass overrides hooks.
 
     Attributes
     ----------
+    startprob_ : ndarray of shape (n_components,)
+        The probability of each first state.
+    transmat_ : ndarray of shape (n_components, n_components)
+        The probability of a transition from the row's state to the column's.
     emissionprob_ : ndarray of shape (n_components, n_features)
+        The probability of each symbol in each state.
     n_trials_ : int or None
         What every training row summed to, if they agreed. `sample` falls back on it.
+    n_features : int
+        The number of columns.
+    monitor_ : ConvergenceMonitor
+        The history of the fit, and whether it converged.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.hmm import MultinomialHMM
+    >>> chances = np.repeat([[0.8, 0.1, 0.1], [0.2, 0.3, 0.5]] * 5, 40, axis=0)
+    >>> X = np.random.default_rng(0).multinomial(20, chances)
+    >>> sorted(MultinomialHMM(2, random_state=0).fit(X).emissionprob_.round(1).tolist())
+    [[0.2, 0.3, 0.5], [0.8, 0.1, 0.1]]
     """
 
     n_trials: ArrayLike | None
@@ -61,19 +104,63 @@ class MultinomialHMM(BaseHMM):
 class PoissonHMM(BaseHMM):
     """A hidden Markov model that emits independent Poisson counts.
 
-    Parameters and attributes that are not listed here are those of `fastmix.base.BaseHMM`. The
-    emissions' letter is "l".
-
     Parameters
     ----------
-    lambdas_prior, lambdas_weight : float or array-like, default=0.0
-        A gamma prior: the total count seen in a number of imagined rows, and that number.
+    n_components : int, default=1
+        The number of hidden states.
+    startprob_prior : float or array-like of shape (n_components,), default=1.0
+        The Dirichlet prior's concentrations for the first state. One is flat.
+    transmat_prior : float or array-like of shape (n_components, n_components), default=1.0
+        The same for each row of the transition matrix.
+    lambdas_prior : float or array-like, default=0.0
+        A gamma prior on the rates: the total count seen in `lambdas_weight` imagined rows.
+    lambdas_weight : float or array-like, default=0.0
+        The number of those rows.
+    algorithm : {"viterbi", "map"}, default="viterbi"
+        Whether `predict` and `decode` find the likeliest path, or each row's likeliest state.
+    random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
+    n_iter : int, default=1000
+        The most iterations in one run.
+    tol : float, default=0.01
+        EM stops when the total log-likelihood gains less than this.
+    verbose : bool, default=False
+        Whether to print each iteration on standard error.
+    params : str, default="stl"
+        What `fit` updates: "s" for the start probabilities, "t" for the transitions, and "l" for
+        the rates.
+    init_params : str, default="stl"
+        What `fit` initialises, in the same letters. Leave one out to start from your own value.
+    implementation : {"log", "scaling"}, default="log"
+        The form of the lattices that a subclass's hooks receive. Results are exact either way.
+    n_init : int, default=1
+        The number of initialisations, of which the best is kept.
     missing : {"error", "marginalize"}, default="error"
         Whether NaN is an error, or a count that was not taken.
+    search : bool, default=True
+        Whether to look for the best optimum with further starts and moves. There is no search if
+        you give every initial value, below 10 iterations, or where a subclass overrides hooks.
 
     Attributes
     ----------
+    startprob_ : ndarray of shape (n_components,)
+        The probability of each first state.
+    transmat_ : ndarray of shape (n_components, n_components)
+        The probability of a transition from the row's state to the column's.
     lambdas_ : ndarray of shape (n_components, n_features)
+        The rate, or mean count, of each column in each state.
+    n_features : int
+        The number of columns.
+    monitor_ : ConvergenceMonitor
+        The history of the fit, and whether it converged.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.hmm import PoissonHMM
+    >>> X = np.random.default_rng(0).poisson(np.repeat([2, 9] * 10, 50))[:, None]
+    >>> np.sort(PoissonHMM(2, random_state=0).fit(X).lambdas_[:, 0]).round()
+    array([2., 9.])
     """
 
     lambdas_prior: ArrayLike

@@ -92,13 +92,28 @@ class MultiswitchHMM(BaseEstimator):
     Attributes
     ----------
     startprob_ : ndarray of shape (n_components,)
+        The probability of each first state.
     transmat_ : ndarray of shape (n_matrices, n_components, n_components)
+        The transition matrices.
     emissionprob_ : list of ndarray of shape (n_tables, n_components, n_symbols)
         One for each stream, or None for a stream without symbols.
     switchprob_ : list of ndarray of shape (n_switches,)
         The prior of each stream's switch.
     monitor_ : ConvergenceMonitor
         Its history holds EM's objective: the score plus the log prior.
+
+    Examples
+    --------
+    The state can change only when the symbol does, because a repeat picks the identity matrix.
+
+    >>> from fastmix.hmm import MultiswitchHMM, SwitchedStream
+    >>> def has_changed(states, current, previous):
+    ...     return (current != previous).astype(int)
+    >>> stream = SwitchedStream(4, has_changed, n_switches=2, first=1, tables=[-1, 0])
+    >>> model = MultiswitchHMM(2, [stream], transitions=[-1, 0])
+    >>> model = model.fit_counts([0, 1, 1, 0, 2, 3, 3, 2, 0], labels=[0, 0, 0, 0, 1, 1, 1, 1, 0])
+    >>> model.predict([1, 1, 3, 3, 2])
+    array([0, 0, 1, 1, 1])
     """
 
     n_components: int

@@ -39,35 +39,101 @@ class BayesianBinding(MixtureBinding):
 
 @public("fastmix.mixture")
 class BayesianGaussianMixture(BaseMixture):
-    """A Gaussian mixture with a posterior over its parameters, which empties unneeded components.
+    """A Gaussian mixture fitted by variational inference, which empties unneeded components.
 
-    It gives scikit-learn's components for the same arguments and `random_state`, unless its
-    search finds a clearly better fit, which may weaken a default prior that outweighs a cluster.
-    Parameters and attributes that are not listed here are those of `GaussianMixture`.
+    It gives scikit-learn's components for the same arguments and `random_state`, unless its search
+    finds a clearly better fit, which may weaken a default prior that outweighs a cluster.
 
     Parameters
     ----------
-    weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}
+    n_components : int, default=1
+        The most components. Give more than you expect, and the fit empties the spare ones.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        A matrix for each component, one matrix for all, a diagonal for each, or one variance.
+    tol : float, default=1e-3
+        The fit stops when the lower bound changes by less than this.
+    reg_covar : float, optional
+        Added to each variance. By default 1e-6, or less for columns in small units.
+    max_iter : int, default=100
+        The most iterations in one run. Below 10 there is no search.
+    n_init : int, default=1
+        The number of initialisations, of which the best is kept.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        How to initialise: from k-means clusters, from its seeds alone, from random responsibilities
+        or from random rows.
+    weight_concentration_prior_type : str, default="dirichlet_process"
+        The prior on the weights: "dirichlet_process" or "dirichlet_distribution".
     weight_concentration_prior : float, optional
         Smaller values favour fewer components. By default 1 / n_components.
     mean_precision_prior : float, optional
         How many rows `mean_prior` is worth. By default 1.
     mean_prior : array-like of shape (n_features,), optional
-        By default the mean of the data.
+        The prior's centre for the means. By default the mean of the data.
     degrees_of_freedom_prior : float, optional
-        Of the Wishart prior. By default n_features.
+        The Wishart prior's degrees of freedom. By default n_features.
     covariance_prior : float or array-like, optional
-        Shaped like one component's covariance. By default that of the data.
+        Its inverse scale, shaped like one component's covariance. By default that of the data.
+    random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
+    warm_start : bool, default=False
+        Whether `fit` continues from the fitted parameters.
+    verbose : int, default=0
+        1 prints each initialisation and iteration, and 2 adds the time and the change in the bound.
+    verbose_interval : int, default=10
+        The number of iterations between messages.
+    missing : {"error", "marginalize"}, default="error"
+        Whether NaN is an error, or a missing value to integrate over.
+    search : bool or "likelihood", default=True
+        Whether to look for a better optimum than one run finds, and converge to it. "likelihood"
+        looks for the highest likelihood, even where that makes worse clusters.
 
     Attributes
     ----------
-    weight_concentration_ : ndarray of shape (n_components,), or a pair of them for the process
+    weights_ : ndarray of shape (n_components,)
+        Each component's share of the rows.
+    means_ : ndarray of shape (n_components, n_features)
+        Each component's mean.
+    covariances_ : ndarray
+        Of shape (K, D, D) if full, (D, D) if tied, (K, D) if diagonal and (K,) if spherical, for K
+        components and D features.
+    precisions_, precisions_cholesky_ : ndarray
+        Their inverses, and the Cholesky factors of those, in the same shape.
+    weight_concentration_ : ndarray of shape (n_components,), or a pair of them
+        The weights' posterior: a Dirichlet's concentrations, or the process's two Beta parameters.
     mean_precision_ : ndarray of shape (n_components,)
+        How many rows each posterior mean is worth.
     degrees_of_freedom_ : ndarray of shape (n_components,), or a float if tied
+        The Wishart posteriors' degrees of freedom.
+    weight_concentration_prior_, mean_precision_prior_, degrees_of_freedom_prior_ : float
+        The priors that were used.
+    mean_prior_, covariance_prior_ : ndarray
+        The same for the means and the covariances.
+    converged_ : bool
+        Whether the fit converged within `max_iter`.
+    n_iter_ : int
+        The number of iterations of the fit that was kept.
     lower_bound_ : float
         The variational bound after the last M-step, as a total and without its constants.
-    weight_concentration_prior_, mean_precision_prior_, degrees_of_freedom_prior_ : float
-    mean_prior_, covariance_prior_ : ndarray
+    lower_bounds_ : list of float
+        The same for each iteration.
+    reg_covar_ : ndarray of shape (n_features,)
+        What was added to each column's variances, at the most.
+    variance_floor_ : ndarray of shape (n_features,)
+        Only if the fit came from the search: the least variance of each column.
+    statistics_ : dict
+        The sufficient statistics from which `partial_fit` continues.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, after fitting a data frame.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from fastmix.mixture import BayesianGaussianMixture
+    >>> X, _ = make_blobs(1000, centers=[[0, 0], [8, 0], [0, 8]], random_state=0)
+    >>> BayesianGaussianMixture(n_components=8, random_state=0).fit(X).n_active_components()
+    3
     """
 
     weight_concentration_prior_type: str

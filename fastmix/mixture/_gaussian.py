@@ -22,49 +22,64 @@ _WEIGHTS_TOLERANCE = 1e-6
 
 @public("fastmix.mixture")
 class GaussianMixture(BaseMixture):
-    """A mixture of Gaussians, fitted by EM.
+    """A Gaussian mixture model (GMM), fitted by expectation-maximisation (EM).
 
-    It gives scikit-learn's components for the same arguments and `random_state`, unless its
-    search finds a clearly better fit.
+    It gives scikit-learn's components for the same arguments and `random_state`, unless its search
+    finds a clearly better fit.
 
     Parameters
     ----------
     n_components : int, default=1
+        The number of components, or clusters.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         A matrix for each component, one matrix for all, a diagonal for each, or one variance.
     tol : float, default=1e-3
-        EM stops when the mean log-likelihood changes by less than this. At the default, the
-        search converges further.
+        EM stops when the mean log-likelihood changes by less than this. At the default, the search
+        converges further.
     reg_covar : float, optional
         Added to each variance. By default 1e-6, or less for columns in small units.
     max_iter : int, default=100
+        The most iterations in one run. Below 10 there is no search.
     n_init : int, default=1
-        The number of starts, of which the best is kept.
+        The number of initialisations, of which the best is kept.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        How to initialise: from k-means clusters, from its seeds alone, from random responsibilities
+        or from random rows.
     weights_init : array-like of shape (n_components,), optional
+        Initial weights, which sum to one.
     means_init : array-like of shape (n_components, n_features), optional
+        Initial means.
     precisions_init : array-like, optional
-        Shaped like `covariances_`.
+        Initial inverse covariances, shaped like ``covariances_``.
     random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
     warm_start : bool, default=False
         Whether `fit` continues from the fitted parameters.
     verbose : int, default=0
+        1 prints each initialisation and iteration, and 2 adds the time and the change in the bound.
     verbose_interval : int, default=10
         The number of iterations between messages.
     missing : {"error", "marginalize"}, default="error"
         Whether NaN is an error, or a missing value to integrate over.
     search : bool or "likelihood", default=True
-        Whether to look for a better fit than scikit-learn's run, and converge it. "likelihood"
+        Whether to look for a better optimum than one run finds, and converge to it. "likelihood"
         looks for the highest likelihood, even where that makes worse clusters.
 
     Attributes
     ----------
     weights_ : ndarray of shape (n_components,)
+        Each component's share of the rows.
     means_ : ndarray of shape (n_components, n_features)
-    covariances_, precisions_, precisions_cholesky_ : ndarray
-        Of shape (K, D, D) if full, (D, D) if tied, (K, D) if diagonal and (K,) if spherical.
+        Each component's mean.
+    covariances_ : ndarray
+        Of shape (K, D, D) if full, (D, D) if tied, (K, D) if diagonal and (K,) if spherical, for K
+        components and D features.
+    precisions_, precisions_cholesky_ : ndarray
+        Their inverses, and the Cholesky factors of those, in the same shape.
     converged_ : bool
+        Whether the fit converged within `max_iter`.
     n_iter_ : int
+        The number of iterations of the fit that was kept.
     lower_bound_ : float
         The mean log-likelihood before the last M-step.
     lower_bounds_ : list of float
@@ -76,8 +91,20 @@ class GaussianMixture(BaseMixture):
     statistics_ : dict
         The sufficient statistics from which `partial_fit` continues.
     n_features_in_ : int
+        The number of columns in the training data.
     feature_names_in_ : ndarray of shape (n_features,)
-        Only after fitting a data frame.
+        Their names, after fitting a data frame.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.mixture import GaussianMixture
+    >>> X = np.random.default_rng(0).normal([0] * 300 + [10] * 100)[:, None]
+    >>> model = GaussianMixture(2, random_state=0).fit(X)
+    >>> np.sort(model.weights_).round(2)
+    array([0.25, 0.75])
+    >>> model.means_[model.predict([[9.0]])].round()
+    array([[10.]])
     """
 
     weights_init: ArrayLike | None

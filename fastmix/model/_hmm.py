@@ -59,7 +59,7 @@ class HMM(Composed, SequenceModel):
         Whether the first state has probabilities of its own, or those of the chain's stationary
         distribution. Then ``startprob_`` only reports them, and editing it has no effect.
     transition_inputs : str, int or list of those, optional
-        Columns z on which the transitions into their row depend. A move from i to j has the
+        Columns z on which the transitions into their row depend. Going from i to j has the
         softmax weight exp(a + b · z) and staying has the weight one. The parameter
         "transition_coefficients" holds a and then b at ``[i, j]``, and there is no ``transmat_``.
     durations : {"poisson", "negative_binomial", "table"}, optional
@@ -72,7 +72,7 @@ class HMM(Composed, SequenceModel):
     allowed : array-like or sparse matrix of shape (n_components, n_components), optional
         Which transitions exist: those from row to column where it is not zero. By default, all.
     algorithm : {"viterbi", "map"}, default="viterbi"
-        How `predict` decodes.
+        Whether `predict` finds the likeliest path, or each row's likeliest state.
     init : dict, optional
         Starting values, under the names that they have in ``parameters_``.
     frozen : list of str, default=()
@@ -86,6 +86,7 @@ class HMM(Composed, SequenceModel):
     missing : {"error", "marginalize"}, default="error"
         What to do about missing values in the modelled columns. Inputs cannot be missing.
     random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
 
     Attributes
     ----------
@@ -101,15 +102,38 @@ class HMM(Composed, SequenceModel):
     log_likelihood_ : float
         The total on the data of `fit`.
     converged_ : bool
+        Whether the fit converged within `max_iter`.
     n_iter_ : int
+        The number of iterations of the fit that was kept.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The number of columns in the training data.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, after fitting a data frame.
 
     Notes
     -----
     States come in ascending order of the first family's first parameter, such as the mean of
     its first column. Later values break ties. If `labels`, `init` or a setting tells the states
     apart, they keep those numbers instead.
+
+    Examples
+    --------
+    A machine that is idle or busy, seen through its temperature and its number of jobs:
+
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from fastmix import HMM
+    >>> from fastmix.families import Gaussian, Poisson
+    >>> random = np.random.default_rng(0)
+    >>> busy = np.repeat([0, 1] * 10, 50)
+    >>> log = pd.DataFrame(
+    ...     {"heat": random.normal(40 + 6 * busy), "jobs": random.poisson(1 + 5 * busy)}
+    ... )
+    >>> model = HMM(2, [Gaussian("heat"), Poisson("jobs")], random_state=0).fit(log)
+    >>> model.parameters_["heat.means"].ravel().round()
+    array([40., 46.])
+    >>> model.predict(log)[48:52]
+    array([0, 0, 1, 1])
     """
 
     startprob_ = Alias("initial")

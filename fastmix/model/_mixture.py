@@ -47,6 +47,7 @@ class Mixture(Composed, MixtureModel):
     missing : {"error", "marginalize"}, default="error"
         What to do about missing values in the modelled columns. Inputs cannot be missing.
     random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
 
     Attributes
     ----------
@@ -62,15 +63,39 @@ class Mixture(Composed, MixtureModel):
     log_likelihood_ : float
         The total on the data of `fit`.
     converged_ : bool
+        Whether the fit converged within `max_iter`.
     n_iter_ : int
+        The number of iterations of the fit that was kept.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The number of columns in the training data.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, after fitting a data frame.
 
     Notes
     -----
     Components come in ascending order of the first family's first parameter, such as the mean of
     its first column. Later values break ties. If `labels`, `init` or a setting tells the components
     apart, they keep those numbers instead.
+
+    Examples
+    --------
+    Two kinds of customer, described by a positive amount and a count:
+
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Gamma, Poisson
+    >>> random = np.random.default_rng(0)
+    >>> is_regular = np.arange(1000) < 300
+    >>> customers = pd.DataFrame({
+    ...     "spend": random.gamma(5, np.where(is_regular, 12, 2)),
+    ...     "visits": random.poisson(np.where(is_regular, 8, 1)),
+    ... })
+    >>> model = Mixture(2, [Gamma("spend"), Poisson("visits")], random_state=0).fit(customers)
+    >>> model.weights_.round(1)
+    array([0.7, 0.3])
+    >>> model.parameters_["visits.rates"].ravel().round()
+    array([1., 8.])
     """
 
     weights_ = Alias("weights")

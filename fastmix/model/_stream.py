@@ -15,15 +15,28 @@ MOST_LAG = 1_000_000  # a chain that never forgets costs this many steps a row
 
 
 class Stream:
-    """One endless sequence, in constant memory. Make it with an HMM's ``stream`` method.
+    """Online filtering of an endless sequence, in constant memory.
 
-    It keeps the parameters that the model had then. Any chunking of the rows gives the same
-    answers, and rows that are refused leave it as it was. Use it from one thread at a time.
+    An HMM's ``stream`` method makes it, and it keeps the parameters that the model had then. Any
+    chunking of the rows gives the same answers. If `update` raises an error, the stream's state is
+    unchanged. Use it from one thread at a time.
 
     Attributes
     ----------
     lag : int
         How many later rows each answer waits for and takes into account.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import HMM
+    >>> X = np.random.default_rng(0).normal(np.repeat([2, 8] * 5, 50))[:, None]
+    >>> stream = HMM(2, random_state=0).fit(X).stream()
+    >>> stream.update([2.1]).round(2)
+    array([[1., 0.]])
+    >>> stream.update([[7.9], [8.3]]).round(2)
+    array([[0., 1.],
+           [0., 1.]])
     """
 
     def __init__(

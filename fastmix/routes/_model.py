@@ -52,6 +52,16 @@ class RouteModel(BaseEstimator):
         The transport modes, if the trips had any.
     history_ : dict of ndarray
         Each trip's departure time, start, end and roads.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.routes import RouteModel, Trip
+    >>> way = np.linspace((60.17, 24.90), (60.19, 24.96), 80)  # latitudes and longitudes
+    >>> seconds = 1_704_096_000 + 5 * np.arange(80)
+    >>> trips = [Trip(seconds + 86400 * day, *way.T) for day in range(10)]
+    >>> RouteModel("Europe/Helsinki").fit(trips).places_.round(2)
+    array([[60.19, 24.96]])
     """
 
     def __init__(

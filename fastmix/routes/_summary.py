@@ -37,6 +37,16 @@ class TripSummary:
         A row for each destination: place, lat, lon and visits.
     modes : pandas.DataFrame
         A row for each transport mode: mode, labelled_hours and guessed_hours.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.routes import RouteModel, Trip, summarise_trips
+    >>> way = np.linspace((60.17, 24.90), (60.19, 24.96), 80)  # latitudes and longitudes
+    >>> seconds = 1_704_096_000 + 5 * np.arange(80)
+    >>> trips = [Trip(seconds + 86400 * day, *way.T) for day in range(10)]
+    >>> summarise_trips(RouteModel(), trips).places["visits"].tolist()
+    [10]
     """
 
     trips: "DataFrame"

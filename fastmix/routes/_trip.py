@@ -31,6 +31,13 @@ class Trip:
         What results call the trip.
     source : str, default=""
         The file that it came from, for messages.
+
+    Examples
+    --------
+    >>> from fastmix.routes import Trip
+    >>> trip = Trip([1_704_096_005, 1_704_096_000], lat=[60.171, 60.170], lon=[24.901, 24.900])
+    >>> trip.lat
+    array([60.17 , 60.171])
     """
 
     def __init__(

@@ -69,8 +69,19 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
     outliers_ : ndarray of int
         The rows that were left out, usually none.
     n_features_in_ : int
+        The number of columns in the training data.
     feature_names_in_ : ndarray of shape (n_features,)
-        Only after fitting a data frame.
+        Their names, after fitting a data frame.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from fastmix import GaussianMixture
+    >>> from fastmix.selection import ModelSelector
+    >>> X, _ = make_blobs(300, centers=[[0, 0], [8, 0], [0, 8]], random_state=0)
+    >>> selector = ModelSelector(GaussianMixture(random_state=0), {"n_components": [1, 2, 3, 4]})
+    >>> selector.fit(X).best_params_
+    {'n_components': 3}
     """
 
     best_estimator_: Any

@@ -39,6 +39,13 @@ class Analysis(Findings):
         The seconds of each activity, and of the time set apart, in each hour and each day.
     unworn : dict of ndarray
         For each recording's name, the start and end of each time that it was not worn.
+
+    Examples
+    --------
+    >>> from fastmix.sensors import ActivitySegmenter, simulate_recording
+    >>> analysis = ActivitySegmenter(n_states=5).fit_analyse([simulate_recording(200)])
+    >>> sorted(analysis.states["activity"])
+    ['running', 'sitting', 'stairs', 'standing', 'walking']
     """
 
     def summary(self) -> list[str]:

@@ -49,6 +49,13 @@ class WindowFeatures(TransformerMixin, BaseEstimator):
     has_gait_ : bool
         Whether the features include the pace, periodicity and vertical shape of movement. They
         do unless the model was saved without them.
+
+    Examples
+    --------
+    >>> from fastmix.sensors import Windower, WindowFeatures, simulate_recording
+    >>> windows = Windower().fit_transform([simulate_recording(60)])
+    >>> WindowFeatures().fit_transform(windows).shape  # windows and features
+    (45, 52)
     """
 
     has_gait_ = False
@@ -104,6 +111,13 @@ class FeatureScaler(TransformerMixin, BaseEstimator):
         The usual direction of gravity, if the signal includes it.
     mean_, scale_ : ndarray of shape (n_columns,)
         What is subtracted from each column, and what it is then divided by.
+
+    Examples
+    --------
+    >>> from fastmix.sensors import FeatureScaler, Windower, WindowFeatures, simulate_recording
+    >>> windows = Windower().fit_transform([simulate_recording(60)])
+    >>> FeatureScaler().fit_transform(WindowFeatures().fit_transform(windows)).shape
+    (45, 43)
     """
 
     orientation_free = False  # A pickle may be older than this parameter.

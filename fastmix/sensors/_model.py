@@ -55,9 +55,11 @@ class ActivityModel(BaseEstimator):
     state_names_ : list of str
         The label that most of a state's windows have, or else its number.
     hmm_ : StudentHMM
+        The model that finds the activities.
     gmm_ : GaussianMixture
+        A mixture that starts from the HMM's states, for comparison.
     bayesian_gmm_ : BayesianGaussianMixture
-        The fitted models.
+        A mixture with a start of its own, for comparison.
     gains_ : ndarray
         The evidence for the number of states: the variance per window that a second, a third
         and each further state explains, or its share if `matched_`. Empty if the states were
@@ -67,6 +69,15 @@ class ActivityModel(BaseEstimator):
         are then adapted to each recording that is decoded.
     typical_distance_ : float
         The median distance of a fitted window from its nearest state.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from fastmix import sensors
+    >>> steps = sensors.Windower(), sensors.WindowFeatures(), sensors.FeatureScaler()
+    >>> features = make_pipeline(*steps).fit_transform([sensors.simulate_recording(200)])
+    >>> sorted(sensors.ActivityModel(n_states=5).fit(features).state_names_)
+    ['running', 'sitting', 'stairs', 'standing', 'walking']
     """
 
     matched_ = False  # A saved model may be older than this attribute.

@@ -36,6 +36,13 @@ class Source:
         Rows in the file, incomplete ones included.
     notes : list of str
         Everything that was left out, assumed or changed.
+
+    Examples
+    --------
+    >>> from fastmix.sensors import read_recordings, simulate_recording, write_recording
+    >>> write_recording(simulate_recording(10), "walk.csv")
+    >>> read_recordings("walk.csv")[0].source.n_rows
+    500
     """
 
     files: list[Path] = field(default_factory=list)
@@ -73,6 +80,14 @@ class Recording:
         and which was read as UTC.
     idle : tuple of (float, float), optional
         The start and end of each period in which the device slept and took no samples.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.sensors import Recording
+    >>> at_rest = np.tile([0.0, 0.0, 9.81], (500, 1))
+    >>> round(Recording("table", np.arange(500) / 50, at_rest).rate)
+    50
     """
 
     name: str

@@ -42,10 +42,21 @@ class ActivitySegmenter(BaseEstimator):
     Attributes
     ----------
     windower_ : Windower
+        The first step, which cuts recordings into windows.
     features_ : WindowFeatures
+        The second, which describes each window.
     scaler_ : FeatureScaler
+        The third, which scales the features.
     model_ : ActivityModel
-        The fitted steps.
+        The last, which finds the states.
+
+    Examples
+    --------
+    >>> from fastmix.sensors import ActivitySegmenter, simulate_recording
+    >>> segmenter = ActivitySegmenter(n_states=5).fit([simulate_recording(200)])
+    >>> later = segmenter.analyse([simulate_recording(60, random_state=1)])
+    >>> later.segments["activity"].tolist()
+    ['standing', 'walking']
     """
 
     not_worn_after: float | None = None  # A pickle may be older than this parameter.

@@ -45,6 +45,13 @@ class Windows:
         Where each window starts in `signal`.
     width : int
         Samples in a window.
+
+    Examples
+    --------
+    >>> from fastmix.sensors import Windower, simulate_recording
+    >>> windows = Windower(window=4).fit_transform([simulate_recording(61)])
+    >>> windows.samples().shape  # axes, windows and samples
+    (3, 29, 200)
     """
 
     index: Any
@@ -76,6 +83,13 @@ class Windower(TransformerMixin, BaseEstimator):
     not_worn_after : float, optional
         The seconds without any movement that show a sensor to be lying unworn. Such time gets
         no windows. By default all time does.
+
+    Examples
+    --------
+    >>> from fastmix.sensors import Windower, simulate_recording
+    >>> windows = Windower(window=4).fit_transform([simulate_recording(61)])
+    >>> len(windows.index), windows.width
+    (29, 200)
     """
 
     not_worn_after: float | None = None  # A pickle may be older than this parameter.

@@ -14,21 +14,70 @@ from fastmix.families._categorical import SYMBOLS
 
 @public("fastmix.vhmm")
 class VariationalCategoricalHMM(VariationalBaseHMM):
-    """A categorical HMM with a posterior over its probabilities, which empties unneeded states.
+    """A discrete HMM fitted by variational inference, which empties unneeded states.
 
-    Parameters and attributes that are not listed here are those of `fastmix.hmm.CategoricalHMM`.
-    Scoring and decoding use the posterior means.
+    `X` has one column of symbols, numbered from 0. Scoring and decoding use the posterior means.
 
     Parameters
     ----------
-    startprob_prior, transmat_prior, emissionprob_prior : float or array-like, optional
-        Dirichlet concentrations. By default, one over the number of outcomes.
+    n_components : int, default=1
+        The most hidden states. The fit empties those that it does not need.
+    startprob_prior : float or array-like of shape (n_components,), optional
+        The Dirichlet prior's concentrations for the first state. By default 1 / n_components.
+    transmat_prior : float or array-like of shape (n_components, n_components), optional
+        The same for each row of the transition matrix.
+    emissionprob_prior : float or array-like of shape (n_components, n_features), optional
+        The same for each state's emission probabilities. By default 1 / n_features.
+    n_features : int, optional
+        The number of symbols. By default, one more than the largest in the training data.
+    algorithm : {"viterbi", "map"}, default="viterbi"
+        Whether `predict` and `decode` find the likeliest path, or each row's likeliest state.
+    random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
+    n_iter : int, default=1000
+        The most iterations in one run.
+    tol : float, default=1e-6
+        The fit stops when the lower bound gains less than this.
+    verbose : bool, default=False
+        Whether to print each iteration on standard error.
+    params : str, default="ste"
+        What `fit` updates: "s" for the start probabilities, "t" for the transitions, and "e" for
+        the emission probabilities.
+    init_params : str, default="ste"
+        What `fit` initialises, in the same letters. Leave one out to start from your own value.
+    implementation : {"log", "scaling"}, default="log"
+        The form of the lattices that a subclass's hooks receive. Results are exact either way.
+    n_init : int, default=1
+        The number of initialisations, of which the best is kept.
+    missing : {"error", "marginalize"}, default="error"
+        Whether NaN is an error, or a step whose symbol was not seen.
+    search : bool, default=True
+        Whether to look for the best optimum with further starts and moves. There is no search if
+        you give every initial value, below 10 iterations, or where a subclass overrides hooks.
 
     Attributes
     ----------
     startprob_prior_, startprob_posterior_ : ndarray of shape (n_components,)
+        Dirichlet concentrations for the first state.
     transmat_prior_, transmat_posterior_ : ndarray of shape (n_components, n_components)
+        The same for each row of the transition matrix.
+    startprob_, transmat_ : ndarray
+        The posterior means.
     emissionprob_prior_, emissionprob_posterior_ : ndarray of shape (n_components, n_features)
+        Dirichlet concentrations for each state's symbols.
+    emissionprob_ : ndarray of shape (n_components, n_features)
+        Their posterior means.
+    monitor_ : ConvergenceMonitor
+        The history of the fit, and whether it converged.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.vhmm import VariationalCategoricalHMM
+    >>> symbols = np.repeat([0, 2] * 5, 50) + np.random.default_rng(0).integers(2, size=500)
+    >>> model = VariationalCategoricalHMM(2, random_state=0).fit(symbols[:, None])
+    >>> np.flatnonzero(np.diff(model.predict(symbols[:200, None]))) + 1  # changes of state
+    array([ 50, 100, 150])
     """
 
     emissionprob_prior: ArrayLike | None

@@ -18,7 +18,7 @@ _RECENT_STEPS = 8  # About a kilometre.
 
 
 class Prediction:
-    """Where a trip is going, as of one fix.
+    """Where a trip is going, as of one fix. `Tracker.update` and `RouteModel.predict` make it.
 
     Attributes
     ----------
@@ -26,6 +26,17 @@ class Prediction:
         The chance that it ends at each of the model's ``places_``.
     elsewhere : float
         The chance that it ends at none of them. With `probabilities` it sums to 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.routes import RouteModel, Trip
+    >>> way = np.linspace((60.17, 24.90), (60.19, 24.96), 80)  # latitudes and longitudes
+    >>> seconds = 1_704_096_000 + 5 * np.arange(80)
+    >>> trips = [Trip(seconds + 86400 * day, *way.T) for day in range(10)]
+    >>> prediction = RouteModel().fit(trips).track().update(seconds[0], *way[0])
+    >>> prediction.route()[-1].round(2)  # where the route ahead ends
+    array([60.19, 24.96])
     """
 
     def __init__(
@@ -70,7 +81,21 @@ class Prediction:
 
 
 class Tracker:
-    """Follows one trip, a fix at a time. `RouteModel.track` makes one."""
+    """Follows one trip, a fix at a time. `RouteModel.track` makes one.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.routes import RouteModel, Trip
+    >>> way = np.linspace((60.17, 24.90), (60.19, 24.96), 80)  # latitudes and longitudes
+    >>> seconds = 1_704_096_000 + 5 * np.arange(80)
+    >>> trips = [Trip(seconds + 86400 * day, *way.T) for day in range(10)]
+    >>> tracker = RouteModel().fit(trips).track()
+    >>> for time, lat, lon, mode in trips[0][:20]:
+    ...     prediction = tracker.update(time, lat, lon, mode)
+    >>> prediction.place
+    0
+    """
 
     def __init__(self, learned: Learned) -> None:
         self._learned = learned

@@ -40,6 +40,17 @@ class Evaluation:
         The mean time of the method itself, without turning fixes into roads.
     n_tested, n_scored : int
         The trips held out, and those of them that end at a place that was learned.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.routes import RouteModel, Trip, evaluate
+    >>> way = np.linspace((60.17, 24.90), (60.19, 24.96), 80)  # latitudes and longitudes
+    >>> seconds = 1_704_096_000 + 5 * np.arange(80)
+    >>> trips = [Trip(seconds + 86400 * day, *way.T) for day in range(10)]
+    >>> evaluation = evaluate(RouteModel(), trips)
+    >>> evaluation.n_tested, evaluation.n_scored
+    (3, 3)
     """
 
     percent: Integers

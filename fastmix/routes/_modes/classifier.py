@@ -49,6 +49,18 @@ class ModeClassifier(BaseEstimator):
         One state for each of those, or None if there are fewer than two.
     habits_ : dict of ndarray or None
         How often and where each state was used. Without them, the chain alone decides.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.routes import ModeClassifier, Trip
+    >>> random = np.random.default_rng(0)
+    >>> def travel(metres_a_second, mode):
+    ...     lat = 60 + np.cumsum(random.uniform(0.5, 1.5, 200) * 5 * metres_a_second) / 111_000
+    ...     return Trip(1_704_096_000 + 5 * np.arange(200), lat, [25] * 200, [mode] * 200)
+    >>> classifier = ModeClassifier().fit([travel(1.4, "walk"), travel(14, "car")])
+    >>> classifier.modes_[classifier.predict(travel(14, ""))[100]]
+    'car'
     """
 
     habits_: dict[str, np.ndarray] | None = None  # Older saved models have none.

@@ -26,6 +26,17 @@ class RoadMap(BaseEstimator):
         Whether traffic goes only from the first node to the second.
     osm_ids : ndarray of shape (n_nodes,)
         OpenStreetMap's number for each node, or 0 for one that was added to cut a long road.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix.routes import RoadMap, Trip
+    >>> nodes = np.array([[60.170, 24.9], [60.171, 24.9], [60.172, 24.9]])
+    >>> street = RoadMap(nodes, np.array([[0, 1], [1, 2]]), np.zeros(2, bool), np.zeros(3, int))
+    >>> southward = np.linspace(nodes[2], nodes[0], 12)[1:-1]
+    >>> street.match(Trip(1_704_096_000 + 2 * np.arange(10), *southward.T))
+    array([[2, 1],
+           [1, 0]])
     """
 
     def __init__(
