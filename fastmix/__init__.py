@@ -4,6 +4,8 @@ from fastmix import families
 from fastmix._config import __version__, show_config
 from fastmix._core.threads import threads
 from fastmix._io.model_files import load, save
+from fastmix._patching.convert import convert
+from fastmix._patching.patch import patch, unpatch
 from fastmix.hmm import GaussianHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
 from fastmix.model._hmm import HMM
@@ -16,9 +18,12 @@ __all__ = [
     "GaussianMixture",
     "Mixture",
     "__version__",
+    "convert",
     "families",
     "load",
+    "patch",
     "save",
     "show_config",
     "threads",
+    "unpatch",
 ]

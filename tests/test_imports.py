@@ -18,8 +18,8 @@ LAYERS = {
     "core": {"_core", "_config"},
     "parts": {"families", "structures"},
     "search": {"_search"},
-    "estimators": {"model", "mixture", "base", "hmm", "vhmm", "decomposition"},
-    "tools": {"selection", "plot", "_components"},
+    "estimators": {"model", "mixture", "base", "hmm", "vhmm", "stats", "utils", "decomposition"},
+    "tools": {"selection", "plot", "_components", "_patching"},
     "applications": {"sensors", "routes"},
     "command line": {"cli", "__main__"},
 }

@@ -22,6 +22,7 @@ from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Statistics, Summary, merged
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer, log
 from fastmix.base._attributes import COMPANIONS, POINT_ESTIMATES, frozen_by
+from fastmix.base._hmmlearn_state import from_hmmlearn
 from fastmix.base._monitor import ConvergenceMonitor
 from fastmix.base._raw_statistics import from_raw, to_raw
 from fastmix.families import Categorical, Multinomial, Poisson
@@ -124,6 +125,9 @@ class AbstractHMM(SequenceModel):
         model = Model(self.n_components, chain, family, frozen_by(self.params, attributes))
         sizes = {STATES: self.n_components, **family.fixed_sizes()}
         return HookBinding(self, model, attributes, sizes)
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(from_hmmlearn(type(self), state))
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from fastmix._extras import MissingExtraError
+from fastmix.cli import run
 
 # Each module has register(commands), which adds parsers with a default `run`.
-_COMMAND_MODULES = ("activities", "routes")
+_COMMAND_MODULES = ("activities", "routes", "run")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,15 +26,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     -------
     int
         0 on success, 1 for bad input, 130 after Ctrl-C and 141 if the output was closed.
+        For ``run``, the program's own status.
     """
+    words = sys.argv[1:] if arguments is None else arguments
+    if run.is_complete(words):
+        return run.run_python(words[1:], replace_process=arguments is None)
     parser = argparse.ArgumentParser(
         prog="fastmix",
-        description="Find activities in accelerometer data, and predict routes from GPS.",
+        description="Find activities in accelerometer data, predict routes from GPS, and run "
+        "programs that were written for scikit-learn's mixtures or hmmlearn.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMAND_MODULES:
         import_module(f"fastmix.cli.{name}").register(commands)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows gives a file or a pipe its local code page, which would garble other names.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")

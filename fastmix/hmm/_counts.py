@@ -7,7 +7,9 @@ from fastmix._public import public
 from fastmix.base import BaseHMM
 from fastmix.base._hooks import store_hmm_arguments
 from fastmix.families import Multinomial, Poisson
+from fastmix.hmm._categorical import CategoricalHMM
 from fastmix.model import _sequences
+from fastmix.model._protocol import State
 
 
 @public("fastmix.hmm")
@@ -95,6 +97,14 @@ class MultinomialHMM(BaseHMM):
         search: bool = True,
     ) -> None:
         store_hmm_arguments(self, locals())
+
+    def __setstate__(self, state: State) -> None:
+        # Before hmmlearn 0.2.8, this name belonged to the model that is now CategoricalHMM.
+        if type(self) is MultinomialHMM and "n_trials" not in state:
+            self.__class__ = CategoricalHMM  # type: ignore[assignment]
+            self.__setstate__(state)
+        else:
+            super().__setstate__(state)
 
     def __fastmix_family__(self) -> Multinomial:
         return Multinomial(n_trials=self.n_trials)

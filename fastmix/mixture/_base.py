@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
 from fastmix import _search
@@ -28,7 +29,7 @@ from fastmix.mixture._search import BY_LIKELIHOOD, searched
 from fastmix.mixture._start import INIT_PARAMS, first_parameters
 from fastmix.model._input import read_data
 from fastmix.model._memory import read_memory, write_memory
-from fastmix.model._protocol import all_or_nothing
+from fastmix.model._protocol import State, all_or_nothing
 from fastmix.model._rows import MixtureModel
 
 
@@ -53,11 +54,6 @@ class BaseMixture(MixtureModel):
     __fastmix_absent__: tuple[str, ...] = (
         "_check_parameters",
         "_compute_lower_bound",
-        "_e_step",
-        "_estimate_log_prob",
-        "_estimate_log_prob_resp",
-        "_estimate_log_weights",
-        "_estimate_weighted_log_prob",
         "_get_parameters",
         "_initialize",
         "_initialize_parameters",
@@ -67,6 +63,26 @@ class BaseMixture(MixtureModel):
         "_print_verbose_msg_iter_end",
         "_set_parameters",
     )
+    # Other packages call these of scikit-learn's private methods. fastmix itself never does.
+    __fastmix_uncalled__ = (
+        "_e_step",
+        "_estimate_log_prob",
+        "_estimate_log_prob_resp",
+        "_estimate_log_weights",
+        "_estimate_weighted_log_prob",
+    )
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        for name in cls.__fastmix_uncalled__:
+            if getattr(cls, name) is not getattr(BaseMixture, name):
+                raise TypeError(
+                    f"{cls.__name__} overrides {name}, which fastmix never calls: its engine does "
+                    "that step. See 'Subclasses' in docs/switching.md."
+                )
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(_from_scikit_learn(state))
 
     def __fastmix__(self) -> MixtureBinding:
         raise NotImplementedError
@@ -164,6 +180,44 @@ class BaseMixture(MixtureModel):
             _publish(binding, step.after, memory, data)
             self.lower_bound_ = binding.lower_bound(step)
         return self
+
+    # scikit-learn passes these its array namespace, as `xp`.
+
+    def _estimate_log_prob(self, X: ArrayLike, xp: object = None) -> Array:
+        """Return each row's log-density in each component, shape (n_samples, n_components)."""
+        return self.score_components(X)
+
+    def _estimate_log_weights(self, xp: object = None) -> Array:
+        """Return the log-weights, or in a Bayesian mixture their expectations."""
+        binding = self.__fastmix__()
+        return binding.model.structure.pack(binding)
+
+    def _estimate_weighted_log_prob(self, X: ArrayLike, xp: object = None) -> Array:
+        """Return the log-densities plus the log-weights, shape (n_samples, n_components)."""
+        return self._estimate_log_prob(X) + self._estimate_log_weights()
+
+    def _estimate_log_prob_resp(self, X: ArrayLike, xp: object = None) -> tuple[Array, Array]:
+        """Return each row's log-density, and the logarithms of its responsibilities."""
+        joint = self._estimate_weighted_log_prob(X)
+        with np.errstate(under="ignore"):
+            totals = logsumexp(joint, axis=1)
+        return totals, joint - totals[:, None]
+
+    def _e_step(self, X: ArrayLike, xp: object = None) -> tuple[float, Array]:
+        """Return the mean log-density, and the logarithms of the responsibilities."""
+        totals, log_responsibilities = self._estimate_log_prob_resp(X)
+        return totals.mean(), log_responsibilities
+
+
+def _from_scikit_learn(state: State) -> State:
+    """Return a pickle's attributes as fastmix keeps them, if scikit-learn wrote them."""
+    state = {name: value for name, value in state.items() if name != "_sklearn_version"}
+    # A tied Bayesian mixture has each bound in an array of one value.
+    if isinstance(state.get("lower_bound_"), np.ndarray):
+        state["lower_bound_"] = state["lower_bound_"].item()
+        if "lower_bounds_" in state:
+            state["lower_bounds_"] = np.ravel(state["lower_bounds_"]).tolist()
+    return state
 
 
 def _check_settings(estimator: BaseMixture) -> None:

@@ -1,0 +1,1 @@
+"""Standing in for ``sklearn.mixture`` and hmmlearn, in programs that cannot be edited."""

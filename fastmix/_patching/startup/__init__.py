@@ -1,0 +1,1 @@
+"""The folder that is put on ``PYTHONPATH``, so that new Python processes start patched."""
