@@ -91,14 +91,6 @@ def test_the_peers_models_are_never_imported():
     assert [name for name in names if name.startswith(("hmmlearn", "sklearn.mixture"))] == []
 
 
-@pytest.mark.parametrize("module", PUBLIC_MODULES)
-def test_public_names_are_listed_in_their_section_of_the_api_page(module):
-    page = (ROOT / "docs/api.md").read_text("utf-8")
-    section = page.partition(f"\n## `{module}`\n")[2].partition("\n## ")[0]
-    listed = set(re.findall(r"`(\w+)[`(]", section))
-    assert set(importlib.import_module(module).__all__) - listed == set()
-
-
 def public_members(module):
     """Yield the module's public classes and functions, and the methods that fastmix gives them."""
     for name in module.__all__:

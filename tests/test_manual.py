@@ -1,4 +1,4 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, its tutorials show true results, and its links lead somewhere."""
 
 import re
 import runpy
@@ -8,10 +8,12 @@ import matplotlib.pyplot as plt
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+DECIMAL = re.compile(r"-?\d+\.\d+")
 
 
 def python_of(page):
@@ -55,6 +57,21 @@ def test_code_of_page_runs(page, empty_folder):
     exec(compile(python_of(page), page, "exec"), {"__name__": "__main__"})
 
 
+@pytest.mark.parametrize("page", TUTORIALS, ids=name_of)
+def test_tutorial_shows_what_its_code_prints_and_draws(page, empty_folder):
+    with_results = runpy.run_path(str(page.with_name("refresh.py")))["with_results"]
+    shown, fresh = page.read_text("utf-8"), with_results(page)
+
+    assert DECIMAL.sub("#", fresh).split() == DECIMAL.sub("#", shown).split()
+    for new, old in zip(DECIMAL.findall(fresh), DECIMAL.findall(shown), strict=True):
+        # Another instruction set can round the last digit the other way.
+        last_digit = 10.0 ** -len(old.partition(".")[2])
+        assert float(new) == pytest.approx(float(old), abs=1.5 * last_digit)
+
+    drawn = {image.name for image in empty_folder.glob("*.png")}
+    assert drawn == {path.name for path, _ in links_of(page) if path.suffix == ".png"}
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=name_of)
 def test_example_runs_and_writes_the_files_it_promises(example, empty_folder, capsys):
     description = runpy.run_path(str(example), run_name="__main__")["__doc__"]
@@ -63,7 +80,7 @@ def test_example_runs_and_writes_the_files_it_promises(example, empty_folder, ca
         assert any(empty_folder.rglob(name)), name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", PAGES + TUTORIALS, ids=name_of)
 def test_links_of_page_lead_somewhere(page):
     broken = [
         (path, anchor)

@@ -1,7 +1,7 @@
-"""Pictures of models, drawn on matplotlib axes. They need the ``plot`` extra.
+"""Plots of models, drawn on matplotlib axes. They need the ``plot`` extra.
 
 Every function draws on `ax`, or on a new figure, and returns the axes. A state has the same
-colour in every picture.
+colour in every plot.
 """
 
 from fastmix.plot._chains import states, transition_matrix

@@ -41,7 +41,7 @@ def ellipses(
 ) -> Axes:
     """Draw a model's components over its data, coloured by state.
 
-    Above two dimensions the picture is in the plane of the first two principal components. In
+    Above two dimensions the plot is in the plane of the first two principal components. In
     one, it shows each state's density over a histogram. States that hold no row are left out.
 
     Parameters
@@ -58,7 +58,7 @@ def ellipses(
     n_std : float, default=2.0
         The ellipses' radius, in standard deviations.
     pca : PCA, optional
-        A fitted projection, to share one plane among several pictures.
+        A fitted projection, to share one plane among several plots.
     legend : bool, default=True
         Whether to name the states, if at most 20 are drawn.
     ax : matplotlib.axes.Axes, optional

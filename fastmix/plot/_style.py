@@ -20,7 +20,7 @@ MAX_NAMED_STATES = 20
 
 
 def state_colors(n_states: int) -> np.ndarray:
-    """Return the colours that the pictures give to states.
+    """Return the colours that the plots give to states.
 
     Parameters
     ----------
