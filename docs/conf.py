@@ -23,8 +23,10 @@ extensions = [
 ]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**", "examples/*.md"]
+exclude_patterns = [".*", "build"]
 
 myst_heading_anchors = 4
+smartquotes = False  # most quotes in the docstrings are Python strings
 
 default_role = "py:obj"
 autodoc_typehints = "none"  # the docstrings give the types, with their shapes

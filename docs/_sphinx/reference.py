@@ -98,9 +98,12 @@ def describe_members(cls: type) -> str:
     return text
 
 
-def write_page(name: str, title: str, body: str) -> None:
+def write_page(module: str, name: str, title: str, body: str) -> None:
     """Write one page of the reference."""
-    (FOLDER / f"{name}.rst").write_text(f"{title}\n{'=' * len(title)}\n\n{body}", "utf-8")
+    # A folder for each module, since fastmix.HMM and fastmix.hmm are one file name on macOS.
+    path = FOLDER / module / f"{name}.rst"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{title}\n{'=' * len(title)}\n\n{body}", "utf-8")
 
 
 def write_object(full_name: str, value: object) -> None:
@@ -112,33 +115,32 @@ def write_object(full_name: str, value: object) -> None:
         body += directive(f"autoclass:: {name}{signature_of(value)}", members)
     else:
         body += directive(f"autofunction:: {name}")
-    write_page(full_name, name, body)
+    write_page(module, name, name, body)
 
 
 def write_reference(app: Sphinx, config: Config) -> None:
     """Replace the reference's pages."""
     shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir()
     modules = public_modules()
     # What fastmix re-exports has its page under the later module.
     homes = {value: name for module in modules for name, value in exported(module).items()}
     for value, name in homes.items():
         write_object(name, value)
     for module in modules:
-        values = exported(module)
-        own_pages = [name for name, value in values.items() if homes[value] == name]
-        body = directive(f"automodule:: {module.__name__}")
         inside = f"{module.__name__}."
-        body += table_of(f"~{homes[value].removeprefix(inside)}" for value in values.values())
+        names = [homes[value].removeprefix(inside) for value in exported(module).values()]
+        own_pages = [name for name in names if "." not in name]
+        body = directive(f"automodule:: {module.__name__}")
+        body += table_of(f"~{name}" for name in names)
         body += directive("toctree::", own_pages, [":hidden:"])
-        write_page(module.__name__, module.__name__, body)
+        write_page(module.__name__, "index", module.__name__, body)
 
 
 def list_modules(app: Sphinx, name: str, source: list[str]) -> None:
     """Put the table of modules on the API page, where a comment marks its place."""
     if name == "docs/api":
         names = [module.__name__ for module in public_modules()]
-        pages = directive("toctree::", [f"reference/{name}" for name in names], [":hidden:"])
+        pages = directive("toctree::", [f"reference/{name}/index" for name in names], [":hidden:"])
         listing = f"```{{eval-rst}}\n{table_of(names)}{pages}```"
         source[0] = source[0].replace("<!-- modules -->", listing)
 

@@ -31,7 +31,9 @@ def with_results(page: Path) -> str:
 
 if __name__ == "__main__":
     for page in FOLDER.glob("*.md"):
-        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        # Windows cannot delete a file that a tutorial has mapped.
+        scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        with scratch, contextlib.chdir(scratch.name):
             page.write_text(with_results(page), "utf-8")
             for image in Path().glob("*.png"):
                 shutil.copy(image, FOLDER / "images")

@@ -174,11 +174,38 @@ class Family(Part):
         return {}
 
     def log_density(self, parameters: Parameters, X: Array) -> Array:
-        """Return each row's log-density in each state, shape (n_rows, n_states)."""
+        """Return each row's log-density in each state.
+
+        Parameters
+        ----------
+        parameters : dict of ndarray
+            The current values, under the names in `layout`.
+        X : ndarray of shape (n_rows, n_columns)
+            Some rows of the family's columns.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_states)
+        """
         raise NotImplementedError
 
     def statistics(self, parameters: Parameters, X: Array, weights: Array) -> Summary:
-        """Return sums over rows that have `weights` of shape (n_rows, n_states) in the states."""
+        """Return the sufficient statistics of some rows, which fastmix adds up for `update`.
+
+        Parameters
+        ----------
+        parameters : dict of ndarray
+            The current values, under the names in `layout`.
+        X : ndarray of shape (n_rows, n_columns)
+            Some rows of the family's columns.
+        weights : ndarray of shape (n_rows, n_states)
+            Each row's probability of each state, times its sample weight.
+
+        Returns
+        -------
+        dict of ndarray
+            Weighted sums over the rows. The first axis of each is the state.
+        """
         raise NotImplementedError
 
     def pack(self, parameters: Parameters, *, missing: bool) -> Emission:
@@ -191,7 +218,7 @@ class Family(Part):
         return self.pack(parameters, missing=missing)
 
     def start(self, given: Parameters, start: Start) -> Parameters:
-        """Return the M-step of k-means clusters."""
+        """Return initial values for the parameters not `given`: by default, those of k-means."""
         clusters = starts.clusters(start.data, start.n_states, start.random_state, start.restart)
         assignment = Assignment(clusters.data, start.n_states, states=clusters.clusters)
         emission = self._in_python(given, start.n_states, start.data.n_features)
@@ -212,7 +239,7 @@ class Family(Part):
         return {}
 
     def sampler(self, parameters: Parameters) -> Sampler:
-        """Return a function that draws rows."""
+        """Return a function of states and a ``RandomState``, which draws a row from each state."""
         raise NotImplementedError(f"To sample, {type(self).__name__} must define sampler.")
 
     def draw(
