@@ -57,10 +57,10 @@ def convert(model: BaseEstimator) -> BaseEstimator:
             f"{required}. Fit it, or create fastmix's {cls.__name__} instead."
         )
     public = {name: value for name, value in vars(model).items() if not name.startswith("_")}
+    if (covars := _compact_covars(model)) is not None:
+        public["covars_"] = covars
     converted: BaseEstimator = object.__new__(cls)
     converted.__setstate__(copy.deepcopy(public))
-    if (matrices := _covariance_matrices(model)) is not None:
-        converted.covars_ = matrices
     monitor = getattr(converted, "monitor_", None)
     if monitor is not None and counterpart(type(monitor)) is ConvergenceMonitor:
         converted.monitor_ = ConvergenceMonitor(monitor.tol, monitor.n_iter, monitor.verbose)
@@ -81,8 +81,8 @@ def _why_not(model: object) -> str:
     return f"convert takes a model from sklearn.mixture or hmmlearn, not a {name}."
 
 
-def _covariance_matrices(model: BaseEstimator) -> np.ndarray | None:
-    """Return each state's matrix, if hmmlearn keeps the model's ``covars_`` behind a property."""
+def _compact_covars(model: BaseEstimator) -> np.ndarray | None:
+    """Return ``covars_`` in its compact form, if hmmlearn has a property that expands it."""
     if not hasattr(type(model), "covars_") or not hasattr(model, "means_"):
         return None
     n_states, d = np.shape(model.means_)
@@ -95,4 +95,7 @@ def _covariance_matrices(model: BaseEstimator) -> np.ndarray | None:
     repeated = np.reshape(sized.covars_, (n_states, -1, d, d))
     if not np.allclose(repeated, repeated[:, :1], rtol=1e-9, atol=0, equal_nan=True):
         raise ValueError("Spherical covars_ must have one variance for each state.")
-    return repeated[:, 0]
+    matrices = repeated[:, 0]
+    variances = matrices.diagonal(axis1=1, axis2=2)
+    forms = {"full": matrices, "tied": matrices[0], "diag": variances, "spherical": variances[:, 0]}
+    return forms[model.covariance_type]

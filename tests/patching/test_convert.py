@@ -98,6 +98,24 @@ def test_assigned_hmm_converts_before_it_was_ever_used(form, covars):
     assert_is_twin(ours, theirs, REALS)
 
 
+@pytest.mark.parametrize("form", ["full", "tied", "diag"])
+@pytest.mark.parametrize("cls", [hmm.GaussianHMM, hmm.GMMHMM])
+def test_singular_covariances_score_as_in_hmmlearn(cls, form):
+    X = np.c_[REALS, np.zeros(len(REALS))]
+    flat = {"covars_prior": 0} if cls is hmm.GaussianHMM else {}
+    theirs = cls(1, covariance_type=form, n_iter=1, **flat).fit(X)
+    stored = pickle.dumps(theirs)
+    fastmix.patch()
+    assert_is_twin(fastmix.convert(theirs), theirs, X)
+    assert_is_twin(pickle.loads(stored), theirs, X)
+
+
+def test_copying_does_not_mend_fastmixs_own_singular_covariances():
+    model = fastmix.hmm.GMMHMM()
+    model.covars_ = np.zeros((1, 1, 2))
+    assert not copy.deepcopy(model).covars_.any()
+
+
 def test_spherical_variances_that_differ_within_a_state_are_refused():
     theirs = copy.deepcopy(fitted("GaussianHMM-spherical")[0])
     theirs.covars_ = [[1, 2]] * 3
