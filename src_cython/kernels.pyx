@@ -32,6 +32,7 @@ include "foundation/memory.pxi"
 include "foundation/tile.pxi"
 include "foundation/ranges.pxi"
 include "foundation/checks.pxi"
+include "foundation/arrays.pxi"
 include "foundation/cholesky.pxi"
 
 include "emissions/emission.pxi"
@@ -76,6 +77,14 @@ include "chains/moves.pxi"
 include "chains/stays.pxi"
 include "chains/sweep.pxi"
 include "chains/multiswitch.pxi"
+
+include "estimation/tables.pxi"
+include "estimation/gaussian_update.pxi"
+include "estimation/extrapolation.pxi"
+
+include "loop/parts.pxi"
+include "loop/loop.pxi"
+include "loop/structures.pxi"
 
 N_LANES = LANES
 TILE_ROWS = TILE

@@ -26,6 +26,7 @@ _FEW_STATES = 8  # fewer take as much room as this many
 _BLOCK_ROWS, _FEW_STATES_BLOCK_ROWS = 1024, 2048
 _SEGMENTED_BLOCK_CELLS = 24_576  # likewise, in rows times states, for blocks that run in segments
 _SEGMENTED_BLOCK_WORK = 2_000_000  # in multiplications; blocks of costly rows stay short, to share
+_LONGEST_WHOLE = 25_000  # rows, past which the cache misses of one block outweigh Python's time
 _LEAST_WARM_UP = 96  # rows, in which an ordinary chain forgets where it began
 _N_TRIALS = 6  # of a warm-up's length
 _BLOCKS_PER_TRIAL = 8  # at the least, so that trials cost little beside the pass
@@ -167,3 +168,13 @@ def block_edges(bounds: Array, block_rows: int) -> tuple[Array, Array]:
     joined = (stops - starts > block_rows) & (edges > starts)
     edges, first = np.unique(np.where(joined, edges, starts), return_index=True)
     return np.append(edges, bounds[-1]), np.append(joined[first], False).astype(np.uint8)
+
+
+def whole_sequence_edges(bounds: Array) -> Array | None:
+    """Return edges of blocks that split no sequence, or None if a sequence is too long for that."""
+    if len(bounds) == 2:
+        return bounds if bounds[1] <= _LONGEST_WHOLE else None
+    longest = int(np.diff(bounds).max())
+    if longest > _LONGEST_WHOLE:
+        return None
+    return block_edges(bounds, max(longest, _FEW_STATES_BLOCK_ROWS))[0]

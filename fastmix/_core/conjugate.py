@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from fastmix._core.covariance import Form
-from fastmix._core.statistics import NO_DATA, Moments, add_spread
-from fastmix._core.validation import Array, least
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 
 
 def normalised(weights: Array) -> Array:
@@ -22,23 +22,12 @@ def cumulative_shares(probabilities: Array) -> Array:
     return running / running[..., -1:]
 
 
-def dirichlet_mode(
-    counts: Array, prior: Array | float, previous: Array, *, keep_zeros: bool = True
-) -> Array:
-    """Return the posterior mode of each row of probabilities.
+def likeliest_shares(counts: Array, previous: Array) -> Array:
+    """Return each row of counts as probabilities.
 
-    Zeros in `previous` stay zero if `keep_zeros`. A row that a prior below one would empty takes
-    its counts alone, and a row with no counts keeps its values.
+    Zeros in `previous` stay zero, and a row with no counts keeps its values.
     """
-    weights = np.maximum(counts + (prior - 1), 0)
-    if keep_zeros and not least(previous) > 0:
-        weights *= previous > 0
-    for fallback in (counts, previous):
-        totals = np.add.reduce(weights, axis=-1, keepdims=True)
-        if least(totals) > NO_DATA:
-            return weights / totals
-        weights = np.where(totals > NO_DATA, weights, fallback)
-    return normalised(weights)
+    return kernels.TableUpdate(counts.shape, 1.0).apply(counts, previous)
 
 
 def log_slopes(counts: Array, values: Array) -> Array:
@@ -66,23 +55,11 @@ class MeanPrior(NamedTuple):
     """A Gaussian prior on means (K, d), worth `weights` (K,) rows."""
 
     means: Array | float
-    weights: Array
+    weights: Array | float
 
-    def updated(self, moments: Moments, previous: Array | None = None) -> Array:
-        """Return the posterior means, or the `previous` ones where nothing informs them."""
-        if not np.count_nonzero(self.weights) and least(moments.weights) > NO_DATA:
-            return moments.means.copy()
-        total = (self.weights + moments.weights)[..., None]
-        pull = self.weights[..., None] / np.maximum(total, NO_DATA)
-        means = moments.means + pull * (self.means - moments.means)
-        return means if previous is None else np.where(total > NO_DATA, means, previous)
-
-    def scatter(self, moments: Moments, means: Array) -> Array:
-        """Return the scatter about `means` of the rows and of the prior's imagined ones."""
-        scatter = moments.about(means)
-        if not np.count_nonzero(self.weights):
-            return scatter
-        return add_spread(scatter, self.weights, means - self.means)
+    def rule(self, shape: tuple[int, ...], *, frozen: bool) -> kernels.MeanUpdate:
+        """Return the M-step of means of that shape."""
+        return kernels.MeanUpdate(shape, self.means, self.weights, frozen)
 
 
 def _halves(dof: Array, d: int) -> Array:

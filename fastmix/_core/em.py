@@ -1,12 +1,12 @@
 """The driver that fits every model: the EM loop, and the choice among restarts."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
-from fastmix._core.dataset import Data
 from fastmix._core.model import Model, Step
 from fastmix._core.online import Memory, remember
 from fastmix._core.parameters import Parameters
+from fastmix._core.stepper import Shortcut, Stepper
 from fastmix._kernels.interrupt import check_interrupt
 from fastmix._progress import progress_bar
 
@@ -14,13 +14,6 @@ Item = TypeVar("Item")
 
 # Starts often reach one optimum in different orders. Rounding must not choose among them.
 _ROUNDING = 1e-12
-
-
-class Steps(Protocol):
-    """What the driver needs of a model."""
-
-    def step(self, parameters: Parameters, data: Data) -> Step:
-        """Do one iteration of EM."""
 
 
 class Run(NamedTuple):
@@ -45,22 +38,23 @@ class Run(NamedTuple):
 
 
 def run_em(
-    model: Steps,
+    stepper: Stepper,
     start: Parameters,
-    data: Data,
     *,
     n_iter: int,
     has_converged: Callable[[Step], bool],
+    shortcut: Shortcut | None = None,
     progress: bool = False,
 ) -> Run:
-    """Iterate from `start` until `has_converged`, which sees every step, or `n_iter` times."""
-    parameters, step = start, None
-    for _ in progress_bar(range(n_iter), "EM", show=progress):
-        check_interrupt()
-        step = model.step(parameters, data)
+    """Iterate from `start` until `has_converged`, or `n_iter` times.
+
+    That function sees the last step, and every other one that the `shortcut` does not spare.
+    """
+    step, steps = None, stepper.steps(start, n_iter, None if progress else shortcut)
+    for step in progress_bar(steps, "EM", show=progress, total=n_iter):
         if has_converged(step):
             return Run(start, step, converged=True)
-        parameters = step.after
+        check_interrupt()
     return Run(start, step, converged=False)
 
 

@@ -163,7 +163,7 @@ class CountEmission(Emission):
         return kernels.Counts(self.rates, self.multinomial)
 
     def unpack(self, sums: Array) -> Unpacked:
-        totals, exposures = sums[:, : self.n_columns], sums[:, self.n_columns :]
+        totals, exposures = sums
         if self.multinomial:
             return Unpacked({"totals": totals})
         return Unpacked({"totals": totals, "exposures": exposures})

@@ -14,7 +14,7 @@ from fastmix._kernels import kernels
 
 LOG_2PI = math.log(2 * math.pi)
 
-_NARROW = 8  # columns up to which each component's own products cost little
+NARROW = 8  # columns up to which each component's own products cost little
 # A tied model's short cuts subtract large numbers. They are taken only while that costs at most
 # three digits: with means this many deviations from their centre, and this ratio of scatters.
 _FARTHEST_TO_WHITEN, _FARTHEST_TO_POOL = 1000, 30
@@ -81,10 +81,7 @@ class GaussianEmission(Emission):
         if (np.abs(shifts) @ np.abs(factor)).max() > _FARTHEST_TO_WHITEN:
             return False
         self.centre, self.means = centre, shifts @ factor
-        if (
-            self.n_columns > _NARROW
-            and np.abs(shifts * factor.diagonal()).max() < _FARTHEST_TO_POOL
-        ):
+        if self.n_columns > NARROW and np.abs(shifts * factor.diagonal()).max() < _FARTHEST_TO_POOL:
             self.pooling = True
             self.sums_size = factor.size + 2 * shifts.size
             self.work_per_row = 2 * self.sums_size + EXP_WORK * self.n_states

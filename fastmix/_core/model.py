@@ -1,7 +1,7 @@
 """A structure and a family, joined into a model with one EM step."""
 
 import dataclasses
-from typing import Generic, NamedTuple
+from typing import Generic
 
 import numpy as np
 
@@ -14,12 +14,18 @@ from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array
 
 
-class Step(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class Step:
     """One iteration of EM."""
 
     before: Parameters
     statistics: Statistics
     after: Parameters
+
+    @property
+    def log_likelihood(self) -> float:
+        """That of the parameters before the step."""
+        return self.statistics.log_likelihood
 
 
 @dataclasses.dataclass
@@ -97,7 +103,7 @@ class Model(Generic[Packed]):
 
     def objective(self, step: Step) -> float:
         """Return what EM raises, as it stood before `step`: the log-likelihood and log prior."""
-        return step.statistics.log_likelihood + self.log_prior(step.before)
+        return step.log_likelihood + self.log_prior(step.before)
 
     def gradient(self, parameters: Parameters, statistics: Statistics) -> Parameters:
         """Return the score of the parameters whose part can find it from their E-step."""

@@ -21,6 +21,7 @@ from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Sizes,
 from fastmix._core.statistics import Statistics, Summary, of_states
 from fastmix._core.support import REALS, Support
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 
 # Draws one row from a state, or a row from each of an array of states.
 Sampler = Callable[[int | Array, np.random.RandomState], Array]
@@ -217,6 +218,19 @@ class Family(Part):
         """Return the densities of the E-step, which in variational families are expectations."""
         return self.pack(parameters, missing=missing)
 
+    def compiled(
+        self, parameters: Parameters, n_columns: int, frozen: Frozen
+    ) -> kernels.LoopFamily | None:
+        """Return the family as a part of the compiled loop, if it has that form.
+
+        A subclass must not inherit it, since the loop would pass over the subclass's methods.
+        """
+        return None
+
+    def derived(self, parameters: Parameters) -> Parameters:
+        """Return the derived parameters that the compiled loop needs, which a start may lack."""
+        return {}
+
     def start(self, given: Parameters, start: Start) -> Parameters:
         """Return initial values for the parameters not `given`: by default, those of k-means."""
         clusters = starts.clusters(start.data, start.n_states, start.random_state, start.restart)
@@ -323,6 +337,12 @@ class Structure(Part, Generic[Packed]):
     def expect(self, parameters: Parameters, family: Family, data: Data) -> Statistics:
         """Do the E-step."""
         raise NotImplementedError
+
+    def compiled(
+        self, family: kernels.LoopFamily, rows: Dataset, n_states: int, frozen: Frozen
+    ) -> kernels.Loop | None:
+        """Return a compiled loop over the `rows`, if the structure has one for this family."""
+        return None
 
     def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
         """Return each row's state probabilities."""

@@ -1,7 +1,6 @@
 """What an E-step learns from rows, in forms that merge without losing precision."""
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +11,6 @@ from fastmix._kernels import kernels
 
 # Below this weight, products with it underflow: the component counts as having no data.
 NO_DATA = 1e-280
-
-
-def count_padding(counts: Array) -> float:
-    """Return what scikit-learn adds to each count, so that an empty component has a mean."""
-    return 10 * math.ulp(1.0) * min(sum(counts.tolist()), 1)  # sample weights may be in any unit
 
 
 def outer(vectors: Array, cross: bool) -> Array:

@@ -5,7 +5,7 @@ so a part is variational exactly if its tables are.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Self
 
 import numpy as np
@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from fastmix._core import conjugate
 from fastmix._core.parameters import Layout, Parameters, Positive, Role, Shape, Simplex
-from fastmix._core.validation import Array, as_floats, broadcast, least, log
+from fastmix._core.validation import Array, as_floats, broadcast, least, log, spread
+from fastmix._kernels import kernels
 
 _SMALLEST_DRAW = 1e-300  # gamma draws of a tiny shape underflow
 
@@ -44,7 +45,7 @@ class Table:
 
     def defaults(self, shape: tuple[int, ...]) -> Parameters:
         """Check the prior, and return it if it is a parameter."""
-        broadcast(self.prior_name, self.prior, shape)
+        self.concentrations(shape)
         return {}
 
     def start(self, given: Parameters, shares: Callable[[], Array], n_rows: float) -> Parameters:
@@ -59,8 +60,23 @@ class Table:
 
     def update(self, parameters: Parameters, counts: Array) -> Parameters:
         """Do the M-step. Zeros stay zero."""
-        prior = as_floats(self.prior_name, self.prior)[()]
-        return {self.name: conjugate.dirichlet_mode(counts, prior, parameters[self.name])}
+        return {self.name: self.rule(counts.shape).apply(counts, parameters[self.name])}
+
+    def rule(self, shape: tuple[int, ...]) -> kernels.TableUpdate:
+        """Return the M-step of a table of that shape."""
+        return kernels.TableUpdate(shape, self.concentrations(shape))
+
+    def concentrations(self, shape: tuple[int, ...]) -> Array | float:
+        """Return the prior: one number, or an array of that shape."""
+        return spread(self.prior_name, self.prior, shape)
+
+    def compiled(
+        self, shape: tuple[int, ...], evidence: str, frozen: Collection[str]
+    ) -> kernels.LoopTable | None:
+        """Return the table as a part of the compiled loop, if its M-step is always `rule`."""
+        if self.without_sparse_prior() is not self:
+            return None
+        return kernels.LoopTable(self.name, evidence, self.rule(shape), self.name in frozen)
 
     def logs(self, parameters: Parameters) -> Array:
         """Return the log-probabilities with which to score."""
@@ -150,6 +166,9 @@ class PosteriorTable(Table):
         posterior = parameters[self.posterior_key]
         prior = np.broadcast_to(parameters[self.prior_key], posterior.shape)
         return -conjugate.dirichlet_divergence(posterior, prior)
+
+    def compiled(self, shape: tuple[int, ...], evidence: str, frozen: Collection[str]) -> None:
+        return None
 
     def without_sparse_prior(self) -> Self:
         return self  # a posterior has no zeros

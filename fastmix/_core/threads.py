@@ -122,9 +122,14 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     return [job.results[index] for index in range(len(items))]
 
 
+def is_one_task(work: int) -> bool:
+    """Return whether so many multiplications are too few to share among threads."""
+    return work < 2 * _TASK_WORK
+
+
 def ranges(n_items: int, work: int, most: int = _MOST_TASKS) -> list[tuple[int, int]]:
     """Cut items into a range for each task. A power of two of them shares out evenly."""
-    if work < 2 * _TASK_WORK:
+    if is_one_task(work):
         return [(0, n_items)]
     # Each task starts with empty sums and takes the GIL twice, so past eight they grow first.
     wanted = max(min(work // _TASK_WORK, 8), work // (8 * _TASK_WORK))
@@ -139,7 +144,7 @@ def ranges(n_items: int, work: int, most: int = _MOST_TASKS) -> list[tuple[int, 
 
 def spans(n_rows: int, work_per_row: int, most: int = _MOST_TASKS) -> list[tuple[int, int]]:
     """Cut rows into a range of whole tiles for each task."""
-    if n_rows * work_per_row < 2 * _TASK_WORK:
+    if is_one_task(n_rows * work_per_row):
         return [(0, n_rows)]
     tile = kernels.TILE_ROWS
     tiles = ranges(-(-n_rows // tile), n_rows * work_per_row, most)

@@ -34,7 +34,11 @@ def check_number(
     """Raise unless `value` is a finite number that is not negative."""
     if value is None and optional:
         return
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and not value):
+    if (
+        not isinstance(value, (float, int, Real))
+        or not 0 <= float(value) < math.inf
+        or (positive and not value)
+    ):
         kind = "above 0" if positive else "of at least 0"
         raise ValueError(f"{name} must be a finite number {kind}, got {value!r}.")
 
@@ -47,6 +51,8 @@ def check_flag(name: str, value: object) -> None:
 
 def check_not_negative(name: str, value: ArrayLike | None) -> None:
     """Raise unless `value` is None, or finite numbers that are not negative."""
+    if isinstance(value, int | float) and 0 <= value < math.inf:
+        return
     if value is not None and least(as_floats(name, value)) < 0:
         raise ValueError(f"{name} must not be negative, got {value!r}.")
 
@@ -114,6 +120,13 @@ def broadcast(name: str, value: object, shape: tuple[int, ...]) -> Array:
             f"but has the shape {array.shape}."
         ) from None
     return spread
+
+
+def spread(name: str, value: object, shape: tuple[int, ...]) -> Array | float:
+    """Do `broadcast`, but leave a plain number as it is, which kernels take sooner."""
+    if isinstance(value, int | float) and math.isfinite(value):
+        return value
+    return broadcast(name, value, shape)
 
 
 def log(probabilities: Array) -> Array:

@@ -1,6 +1,6 @@
 # The interface of src_cython/kernels.pyx, the same for every instruction set.
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
@@ -358,3 +358,112 @@ def multiswitch_count(
     emitted: _Array,
     switched: _Array,
 ) -> None: ...
+
+_Shape = tuple[int, ...]
+
+def count_padding(counts: _Array) -> float: ...
+def extrapolated(
+    first: _Array, second: _Array, third: _Array, length: float, is_signed: bool
+) -> _Array: ...
+
+class TableUpdate:
+    def __init__(
+        self, shape: _Shape, prior: _Array | float, keep_zeros: bool = True, padded: bool = False
+    ) -> None: ...
+    def apply(self, counts: _Array, previous: _Array) -> _Array: ...
+
+class RateUpdate:
+    def __init__(
+        self, shape: _Shape, prior_total: _Array | float, prior_rows: _Array | float
+    ) -> None: ...
+    def apply(self, totals: _Array, exposures: _Array, previous: _Array) -> _Array: ...
+
+class RidgeUpdate:
+    def __init__(self, sizes: _Array, trusted_count: float) -> None: ...
+    def apply(
+        self, counts: _Array, weights: _Array, means: _Array, scatter: _Array
+    ) -> tuple[_Array, _Array, _Array, _Array]: ...
+
+class MeanUpdate:
+    def __init__(
+        self, shape: _Shape, means: _Array | float, weights: _Array | float, frozen: bool = False
+    ) -> None: ...
+    def apply(
+        self, weights: _Array, means: _Array, scatter: _Array, previous: _Array | None
+    ) -> tuple[_Array, _Array]: ...
+
+class GaussianUpdate:
+    def __init__(
+        self,
+        *,
+        form: str,
+        means: MeanUpdate,
+        ridge: RidgeUpdate | None,
+        added: _Array | float,
+        imagined: _Array | float,
+        trusted_count: float,
+    ) -> None: ...
+    def apply(
+        self,
+        counts: _Array,
+        weights: _Array,
+        means: _Array,
+        scatter: _Array,
+        previous_means: _Array | None,
+    ) -> tuple[_Array, _Array, _Array, _Array]: ...
+
+class LoopPart: ...
+class LoopFamily(LoopPart): ...
+
+class LoopTable(LoopPart):
+    def __init__(self, name: str, evidence: str, rule: TableUpdate, frozen: bool) -> None: ...
+
+class LoopCategorical(LoopFamily):
+    def __init__(self, table: LoopTable) -> None: ...
+
+class LoopPoisson(LoopFamily):
+    def __init__(self, rule: RateUpdate, frozen: bool) -> None: ...
+
+class LoopGaussian(LoopFamily):
+    def __init__(
+        self,
+        rule: GaussianUpdate,
+        *,
+        frozen_covariances: bool,
+        floors: _Array | float,
+        data_variances: _Array | float,
+        rounding: float,
+        most_inflation: float,
+        added_scatter: _Array | float,
+    ) -> None: ...
+
+class Iterate:
+    loop: Loop
+    log_likelihood: float
+    has_statistics: bool
+    is_complete: bool
+    skipped: list[float]
+    def parameters(self, *, after: bool) -> dict[str, _Array]: ...
+    def summaries(self) -> tuple[dict[str, Any], dict[str, Any]]: ...
+
+class Loop:
+    has_prior: bool
+    def start(self, parameters: Mapping[str, _Array], log_likelihood: float) -> Iterate: ...
+    def advance(self, source: Iterate, n_steps: int, least_gain: float) -> Iterate: ...
+    def leap(
+        self, first: Iterate, second: Iterate, third: Iterate, length: float
+    ) -> Iterate | None: ...
+
+class MixtureLoop(Loop):
+    def __init__(self, weights: LoopTable, family: LoopGaussian, rows: Rows) -> None: ...
+
+class ChainLoop(Loop):
+    def __init__(
+        self,
+        initial: LoopTable,
+        transitions: LoopTable,
+        family: LoopFamily,
+        rows: Rows,
+        bounds: _Array,
+        edges: _Array,
+    ) -> None: ...

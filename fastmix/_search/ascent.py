@@ -9,19 +9,17 @@ import numpy as np
 from fastmix._core.dataset import Data
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import Parameters
-from fastmix._core.statistics import Moments, Summary
-from fastmix._core.validation import Array
+from fastmix._core.stepper import stepper_for
 from fastmix._kernels.interrupt import check_interrupt
 
 _GROWTH = 4  # of the longest leap allowed, after each one that succeeds at that length
-_LEAST_KEPT = 0.1  # of a statistic that cannot be negative, so that no leap makes a zero
 # If a plain step gains this share of the tolerance, even a hundred more would not matter.
 _NEGLIGIBLE = 0.01
 _PATIENCE = 10  # iterations at its present pace in which a challenger must catch up
 
 
 def _log_likelihood(step: Step) -> float:
-    return step.statistics.log_likelihood
+    return step.log_likelihood
 
 
 @dataclasses.dataclass
@@ -79,7 +77,10 @@ class Ascent:
     ) -> None:
         self.model, self.data, self.rules, self.tick = model, data, rules, tick
         self.n_passes = 0
-        self.last, self.objective = self._step(start)
+        self._stepper = stepper_for(model, start, data)
+        self._count_pass()
+        self.last = self._stepper.step(start)
+        self.objective = self._stepper.objective(self.last)
         self.history = [*history, rules.measure(self.last)]
         self._gains: list[float] = []
         self._last_plain_gain, self._longest = math.inf, float(_GROWTH)
@@ -122,18 +123,18 @@ class Ascent:
             if report is not None:
                 report(self.history[-1])
 
-    def _step(self, parameters: Parameters) -> tuple[Step, float]:
+    def _count_pass(self) -> None:
         check_interrupt()
         self.tick()
         self.n_passes += 1
-        step = self.model.step(parameters, self.data)
-        return step, self.model.objective(step)
 
     def _iterate(self, tol: float) -> None:
         steps, gains = [self.last], []
         for _ in range(2):
             before = self.objective
-            self.last, self.objective = self._step(self.parameters)
+            self._count_pass()
+            self.last = self._stepper.following(self.last)
+            self.objective = self._stepper.objective(self.last)
             self._last_plain_gain = self.objective - before
             if abs(self._last_plain_gain) < _NEGLIGIBLE * tol:
                 return
@@ -152,44 +153,14 @@ class Ascent:
 
     def _leap(self, steps: list[Step], length: float) -> bool:
         """Step from extrapolated statistics, and return whether that was an improvement."""
-        statistics = [step.statistics for step in steps]
+        self._count_pass()
         try:
+            step = self._stepper.leap(steps, length)
             with np.errstate(all="ignore"):
-                leapt = dataclasses.replace(
-                    statistics[-1],
-                    structure=_extrapolated([found.structure for found in statistics], length),
-                    family=_extrapolated([found.family for found in statistics], length),
-                )
-                step, objective = self._step(self.model.update(self.parameters, leapt))
+                objective = self._stepper.objective(step)
         except ValueError:  # it left the space of parameters, or ruled out the data
             return False
         if not objective >= self.objective:
             return False
         self.last, self.objective = step, objective
         return True
-
-
-def _extrapolated(summaries: list[Summary], length: float) -> Summary:
-    leapt: Summary = {}
-    for name, last in summaries[-1].items():
-        values = [summary[name] for summary in summaries]
-        if isinstance(last, Moments):
-            weights, means, scatter = zip(*values, strict=True)
-            ahead = _keeping_sign(scatter, length)
-            if last.cross:  # products of two columns may change their sign
-                ahead = np.where(np.eye(ahead.shape[-1]), ahead, _ahead(scatter, length))
-            leapt[name] = Moments(_keeping_sign(weights, length), _ahead(means, length), ahead)
-        else:
-            leapt[name] = _keeping_sign(values, length)
-    return leapt
-
-
-def _ahead(values: Sequence[Array], length: float) -> Array:
-    first, second, third = values
-    change = second - first
-    return first + 2 * length * change + length * length * (third - second - change)
-
-
-def _keeping_sign(values: Sequence[Array], length: float) -> Array:
-    ahead, last = _ahead(values, length), values[-1]
-    return np.where(last < 0, ahead, np.maximum(ahead, _LEAST_KEPT * last))

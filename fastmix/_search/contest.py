@@ -139,7 +139,7 @@ class Contest:
 
     def _row_scores(self, ascent: Ascent) -> Array:
         """Return each row's log-density, as if the states were independent."""
-        model, (before, statistics, _) = self.model, ascent.last
+        model, before, statistics = self.model, ascent.last.before, ascent.last.statistics
         emission = model.family.pack(before, missing=self.rows.accept == "missing")
         log_shares = log(model.structure.shares(statistics.structure))
         return independent.rows("log_likelihood", emission.weighted(log_shares), self.rows)

@@ -15,6 +15,7 @@ from fastmix._core.independent import Assignment
 from fastmix._core.model import Model
 from fastmix._core.parameters import Parameters
 from fastmix._core.starts import typical_rows
+from fastmix._core.stepper import stepper_for
 from fastmix._core.validation import Array
 from fastmix._search.features import Features
 from fastmix.families import Gaussian
@@ -238,7 +239,9 @@ class Moves:
         template |= {"weights": np.ones(2), "initial": np.ones(2), "transitions": np.ones((2, 2))}
 
         def iterated(start: Parameters, n_iter: int) -> Run:
-            return run_em(local, start, rows, n_iter=n_iter, has_converged=lambda _: False)
+            return run_em(
+                stepper_for(local, start, rows), start, n_iter=n_iter, has_converged=lambda _: False
+            )
 
         cuts = [
             Assignment(rows, 2, cut) for cut in self._cuts(judged) if cut.any() and not cut.all()

@@ -366,7 +366,8 @@ class _Plan:
                 report(value)
         best.rules = self.rules
         best.run(self.rules.tol, report=report)
-        model, (before, statistics, after) = self.model, best.last
+        model, last = self.model, best.last
+        before, statistics, after = last.before, last.statistics, last.after
         hedged = model.structure.hedged(statistics.structure)
         if hedged is not statistics.structure:
             opened = reopened(model, before, statistics, allowed=self.template)

@@ -16,9 +16,10 @@ from fastmix._core.dataset import Data
 from fastmix._core.em import Run, best_of, run_em
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import Parameters
+from fastmix._core.stepper import stepper_for
 from fastmix._core.validation import as_random_state, check_flag, check_integer, check_option
 from fastmix.base._hooks import AbstractHMM
-from fastmix.base._monitor import ConvergenceMonitor
+from fastmix.base._monitor import ConvergenceMonitor, shortcut_for
 from fastmix.base._subclass_fit import fill_in_attributes, fit_customised, is_customised, is_hooked
 from fastmix.model._input import lengths_by_name, read_data
 from fastmix.model._memory import read_memory, write_memory
@@ -162,7 +163,7 @@ def _fit(estimator: AbstractHMM, data: Data, *, progress: bool) -> None:
         data,
         random_state,
         monitor=estimator.monitor_,
-        measure=lambda step: binding.monitored(step.statistics.log_likelihood, step.before),
+        measure=lambda step: binding.monitored(step.log_likelihood, step.before),
         n_iter=estimator.n_iter,
         n_init=estimator.n_init,
         search=estimator.search,
@@ -213,7 +214,12 @@ def fit_chain(
 
         start = model.start({**defaults, **given}, data, random_state, restart)
         result = run_em(
-            model, start, data, n_iter=n_iter, has_converged=has_converged, progress=progress
+            stepper_for(model, start, data),
+            start,
+            n_iter=n_iter,
+            has_converged=has_converged,
+            shortcut=shortcut_for(watching),
+            progress=progress,
         )
         return result, watching
 

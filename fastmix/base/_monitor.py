@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 
+from fastmix._core.stepper import Shortcut
 from fastmix._public import public
 
 _ROUNDING = 1e-10  # relative to the log-likelihood
@@ -75,3 +76,15 @@ class ConvergenceMonitor:
         # A prior can pull the likelihood down while the parameters are still on their way.
         rounding = _ROUNDING * abs(self.history[-1])
         return bool(-max(self.tol, rounding) <= self.history[-1] - self.history[-2] < self.tol)
+
+
+def shortcut_for(monitor: ConvergenceMonitor) -> Shortcut | None:
+    """Return which steps a fresh monitor of the log-likelihood has only to record."""
+    if monitor.verbose or type(monitor) is not ConvergenceMonitor:
+        return None
+
+    def record(log_likelihoods: list[float]) -> None:
+        monitor.history.extend(log_likelihoods)
+        monitor.iter += len(log_likelihoods)
+
+    return Shortcut(monitor.tol, record)

@@ -14,6 +14,7 @@ from fastmix._core.emissions import Emission
 from fastmix._core.model import Step
 from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import Statistics
+from fastmix._core.stepper import Stepper
 from fastmix._core.validation import Array, as_random_state
 from fastmix._kernels import kernels
 from fastmix.base._hooks import (
@@ -65,11 +66,10 @@ def fit_customised(estimator: AbstractHMM, data: Data, *, progress: bool) -> Non
         estimator._init(data.X, np.diff(data.bounds))
         estimator._check()
         estimator.monitor_._reset()
-        steps = _HookedSteps(estimator, fit) if hooked else _EngineSteps(estimator)
+        steps = _HookedSteps(estimator, fit) if hooked else _EngineSteps(estimator, data)
         result = run_em(
             steps,
             dict(estimator.__fastmix__()),
-            data,
             n_iter=estimator.n_iter,
             has_converged=steps.has_converged,
             progress=progress,
@@ -97,15 +97,16 @@ def fill_in_attributes(estimator: AbstractHMM, data: Data) -> None:
     estimator.init_params = init_params
 
 
-class _EngineSteps:
+class _EngineSteps(Stepper):
     """The engine's steps, from and to the attributes."""
 
-    def __init__(self, estimator: AbstractHMM) -> None:
+    def __init__(self, estimator: AbstractHMM, data: Data) -> None:
+        super().__init__(estimator.__fastmix__().model, data)
         self.estimator, self.monitored = estimator, 0.0
 
-    def step(self, parameters: Parameters, data: Data) -> Step:
+    def step(self, parameters: Parameters) -> Step:
         binding = self.estimator.__fastmix__()
-        step = binding.model.step(dict(binding), data)
+        step = binding.model.step(dict(binding), self.data)
         self.monitored = binding.monitored(step.statistics.log_likelihood, step.before)
         binding.write(step.after)
         return step
@@ -119,11 +120,11 @@ class _HookedSteps(_EngineSteps):
     """Steps through the hooks, one whole sequence at a time. The recursions stay compiled."""
 
     def __init__(self, estimator: AbstractHMM, fit: HookedFit) -> None:
-        super().__init__(estimator)
+        super().__init__(estimator, fit.data)
         self.fit = fit
 
-    def step(self, parameters: Parameters, data: Data) -> Step:
-        estimator, fit = self.estimator, self.fit
+    def step(self, parameters: Parameters) -> Step:
+        estimator, fit, data = self.estimator, self.fit, self.data
         fit.exact = estimator.__fastmix__().empty_summary()
         fit.handed_out = to_raw(fit.exact)
         stats = estimator._initialize_sufficient_statistics()

@@ -23,7 +23,7 @@ from fastmix._core.parameters import (
     Sizes,
 )
 from fastmix._core.parts import Frozen, Start
-from fastmix._core.statistics import Moments, Summary, add_spread
+from fastmix._core.statistics import Summary, add_spread
 from fastmix._core.validation import Array, broadcast, least
 from fastmix.families._gaussian import Gaussian
 from fastmix.families._regularisers import FLOOR
@@ -150,22 +150,26 @@ class BayesianGaussian(Gaussian):
         return GaussianEmission(self.form, means, self.factors(parameters), gaps, missing=missing)
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
-        counts, moments = self.regulariser.padded(parameters, summary["counts"], summary["moments"])
+        counts, (weights, means, scatter) = summary["counts"], summary["moments"]
+        if (ridge := self.regulariser.ridge(parameters)) is not None:
+            counts, weights, means, scatter = ridge.apply(counts, weights, means, scatter)
         mean_prior = MeanPrior(parameters["means prior"], parameters["mean precisions prior"])
-        if "means" in frozen:
-            updated = {"means": parameters["means"]}
-        else:
-            precisions = mean_prior.weights + counts
-            updated = {"means": mean_prior.updated(moments), "mean precisions": precisions}
+        is_frozen = "means" in frozen
+        means, scatter = mean_prior.rule(means.shape, frozen=is_frozen).apply(
+            weights, means, scatter, parameters["means"] if is_frozen else None
+        )
+        updated = {"means": means}
+        if not is_frozen:
+            updated["mean precisions"] = mean_prior.weights + counts
         if "scales" in frozen:
             return updated
         dof = parameters["wishart dof prior"] + self.per_wishart(counts)
-        scatter = self.form.pool(mean_prior.scatter(moments, updated["means"]))
-        updated |= {"wishart dof": dof, **self.scales(parameters, scatter, dof, moments)}
+        scatter = self.form.pool(scatter)
+        updated |= {"wishart dof": dof, **self.scales(parameters, scatter, dof, weights)}
         return {**updated, **self.guarded({**parameters, **updated})}
 
     def scales(
-        self, parameters: Parameters, scatter: Array, dof: Array, moments: Moments
+        self, parameters: Parameters, scatter: Array, dof: Array, weights: Array
     ) -> Parameters:
         """Return the posterior's inverse scales, with their covariances and factors."""
         divisor = self.divisor(dof)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fastmix._core.conjugate import cumulative_shares, dirichlet_mode, normalised
+from fastmix._core.conjugate import cumulative_shares, normalised
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import CategoricalEmission
 from fastmix._core.independent import Assignment, labelled_rows
@@ -17,6 +17,7 @@ from fastmix._core.statistics import Summary
 from fastmix._core.support import CODES, ranges_of
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array, broadcast, check_integer, log
+from fastmix._kernels import kernels
 from fastmix._public import public
 
 SYMBOLS = "n_symbols"
@@ -31,10 +32,16 @@ class SymbolTable(Table):
     """Each state's probability of each symbol."""
 
     def update(self, parameters: Parameters, counts: Array) -> Parameters:
-        prior = broadcast(self.prior_name, self.prior, counts.shape)
-        # A prior below one must not rule out, in every state, a symbol that was seen.
-        prior[:, (counts + prior <= 1).all(axis=0)] = 1
-        return {self.name: dirichlet_mode(counts, prior, parameters[self.name], keep_zeros=False)}
+        table = self
+        if self.without_sparse_prior() is not self:
+            # A prior below one must not rule out, in every state, a symbol that was seen.
+            prior = broadcast(self.prior_name, self.prior, counts.shape)
+            prior[:, (counts + prior <= 1).all(axis=0)] = 1
+            table = dataclasses.replace(self, prior=prior)
+        return {self.name: table.rule(counts.shape).apply(counts, parameters[self.name])}
+
+    def rule(self, shape: tuple[int, ...]) -> kernels.TableUpdate:
+        return kernels.TableUpdate(shape, self.concentrations(shape), keep_zeros=False)
 
 
 @public("fastmix.families")
@@ -132,6 +139,14 @@ class Categorical(Family):
         if "probabilities" in frozen:
             return {}
         return self.table.update(parameters, summary["totals"])
+
+    def compiled(
+        self, parameters: Parameters, n_columns: int, frozen: Frozen
+    ) -> kernels.LoopCategorical | None:
+        if type(self) is not Categorical or n_columns != 1:
+            return None
+        table = self.table.compiled(parameters[self.table.name].shape, "totals", frozen)
+        return None if table is None else kernels.LoopCategorical(table)
 
     def log_prior(self, parameters: Parameters) -> float:
         return self.table.log_prior(parameters)

@@ -7,7 +7,6 @@ from fastmix._core.covariance import FORMS, Form
 from fastmix._core.dataset import Data
 from fastmix._core.eigen import CONSTRAINTS, FORM_CODES, EigenConstraint
 from fastmix._core.parameters import Covariance, Parameters, Shape
-from fastmix._core.statistics import Moments
 from fastmix._core.validation import Array, check_option
 from fastmix.families._regularisers import FLOOR, Regulariser
 
@@ -38,10 +37,10 @@ class CovarianceModel:
         parameters: Parameters,
         scatter: Array,
         counts: Array,
-        moments: Moments,
+        weights: Array,
     ) -> Parameters:
         """Return covariances and their factors for compact `scatter`, given the `parameters`."""
-        return regulariser.covariances(parameters, self.form, scatter, counts, moments)
+        return regulariser.covariances(parameters, self.form, scatter, counts, weights)
 
 
 @dataclasses.dataclass
@@ -68,7 +67,7 @@ class ConstrainedModel(CovarianceModel):
         parameters: Parameters,
         scatter: Array,
         counts: Array,
-        moments: Moments,
+        weights: Array,
     ) -> Parameters:
         covariances, factors = self.shared.estimate(
             scatter, counts, previous=parameters["covariances"], floors=parameters[FLOOR]

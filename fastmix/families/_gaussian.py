@@ -9,7 +9,7 @@ from scipy import stats
 from fastmix._core import starts
 from fastmix._core.covariance import Form
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.gaussian_emission import GaussianEmission, moments_about
+from fastmix._core.gaussian_emission import NARROW, GaussianEmission, moments_about
 from fastmix._core.independent import Assignment, overall_moments
 from fastmix._core.kmeans import Clustering
 from fastmix._core.marginals import Marginal
@@ -24,15 +24,14 @@ from fastmix._core.parameters import (
 )
 from fastmix._core.parts import ROW_WEIGHT, Columns, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Moments, Summary, add_spread
-from fastmix._core.validation import Array, check_integer, least
+from fastmix._core.validation import Array, check_integer
+from fastmix._kernels import kernels
 from fastmix._public import public
 from fastmix.families._covariance_models import FACTOR, CovarianceModel, covariance_model
 from fastmix.families._factor_analyser import FactorAnalyser
 from fastmix.families._regression import LinearRegression
 from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Prior, Regulariser
 
-# A prior is spread over at least this many rows, or it would inflate a starved state without end.
-_FEWEST_ROWS = 1e-5
 # A component lies on a floor in a direction where its rows have less than this share of its
 # variance. That matters if another component is this many times wider there.
 _FLAT, _MUCH_WIDER = 0.01, 10
@@ -198,25 +197,53 @@ class Gaussian(Family):
         return assignment.summary(moments_about(means, self.form.cross))
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
-        form, regulariser = self.form, self.regulariser
-        counts, moments = regulariser.padded(parameters, summary["counts"], summary["moments"])
-        mean_prior = regulariser.mean_prior(moments.means.shape)
-        if "means" in frozen:
-            means = parameters["means"]
-        else:
-            means = mean_prior.updated(moments, parameters.get("means"))
+        moments = summary["moments"]
+        weights, means, scatter, counts = self.rule(parameters, moments.means.shape, frozen).apply(
+            summary["counts"], *moments, parameters.get("means")
+        )
         if "covariances" in frozen:
             return {"means": means}
-        added, imagined = regulariser.pseudo_rows(parameters, form, means.shape)
-        counts = form.pool_counts(counts) + imagined
-        if regulariser.is_fading(parameters):
-            added = added * np.clip(2 - 2 * counts / TRUSTED_ROWS, 0, 1)
-        if least(counts) < _FEWEST_ROWS:
-            added = added * np.minimum(counts / _FEWEST_ROWS, 1)
-        scatter = form.pool(mean_prior.scatter(moments, means)) + added
         centred = {**parameters, "means": means}
-        found = self.covariance_model.estimate(regulariser, centred, scatter, counts, moments)
+        found = self.covariance_model.estimate(self.regulariser, centred, scatter, counts, weights)
         return {"means": means, **found}
+
+    def rule(
+        self, parameters: Parameters, shape: tuple[int, ...], frozen: Frozen
+    ) -> kernels.GaussianUpdate:
+        """Return the M-step for means of that shape, as far as the covariances' scatter."""
+        form, regulariser = self.form, self.regulariser
+        added, imagined = regulariser.pseudo_rows(parameters, form, shape)
+        return kernels.GaussianUpdate(
+            form=form.name,
+            means=regulariser.mean_prior(shape).rule(shape, frozen="means" in frozen),
+            ridge=regulariser.ridge(parameters),
+            added=added,
+            imagined=imagined,
+            trusted_count=TRUSTED_ROWS if regulariser.is_fading(parameters) else 0,
+        )
+
+    def compiled(
+        self, parameters: Parameters, n_columns: int, frozen: Frozen
+    ) -> kernels.LoopGaussian | None:
+        if type(self) is not Gaussian or type(self.covariance_model) is not CovarianceModel:
+            return None
+        form, shape = self.form, parameters["means"].shape
+        # The loop takes no short cut for a tied matrix.
+        if shape[1] != n_columns or (form.name == "tied" and n_columns > NARROW):
+            return None
+        soundness = self.regulariser.soundness(parameters, form)
+        return kernels.LoopGaussian(
+            self.rule(parameters, shape, frozen),
+            frozen_covariances="covariances" in frozen,
+            floors=soundness.floors,
+            data_variances=soundness.data_variances,
+            rounding=soundness.rounding,
+            most_inflation=soundness.most_inflation,
+            added_scatter=self.regulariser.least_scatter(parameters, form),
+        )
+
+    def derived(self, parameters: Parameters) -> Parameters:
+        return {"factors": self.factors(parameters)}
 
     def log_prior(self, parameters: Parameters) -> float:
         form, means = self.form, parameters["means"]

@@ -13,9 +13,10 @@ from fastmix._core.independent import labelled_rows
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters
 from fastmix._core.parts import Columns, Family, Frozen, Sampler, Start
-from fastmix._core.statistics import NO_DATA, Summary
+from fastmix._core.statistics import Summary
 from fastmix._core.support import COUNTS
-from fastmix._core.validation import Array, broadcast, check_not_negative
+from fastmix._core.validation import Array, check_not_negative, spread
+from fastmix._kernels import kernels
 from fastmix._public import public
 from fastmix.families._linked import LinkedRegression
 
@@ -69,10 +70,10 @@ class Poisson(Family):
         check_not_negative("lambdas_weight", self.prior_rows)
         return {}
 
-    def _prior(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    def _prior(self, shape: tuple[int, ...]) -> tuple[Array | float, Array | float]:
         return (
-            broadcast("lambdas_prior", self.prior_total, shape),
-            broadcast("lambdas_weight", self.prior_rows, shape),
+            spread("lambdas_prior", self.prior_total, shape),
+            spread("lambdas_weight", self.prior_rows, shape),
         )
 
     def start(self, given: Parameters, start: Start) -> Parameters:
@@ -94,11 +95,19 @@ class Poisson(Family):
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         if "rates" in frozen:
             return {}
-        totals, exposures = summary["totals"], summary["exposures"]
-        prior_total, prior_rows = self._prior(totals.shape)
-        seen = exposures > NO_DATA
-        rates = (totals + prior_total) / np.where(seen, exposures + prior_rows, 1)
-        return {"rates": np.where(seen, rates, parameters["rates"])}
+        rates = parameters["rates"]
+        rule = kernels.RateUpdate(rates.shape, *self._prior(rates.shape))
+        return {"rates": rule.apply(summary["totals"], summary["exposures"], rates)}
+
+    def compiled(
+        self, parameters: Parameters, n_columns: int, frozen: Frozen
+    ) -> kernels.LoopPoisson | None:
+        if type(self) is not Poisson or parameters["rates"].shape[1] != n_columns:
+            return None
+        shape = parameters["rates"].shape
+        return kernels.LoopPoisson(
+            kernels.RateUpdate(shape, *self._prior(shape)), "rates" in frozen
+        )
 
     def log_prior(self, parameters: Parameters) -> float:
         rates = parameters["rates"]

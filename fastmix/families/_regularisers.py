@@ -5,6 +5,7 @@ Either way the M-step is (scatter + added scatter) / (count + imagined rows).
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,15 +16,15 @@ from fastmix._core.covariance import LEAST_SHARE, Form, Shape, default_units
 from fastmix._core.dataset import Data
 from fastmix._core.parameters import COLUMNS, Layout, NotNegative, Parameters, Positive, Role
 from fastmix._core.parts import ROW_WEIGHT
-from fastmix._core.statistics import NO_DATA, Moments, count_padding
+from fastmix._core.statistics import NO_DATA
 from fastmix._core.validation import Array, broadcast, check_number, least
+from fastmix._kernels import kernels
 
-FLAT_MEANS = MeanPrior(0.0, np.zeros(1))
+FLAT_MEANS = MeanPrior(0.0, 0.0)
 
 FLOOR = "variance floor"
 _GUARDS = {FLOOR: Positive((COLUMNS,), Role.FIXED), ROW_WEIGHT: Positive((), Role.FIXED)}
 TRUSTED_ROWS = 10  # a component with this many has a spread of its own
-_MOST_ADDED = 0.01  # of such a component's own variance
 
 # Defaults that are variances, for columns in ordinary units.
 DEFAULT_RIDGE = 1e-6
@@ -41,6 +42,15 @@ def _floors(spread: starts.Spread) -> Array:
     # At this variance, the density at a value times the gap to the next is one: a probability.
     floors = spread.gaps * spread.gaps / (2 * math.pi)
     return np.where(floors > NO_DATA, floors, DEFAULT_RIDGE)
+
+
+class Soundness(NamedTuple):
+    """Which covariances need no repair. `kernels.LoopGaussian` says what each bound means."""
+
+    floors: Array | float
+    most_inflation: float
+    rounding: float = 0.0
+    data_variances: Array | float = 0.0
 
 
 class Regulariser:
@@ -62,11 +72,9 @@ class Regulariser:
         """Return a floor under each column's variances, from the precision it was recorded with."""
         return {FLOOR: _floors(starts.spread_of(data))}
 
-    def padded(
-        self, parameters: Parameters, counts: Array, moments: Moments
-    ) -> tuple[Array, Moments]:
-        """Return the statistics from which to estimate."""
-        return counts, moments
+    def ridge(self, parameters: Parameters) -> kernels.RidgeUpdate | None:
+        """Return what pads the statistics before anything is estimated from them."""
+        return None
 
     def mean_prior(self, shape: Shape) -> MeanPrior:
         """Return the prior on means of the given shape."""
@@ -87,9 +95,16 @@ class Regulariser:
         return 0.0
 
     def covariances(
-        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, moments: Moments
+        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, weights: Array
     ) -> Parameters:
-        """Return sound covariances near `scatter` / `counts`, and their factors."""
+        """Return sound covariances near `scatter` / `counts`, and their factors.
+
+        `weights` are those of each component's real rows.
+        """
+        raise NotImplementedError
+
+    def soundness(self, parameters: Parameters, form: Form) -> Soundness:
+        """Return bounds within which `covariances` returns the plain ratio."""
         raise NotImplementedError
 
     def first_covariances(
@@ -141,13 +156,13 @@ class Prior(Regulariser):
         return broadcast("means_weight", self.means_weight, shape[:-1])
 
     def covariances(
-        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, moments: Moments
+        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, weights: Array
     ) -> Parameters:
         previous = parameters["covariances"]
-        if least(moments.weights) > NO_DATA and least(counts) > 0:
+        if least(weights) > NO_DATA and least(counts) > 0:
             best = scatter / counts
         else:
-            seen = (form.pool_counts(moments.weights) > NO_DATA) & (counts > 0)
+            seen = (form.pool_counts(weights) > NO_DATA) & (counts > 0)
             best = np.where(seen, scatter / np.where(seen, counts, 1), previous)
         if FLOOR in parameters:
             best = form.above(best, form.factors(best), parameters[FLOOR])[0]
@@ -172,6 +187,12 @@ class Prior(Regulariser):
             padded = form.above(padded, form.factors(padded), parameters[FLOOR])[0]
         sound, factors = self._sound(parameters, form, padded, np.zeros(shape), previous=None)
         return {"covariances": sound, "factors": factors}
+
+    def soundness(self, parameters: Parameters, form: Form) -> Soundness:
+        floors: Array | float = self.min_covar or 0.0
+        if FLOOR in parameters:
+            floors = np.maximum(form.least_of(parameters[FLOOR]), floors)
+        return Soundness(floors, 1 / _MOST_KEPT_OF_OWN, _ROUNDING, parameters["data variances"])
 
     def _sound(
         self,
@@ -215,27 +236,21 @@ class Ridge(Regulariser):
             return {"ridge": DEFAULT_RIDGE * default_units(variances)}
         return {"ridge": np.full(len(variances), float(self.size))}
 
-    def padded(
-        self, parameters: Parameters, counts: Array, moments: Moments
-    ) -> tuple[Array, Moments]:
-        padding = count_padding(counts)
-        counts, weights = counts + padding, moments.weights + padding
-        means = moments.means * (moments.weights / weights)[:, None]
-        scatter = moments.about(means)
-        diagonal_step = means.shape[1] + 1 if moments.cross else 1
-        diagonals = scatter.reshape(len(means), -1)[:, ::diagonal_step]  # a view
-        added = counts[:, None] * parameters["ridge"]
+    def ridge(self, parameters: Parameters) -> kernels.RidgeUpdate:
+        trusted_count = math.inf
         if self.size is None and FLOOR in parameters:
-            is_large = counts[:, None] >= TRUSTED_ROWS * parameters.get(ROW_WEIGHT, 1.0)
-            added = np.where(is_large, np.minimum(added, _MOST_ADDED * diagonals), added)
-        diagonals += added
-        return counts, Moments(weights, means, scatter)
+            trusted_count = TRUSTED_ROWS * float(parameters.get(ROW_WEIGHT, 1.0))
+        return kernels.RidgeUpdate(parameters["ridge"], trusted_count)
+
+    def soundness(self, parameters: Parameters, form: Form) -> Soundness:
+        floors = form.least_of(parameters[FLOOR]) if FLOOR in parameters else 0.0
+        return Soundness(floors, most_inflation=1 / LEAST_SHARE)
 
     def least_scatter(self, parameters: Parameters, form: Form) -> Array:
         return parameters[FLOOR] if FLOOR in parameters else parameters["ridge"]
 
     def covariances(
-        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, moments: Moments
+        self, parameters: Parameters, form: Form, scatter: Array, counts: Array, weights: Array
     ) -> Parameters:
         covariances = scatter / counts
         if self.size == 0:  # the user asks for no help, so a singular covariance is an error

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastmix._core.conjugate import dirichlet_mode, normalised
+from fastmix._core.conjugate import likeliest_shares, normalised
 from fastmix._core.dataset import Dataset
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
@@ -136,7 +136,7 @@ class SwitchedStreams(SwitchingFamily):
             # have been any symbol, and are exposed to them all.
             exposure = summary[f"exposure {m}"] + pseudo_counts.sum(axis=2, keepdims=True)
             weights = np.divide(weights, exposure, out=previous.copy(), where=exposure > 0)
-        return dirichlet_mode(weights, 1.0, previous)
+        return likeliest_shares(weights, previous)
 
     def log_prior(self, parameters: Parameters) -> float:
         return sum(table.log_prior(parameters) for table in self._tables())

@@ -51,7 +51,7 @@ class MixtureBinding(Binding[Array]):
 
     def lower_bound(self, step: Step) -> float:
         """Return what ``lower_bounds_`` records of a step."""
-        return step.statistics.log_likelihood / step.statistics.weight
+        return step.log_likelihood / step.statistics.weight
 
 
 def write_precisions(estimator: BaseEstimator, form: Form, parameters: Parameters) -> None:

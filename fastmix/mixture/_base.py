@@ -15,6 +15,7 @@ from fastmix._core.covariance import form_of
 from fastmix._core.dataset import Data
 from fastmix._core.em import Run, best_of, run_em
 from fastmix._core.parameters import COLUMNS, Parameters
+from fastmix._core.stepper import stepper_for
 from fastmix._core.validation import (
     Array,
     as_random_state,
@@ -298,11 +299,11 @@ def _fit(
                 thorough=is_first_batch,
             )
         result = run_em(
-            model,
+            stepper_for(model, start, data),
             start,
-            data,
             n_iter=estimator.max_iter,
             has_converged=monitor.has_converged,
+            shortcut=monitor.shortcut(data.total_weight),
             progress=progress,
         )
         monitor.finish(result.converged)

@@ -1,9 +1,11 @@
 """A mixture's stopping rule and its messages."""
 
+import math
 import time
 from collections.abc import Callable
 
 from fastmix._core.model import Step
+from fastmix._core.stepper import Shortcut
 
 
 class BoundMonitor:
@@ -34,6 +36,19 @@ class BoundMonitor:
             print(f"  Iteration {len(self.history)}{detail if self.verbose > 1 else ''}")
             self.last_printed = now
         return bool(abs(change) < self.tol)
+
+    def shortcut(self, total_weight: float) -> Shortcut | None:
+        """Return which steps need only be recorded, if the bound is a mean log-likelihood."""
+        if self.verbose:
+            return None
+
+        def record(log_likelihoods: list[float]) -> None:
+            if log_likelihoods:
+                self.history += [total / total_weight for total in log_likelihoods]
+                self.bound = self.history[-1]
+
+        least_gain = self.tol * total_weight if self.tol else -math.inf
+        return Shortcut(least_gain, record, previous=self.bound * total_weight)
 
     def finish(self, converged: bool) -> None:
         """Say how the run ended."""

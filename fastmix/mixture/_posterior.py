@@ -14,7 +14,6 @@ from fastmix._core.emissions import Emission
 from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.independent import overall_moments
 from fastmix._core.parameters import COLUMNS, Layout, Parameters, Real, Role, Shape
-from fastmix._core.statistics import Moments
 from fastmix._core.validation import Array, as_floats, check_number, log
 from fastmix.families._bayesian_gaussian import BayesianGaussian
 from fastmix.families._gaussian import unbiased_count
@@ -73,12 +72,12 @@ class BayesianComponents(BayesianGaussian):
         return counts.mean() if self.form.name == "tied" else counts
 
     def scales(
-        self, parameters: Parameters, scatter: Array, dof: Array, moments: Moments
+        self, parameters: Parameters, scatter: Array, dof: Array, weights: Array
     ) -> Parameters:
         if self.form.name == "tied":
-            scatter = scatter / len(moments.weights)
+            scatter = scatter / len(weights)
         scales, divisor = parameters["scales prior"] + scatter, self.divisor(dof)
-        sound = self.regulariser.covariances(parameters, self.form, scales, divisor, moments)
+        sound = self.regulariser.covariances(parameters, self.form, scales, divisor, weights)
         return {**sound, "scales": sound["covariances"] * divisor}
 
     def log_prior(self, parameters: Parameters) -> float:

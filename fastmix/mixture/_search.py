@@ -42,7 +42,7 @@ def searched(
         )
 
     def total(step: Step) -> float:
-        return binding.lower_bound(step) if is_variational else step.statistics.log_likelihood
+        return binding.lower_bound(step) if is_variational else step.log_likelihood
 
     rules = _search.Rules(
         estimator.max_iter,

@@ -14,6 +14,7 @@ from fastmix._core.dataset import Data
 from fastmix._core.em import Run, run_em
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import STATES, Parameters
+from fastmix._core.stepper import stepper_for
 from fastmix._core.validation import Array, as_random_state, check_flag, check_integer, check_number
 from fastmix.families._clustered import Clustered
 from fastmix.families._product import Product
@@ -117,14 +118,15 @@ def _maximise(
     objectives = [-math.inf, -math.inf]
 
     def has_converged(step: Step) -> bool:
-        objectives.append(model.objective(step))
+        objectives.append(stepper.objective(step))
         gain, gain_before = objectives[-1] - objectives[-2], objectives[-2] - objectives[-3]
         # Gains shrink geometrically, which says how much is still to come (Aitken).
         rate = gain / gain_before if gain_before > gain > 0 else 1.0
         return gain <= _SAFETY * tol * (1 - rate)
 
     left = n_iter - len(history)
-    run = run_em(model, start, data, n_iter=left, has_converged=has_converged, progress=progress)
+    stepper = stepper_for(model, start, data)
+    run = run_em(stepper, start, n_iter=left, has_converged=has_converged, progress=progress)
     log_likelihood = model.expect(run.parameters, data).log_likelihood
     return run, len(history) + len(objectives) - 2, log_likelihood
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 from scipy import optimize, special
 
-from fastmix._core.conjugate import dirichlet_mode, log_slopes, normalised
+from fastmix._core.conjugate import likeliest_shares, log_slopes, normalised
 from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Simplex, Sizes
 from fastmix._core.parts import Frozen, Part, Start
 from fastmix._core.statistics import NO_DATA, Summary
@@ -124,7 +124,7 @@ class TableDurations(Durations):
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         if PROBABILITIES in frozen:
             return {}
-        return {PROBABILITIES: dirichlet_mode(summary["durations"], 1.0, parameters[PROBABILITIES])}
+        return {PROBABILITIES: likeliest_shares(summary["durations"], parameters[PROBABILITIES])}
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
         return {PROBABILITIES: log_slopes(summary["durations"], parameters[PROBABILITIES])}

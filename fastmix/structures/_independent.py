@@ -16,6 +16,7 @@ from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
 from fastmix._core.statistics import Statistics, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 
 
 @dataclasses.dataclass
@@ -59,6 +60,14 @@ class Independent(Structure[Array]):
             log_likelihood=sums.log_likelihood,
             entropy=sums.entropy,
         )
+
+    def compiled(
+        self, family: kernels.LoopFamily, rows: Dataset, n_states: int, frozen: Frozen
+    ) -> kernels.Loop | None:
+        if self.with_entropy or not isinstance(family, kernels.LoopGaussian):
+            return None
+        weights = self.weights.compiled((n_states,), "counts", frozen)
+        return None if weights is None else kernels.MixtureLoop(weights, family, rows.rows)
 
     def _weighted(self, parameters: Parameters, family: Family, data: Data) -> Emission:
         densities = family.pack_expected(parameters, missing=data.accept == "missing")

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fastmix._core.blocks import whole_sequence_edges
 from fastmix._core.chain import Chain
 from fastmix._core.conjugate import cumulative_shares, normalised
 from fastmix._core.dataset import Data, Dataset
@@ -16,6 +17,7 @@ from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
 from fastmix._core.statistics import Statistics, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 from fastmix.structures._allowed import AllowedTransitions, tells_states_apart
 
 _MOST_SQUARINGS = 1100  # 2 ** 1100 steps leave even a transition of 1e-308 behind
@@ -92,6 +94,18 @@ class Markov(Structure[Chain]):
             weight=data.total_weight,
             log_likelihood=sums.log_likelihood,
         )
+
+    def compiled(
+        self, family: kernels.LoopFamily, rows: Dataset, n_states: int, frozen: Frozen
+    ) -> kernels.Loop | None:
+        if type(self) is not Markov:
+            return None
+        initial = self.initial.compiled((n_states,), "starts", frozen)
+        transitions = self.transitions.compiled((n_states, n_states), "transitions", frozen)
+        edges = whole_sequence_edges(rows.bounds)
+        if initial is None or transitions is None or edges is None:
+            return None
+        return kernels.ChainLoop(initial, transitions, family, rows.rows, rows.bounds, edges)
 
     def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
         emission = family.pack_expected(parameters, missing=rows.accept == "missing")

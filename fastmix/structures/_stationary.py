@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from fastmix._core.chain import Chain
-from fastmix._core.conjugate import dirichlet_mode, normalised
+from fastmix._core.conjugate import likeliest_shares, normalised
 from fastmix._core.parameters import STATES, Layout, Parameters, Role, Simplex
 from fastmix._core.parts import Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
@@ -138,7 +138,7 @@ def _maximised(starts: Array, counts: Array, previous: Array) -> Array:
 
     # As if each first state had been entered from the long run, so that none is ruled out.
     entries = np.outer(normalised(counts.sum(axis=1) + starts + NO_DATA), starts)
-    current = dirichlet_mode(counts + entries, 1.0, previous)
+    current = likeliest_shares(counts + entries, previous)
     value, shares = evaluate(current)
     departures, negligible = counts.sum(axis=1, keepdims=True), _NEGLIGIBLE_GAIN * starts.sum()
     for _ in range(_MOST_STEPS):

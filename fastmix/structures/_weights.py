@@ -8,9 +8,9 @@ from scipy.special import betaincinv
 
 from fastmix._core import conjugate
 from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Role, Shape, Simplex
-from fastmix._core.statistics import count_padding
 from fastmix._core.tables import PosteriorTable, Table
 from fastmix._core.validation import Array, check_number
+from fastmix._kernels import kernels
 
 _N_DRAWS = 40_000
 
@@ -29,7 +29,10 @@ class PaddedWeights(Table):
         return {}
 
     def update(self, parameters: Parameters, counts: Array) -> Parameters:
-        return {self.name: conjugate.normalised(counts + count_padding(counts))}
+        return {self.name: self.rule(counts.shape).apply(counts, previous=counts)}
+
+    def rule(self, shape: tuple[int, ...]) -> kernels.TableUpdate:
+        return kernels.TableUpdate(shape, 1.0, keep_zeros=False, padded=True)
 
 
 @dataclasses.dataclass
@@ -53,7 +56,7 @@ class DirichletWeights(PosteriorTable):
         return {self.prior_key: np.array(self.prior or 1 / shape[0], float)}
 
     def update(self, parameters: Parameters, counts: Array) -> Parameters:
-        return super().update(parameters, counts + count_padding(counts))
+        return super().update(parameters, counts + kernels.count_padding(counts))
 
     def logs(self, parameters: Parameters) -> Array:
         return self.expected_logs(parameters)
@@ -79,7 +82,7 @@ class StickBreakingWeights(DirichletWeights):
     posterior_shape = (2, STATES)
 
     def update(self, parameters: Parameters, counts: Array) -> Parameters:
-        counts = counts + count_padding(counts)
+        counts = counts + kernels.count_padding(counts)
         later = np.zeros_like(counts)
         later[:-1] = np.cumsum(counts[:0:-1])[::-1]
         posterior = np.array([1 + counts, parameters[self.prior_key] + later])

@@ -124,6 +124,53 @@ cdef class PackedChain:
             self.work_per_step *= WORK_PER_WIDE_TERM
         return True
 
+    cdef bint refill(self, const double* logs) noexcept nogil:
+        """Take other log-transitions, (K, K), or return False if they need a chain of their own."""
+        cdef Py_ssize_t i, n = self.n_states, n_allowed = 0
+        cdef bint mixes = True
+        for i in range(n * n):
+            mixes &= logs[i] >= LEAST_SCALED_TRANSITION
+            n_allowed += logs[i] > -INFINITY
+        if mixes != self.mixes or self.arithmetic == BEST:
+            return False
+        if mixes:
+            self.refill_whole(self.matrices[FORWARD].rows, logs, n, 1)
+            self.refill_whole(self.matrices[BACKWARD].rows, logs, 1, n)
+            return True
+        return (
+            self.refill_sparse(&self.matrices[FORWARD].sparse, logs, n, 1) == n_allowed
+            and self.refill_sparse(&self.matrices[BACKWARD].sparse, logs, 1, n) == n_allowed
+        )
+
+    cdef void refill_whole(
+        self, vec* rows, const double* logs, Py_ssize_t row_step, Py_ssize_t column_step
+    ) noexcept nogil:
+        cdef Py_ssize_t i, j, n = self.n_states
+        cdef double* row
+        for i in range(n):
+            row = <double*> (rows + i * self.pitch)
+            for j in range(self.width * LANES):
+                row[j] = logs[i * row_step + j * column_step] if j < n else -INFINITY
+            self.encode(<vec*> row, self.width)
+
+    cdef Py_ssize_t refill_sparse(
+        self, Sparse* matrix, const double* logs, Py_ssize_t row_step, Py_ssize_t column_step
+    ) noexcept nogil:
+        """Refill the wide entries that exist, and return how many transitions they allow."""
+        cdef Py_ssize_t v, at, i, j, n_allowed = 0
+        cdef double* entry
+        for v in range(self.width):
+            for at in range(matrix.firsts[v], matrix.firsts[v + 1]):
+                i, entry = matrix.sources[at], <double*> (matrix.entries + 2 * at)
+                if at > matrix.firsts[v] and i <= matrix.sources[at - 1]:
+                    break  # this entry only makes their number even
+                matrix.entries[2 * at] = splat(-INFINITY)
+                for j in range(v * LANES, min((v + 1) * LANES, self.n_states)):
+                    entry[j % LANES] = logs[i * row_step + j * column_step]
+                    n_allowed += entry[j % LANES] > -INFINITY
+                self.encode(<vec*> entry, 1)
+        return n_allowed
+
     cdef void encode(self, vec* row, Py_ssize_t width) noexcept nogil:
         """Turn `width` vectors of logarithms into this chain's arithmetic."""
         cdef Py_ssize_t v

@@ -69,11 +69,11 @@ cdef void end_sequence(PackedChain chain, vec* share, vec* posterior) noexcept n
             posterior[chain.width + v] = splat(INFINITY)
 
 
-cdef vec* new_counts(PackedChain chain, Memory memory) except NULL:
-    """Make room for transition counts, which are laid out like the backward matrix."""
+cdef Py_ssize_t count_vectors(PackedChain chain) noexcept nogil:
+    """The room that transition counts take. They are laid out like the backward matrix."""
     if chain.arithmetic == WIDE:
-        return memory.vectors(chain.matrices[BACKWARD].sparse.firsts[chain.width])
-    return memory.vectors(chain.width * LANES * chain.width)
+        return chain.matrices[BACKWARD].sparse.firsts[chain.width]
+    return chain.width * LANES * chain.width
 
 
 cdef void count_transitions(
@@ -115,19 +115,19 @@ cdef inline void count_wide(
             counts[at + 1] += sums[1]
 
 
-cdef object expected_transitions(PackedChain chain, const vec* counts):
-    """Return the counts as an array (K, K), from each state to each."""
+cdef void write_transitions(PackedChain chain, const vec* counts, double* out) noexcept nogil:
+    """Write the counts as a matrix (K, K), from each state to each."""
     cdef Py_ssize_t i, j, at, n = chain.n_states, stride = chain.width * LANES
     cdef const double* values = <const double*> counts
     cdef const double* probabilities = <const double*> chain.matrices[FORWARD].rows
     cdef const Sparse* matrix = &chain.matrices[BACKWARD].sparse
-    result = np.zeros((n, n))
-    cdef double[:, ::1] out = result
+    memset(out, 0, n * n * sizeof(double))
     for i in range(n):
         if chain.arithmetic == SCALED:
             for j in range(n):
-                out[i, j] = values[j * stride + i] * probabilities[i * stride + j] / SHARE_SCALE
+                out[i * n + j] = (
+                    values[j * stride + i] * probabilities[i * stride + j] / SHARE_SCALE
+                )
         else:
             for at in range(matrix.firsts[i // LANES], matrix.firsts[i // LANES + 1]):
-                out[i, matrix.sources[at]] += values[at * LANES + i % LANES]
-    return result
+                out[i * n + matrix.sources[at]] += values[at * LANES + i % LANES]

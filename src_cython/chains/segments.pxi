@@ -45,7 +45,7 @@ cdef class Segments:
     cdef vec* counts
 
     def __cinit__(self, PackedChain chain, Py_ssize_t capacity):
-        cdef Py_ssize_t i, j, n = chain.n_states
+        cdef Py_ssize_t i, n = chain.n_states
         self.chain, self.n_states, self.memory = chain, n, Memory()
         self.warm_up, self.worthwhile = 2 * LEAST_WARM_UP, True
         self.lanes.n_states, self.lanes.pitch = n, steps_for(capacity) + 1
@@ -58,13 +58,18 @@ cdef class Segments:
         for i in range(2):
             copy_vectors(chain.ones, self.messages + i * chain.pitch, chain.pitch)
         self.counts = self.memory.vectors(n * LOCKSTEP_STATES)
-        cdef vec* matrix = self.memory.vectors(n * LOCKSTEP_STATES)
+        self.lanes.matrix = self.memory.vectors(n * LOCKSTEP_STATES)
+        self.read_matrix()
+
+    cdef void read_matrix(self) noexcept nogil:
+        """Copy the chain's transitions to every lane. Call it again if they have changed."""
+        cdef vec* matrix = <vec*> self.lanes.matrix
         cdef const double* row
-        for i in range(n):
-            row = <const double*> (chain.matrices[FORWARD].rows + i * chain.pitch)
-            for j in range(n):
+        cdef Py_ssize_t i, j
+        for i in range(self.n_states):
+            row = <const double*> (self.chain.matrices[FORWARD].rows + i * self.chain.pitch)
+            for j in range(self.n_states):
                 matrix[i * LOCKSTEP_STATES + j] = splat(row[j])
-        self.lanes.matrix = matrix
 
     cdef vec* columns(self, Py_ssize_t n) except NULL:
         return <vec*> self.memory.bytes(n * self.lanes.pitch, sizeof(vec), False)

@@ -220,6 +220,14 @@ cdef class Trellis:
                 out + t * self.chain.n_states,
             )
 
+    cdef int begin_smoothing(self, bint with_counts) except -1:
+        self.forward, self.backward = self.lattice.allocate(), self.lattice.allocate()
+        self.posteriors = self.lattice.allocate()
+        self.starts = self.lattice.memory.doubles(self.chain.n_states)
+        if with_counts:
+            self.counts = self.lattice.memory.vectors(count_vectors(self.chain))
+        return 0
+
     def smooth(
         self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t warm_up, bint descending=False,
         bint with_sums=False, double[:, ::1] out=None, int64_t[::1] modes=None,
@@ -229,14 +237,11 @@ cdef class Trellis:
 
         With sums, returns the emission family's, the expected starts and the transitions.
         """
-        cdef Py_ssize_t i, block, t, k
+        cdef Py_ssize_t i, block, t, n = self.chain.n_states
         cdef bint writing = out is not None, choosing = modes is not None
         cdef double* filled = NULL if imputed is None else &imputed[0, 0]
-        self.forward, self.backward = self.lattice.allocate(), self.lattice.allocate()
-        self.posteriors = self.lattice.allocate()
-        self.starts = self.lattice.memory.doubles(self.chain.n_states)
+        self.begin_smoothing(with_sums)
         if with_sums:
-            self.counts = new_counts(self.chain, self.lattice.memory)
             self.lattice.emission.begin_sums()
         with FlushDenormals(), nogil:
             for i in range(stop - first):
@@ -257,8 +262,9 @@ cdef class Trellis:
                 self.points._done[block] = True
         if not with_sums:
             return None
-        starts = np.array([self.starts[k] for k in range(self.chain.n_states)])
-        return self.lattice.emission.sums(), starts, expected_transitions(self.chain, self.counts)
+        transitions = np.empty((n, n))
+        write_transitions(self.chain, self.counts, cells_of(transitions, n * n))
+        return self.lattice.emission.sums(), new_array(self.starts, n), transitions
 
     cdef void write_posteriors(self, double* out) noexcept nogil:
         cdef Py_ssize_t t, k, n = self.chain.n_states

@@ -1,6 +1,6 @@
 # Emissions of one symbol a row.
 #
-# Uses: vector, tile, emission.
+# Uses: vector, arrays, tile, emission.
 
 @cython.final
 cdef class Categorical(Emission):
@@ -20,7 +20,10 @@ cdef class Categorical(Emission):
         cdef Py_ssize_t symbol, k
         for symbol in range(self.n_symbols):
             for k in range(self.n_states):
-                (<double*> (self.table + symbol * self.width))[k] = log_probabilities[k, symbol]
+                self.row(self.table, symbol)[k] = log_probabilities[k, symbol]
+
+    cdef inline double* row(self, vec* table, Py_ssize_t symbol) noexcept nogil:
+        return <double*> (table + symbol * self.width)
 
     cdef int begin_sums(self) except -1:
         self.counts = self.memory.vectors((self.n_symbols + 1) * self.width)
@@ -61,9 +64,14 @@ cdef class Categorical(Emission):
                 self.counts[self.symbols[i] * width + v] += self.rows[i * width + v]
         return 0
 
+    cdef void export(self, double* out) noexcept nogil:
+        cdef Py_ssize_t symbol, k
+        for symbol in range(self.n_symbols):
+            for k in range(self.n_states):
+                out[k * self.n_symbols + symbol] = self.row(self.counts, symbol)[k]
+
     def sums(self):
         """Return each state's expected count of each symbol."""
-        cdef double[:, ::1] counts = <double[:self.n_symbols, :self.width * LANES]> (
-            <double*> self.counts
-        )
-        return np.asarray(counts)[:, :self.n_states].T.copy()
+        counts = np.empty((self.n_states, self.n_symbols))
+        self.export(cells_of(counts, counts.size))
+        return counts

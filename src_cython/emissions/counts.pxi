@@ -5,7 +5,7 @@
 # rate of x, less a deviance that is small when the result is. Multinomial counts are Poisson ones
 # at the rates trials * share, given their total.
 #
-# Uses: vector, tile, emission.
+# Uses: vector, arrays, tile, emission.
 
 cdef enum:
     N_FACTORIALS = 1024
@@ -96,11 +96,15 @@ cdef class Counts(Emission):
         self.observed = self.memory.vectors(self.d * PITCH)
         self.base = self.memory.vectors(PITCH)
         self.log_counts = self.memory.vectors(self.d)
+        self.read_rates()
+
+    cdef void read_rates(self) noexcept nogil:
+        """Derive what the densities need. Call it again if the rates have changed."""
         cdef Py_ssize_t k, j
         for k in range(self.n_states):
             for j in range(self.d):
                 self.log_rates[k * self.d + j] = max(log(self.rates[k, j]), LOG_ZERO)
-            if multinomial:
+            if self.multinomial:
                 self.excesses[k] = excess_over_one(&self.rates[k, 0], self.d)
 
     cdef int begin_sums(self) except -1:
@@ -239,11 +243,16 @@ cdef class Counts(Emission):
                     )
         return 0
 
+    cdef void export(self, double* totals, double* exposures) noexcept nogil:
+        cdef Py_ssize_t k, j, d = self.d
+        for k in range(self.n_states):
+            for j in range(d):
+                totals[k * d + j] = lane_sum(self.totals[2 * k * d + j])
+                exposures[k * d + j] = lane_sum(self.totals[(2 * k + 1) * d + j])
+
     def sums(self):
-        """Return rows of each column's weighted total, then of the weight that saw it."""
-        result = np.empty((self.n_states, 2 * self.d))
-        cdef double[::1] out = result.reshape(-1)
-        cdef Py_ssize_t i
-        for i in range(out.shape[0]):
-            out[i] = lane_sum(self.totals[i])
+        """Return each column's weighted total, then the weight that saw it, shape (2, K, d)."""
+        result = np.empty((2, self.n_states, self.d))
+        cdef double* out = cells_of(result, result.size)
+        self.export(out, out + self.n_states * self.d)
         return result

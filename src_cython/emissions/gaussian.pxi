@@ -63,12 +63,7 @@ cdef class Gaussian(Emission):
         self.keeps_terms = self.student or missing
         self.intercepts = self.memory.doubles(self.n_states)
         self.slopes = self.memory.doubles(self.n_states)
-        cdef Py_ssize_t k
-        for k in range(self.n_states):
-            self.intercepts[k] = 0 if self.student else self.offsets[k, 0]
-            self.slopes[k] = 1 / self.dof[k] if self.student else -0.5
-            if self.form == SPHERICAL:
-                self.slopes[k] *= self.factors[k, 0] * self.factors[k, 0]
+        self.read_parameters()
         if self.form == TIED:
             self.whitened = self.memory.vectors(self.d * PITCH)
         if self.student:
@@ -77,6 +72,15 @@ cdef class Gaussian(Emission):
             self.reweighted = self.memory.vectors(PITCH)
         if missing:
             self.prepare_for_gaps()
+
+    cdef void read_parameters(self) noexcept nogil:
+        """Derive the intercepts and slopes. Call it again if the arrays have changed."""
+        cdef Py_ssize_t k
+        for k in range(self.n_states):
+            self.intercepts[k] = 0 if self.student else self.offsets[k, 0]
+            self.slopes[k] = 1 / self.dof[k] if self.student else -0.5
+            if self.form == SPHERICAL:
+                self.slopes[k] *= self.factors[k, 0] * self.factors[k, 0]
 
     cdef int prepare_for_gaps(self) except -1:
         cdef Py_ssize_t k, j

@@ -130,6 +130,13 @@ cdef class Moments:
         for k in range(self.n_components):
             memcpy(self.pivots + k * pitch, &pivots[k, 0], d * sizeof(double))
 
+    cdef void restart(self, const double* pivots) noexcept nogil:
+        """Clear the sums, and take them about other pivots from now on."""
+        cdef Py_ssize_t k
+        memset(self.sums, 0, self.n_components * self.size * sizeof(vec))
+        for k in range(self.n_components):
+            memcpy(self.pivots + k * self.pitch, pivots + k * self.d, self.d * sizeof(double))
+
     cdef void read(self, Tile tile) noexcept nogil:
         """Take in the tile's values. Call it before `add`, and again if they change."""
         cdef Py_ssize_t i, j, v, whole = self.d // LANES, pitch = self.pitch

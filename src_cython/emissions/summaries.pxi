@@ -1,6 +1,6 @@
 # From sums to moments: each column's own, and a Gaussian family's.
 #
-# Uses: vector, tile, checks (Values), emission (column_sum), gaussian (the layout of its sums).
+# Uses: vector, tile, checks, arrays, emission (column_sum), gaussian (the layout of its sums).
 
 cdef extern from *:
     """
@@ -75,10 +75,9 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
     Sums about a pivot s deviations from the mean lose 2 log10(s) digits. `added_scatter` is what
     the M-step will add to each column, so that less does not matter.
     """
-    cdef Py_ssize_t k, i, j, n = pivots.shape[0], d = pivots.shape[1]
-    cdef Values added = Values(asarray(added_scatter, float64, "C"))
-    if not added.size:
-        raise ValueError("The variance to add to each column is an empty array.")
+    cdef Py_ssize_t k, n = pivots.shape[0], d = pivots.shape[1]
+    cdef Memory memory = Memory()
+    cdef const double* added = repeated(memory, added_scatter, n * d)
     cdef CentredSums result = CentredSums()
     table = asarray(sums)
     columns = table[:n, :N_EXTRAS + 1].T.copy()
@@ -87,28 +86,53 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
         result.pooled = table[n:].ravel()[1 + d:1 + d + d * d].reshape(d, d)
     result.means = np.empty((n, d))
     result.scatter = np.empty((n, d, d)) if cross else np.empty((n, d))
-    cdef double* mean = Values(result.means).first
-    cdef double* out = Values(result.scatter).first
-    cdef const double* first
-    cdef const double* second
-    cdef double weight, shift, squares
+    cdef double* means = Values(result.means).first
+    cdef double* scatter = Values(result.scatter).first
     for k in range(n):
-        weight, first = max(sums[k, N_EXTRAS], NO_DATA), &sums[k, N_EXTRAS + 1]
-        second = first + d
-        for i in range(d):
-            shift = first[i] / weight
-            mean[k * d + i] = pivots[k, i] + shift
-            squares = second[i * (d + 1) if cross else i] - first[i] * shift
-            if cross:
-                for j in range(i + 1):
-                    out[(k * d + i) * d + j] = second[i * d + j] - first[j] * shift
-                    out[(k * d + j) * d + i] = out[(k * d + i) * d + j]
-            else:
-                out[k * d + i] = squares
-            if fabs(shift) > NEGLIGIBLE_SHIFT * fabs(mean[k * d + i]) and weight > NO_DATA:
-                squares += added.first[(k * d + i) % added.size]
-                result.lost_precision |= first[i] * shift > MOST_CANCELLATION * squares
+        result.lost_precision |= not centre_component(
+            &sums[k, N_EXTRAS], &pivots[k, 0], d, cross, added + k * d,
+            means + k * d, scatter + k * d * (d if cross else 1),
+        )
     return result
+
+
+cdef bint centre_component(
+    const double* sums, const double* pivot, Py_ssize_t d, bint cross, const double* added,
+    double* mean, double* scatter,
+) noexcept nogil:
+    """Centre what `Moments.export` wrote, and return whether enough digits are left."""
+    cdef const double* first = sums + 1
+    cdef const double* second = first + d
+    cdef double shift, squares, weight = max(sums[0], NO_DATA)
+    cdef bint is_precise = True
+    cdef Py_ssize_t i, j
+    for i in range(d):
+        shift = first[i] / weight
+        mean[i] = pivot[i] + shift
+        squares = second[i * (d + 1) if cross else i] - first[i] * shift
+        if cross:
+            for j in range(i + 1):
+                scatter[i * d + j] = scatter[j * d + i] = second[i * d + j] - first[j] * shift
+        else:
+            scatter[i] = squares
+        if fabs(shift) > NEGLIGIBLE_SHIFT * fabs(mean[i]) and weight > NO_DATA:
+            is_precise &= not first[i] * shift > MOST_CANCELLATION * (squares + added[i])
+    return is_precise
+
+
+cdef inline void add_outer(
+    double* scatter, double weight, const double* x, Py_ssize_t d, bint cross
+) noexcept nogil:
+    """Add the scatter of a weight at the distance `x`: a matrix if `cross`, or else a diagonal."""
+    cdef Py_ssize_t i, j
+    if weight == 0:
+        return
+    for i in range(d):
+        if cross:
+            for j in range(d):
+                scatter[i * d + j] += weight * (x[i] * x[j])
+        else:
+            scatter[i] += weight * (x[i] * x[i])
 
 
 def add_spread(scatter, weights, vectors):
@@ -117,17 +141,10 @@ def add_spread(scatter, weights, vectors):
     If there is one matrix for all components, it gets them all.
     """
     cdef Values out = Values(scatter), weight = Values(weights), vector = Values(vectors)
-    cdef Py_ssize_t k, i, j, d = vector.size // weight.size
-    cdef const double* x
-    cdef double* row
+    cdef Py_ssize_t k, d = vector.size // weight.size
+    cdef bint cross = out.view.ndim != vector.view.ndim
     for k in range(weight.size):
-        if weight.first[k] == 0:
-            continue
-        x = vector.first + k * d
-        for i in range(d):
-            if out.view.ndim == vector.view.ndim:
-                out.first[k * d + i] += weight.first[k] * (x[i] * x[i])
-                continue
-            row = out.first + (k * d + i) * d % out.size
-            for j in range(d):
-                row[j] += weight.first[k] * (x[i] * x[j])
+        add_outer(
+            out.first + k * d * (d if cross else 1) % out.size, weight.first[k],
+            vector.first + k * d, d, cross,
+        )

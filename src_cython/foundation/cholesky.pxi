@@ -47,32 +47,51 @@ cdef void invert_upper(const vec* upper, Py_ssize_t d, vec* inverse, vec* row) n
             (<double*> inverse)[i * stride + j] = -scale * (<double*> row)[j]
 
 
+@cython.final
+cdef class Factoriser:
+    """A workspace for the precision factors of d x d covariances."""
+
+    cdef Memory memory
+    cdef Py_ssize_t d
+    cdef vec* lower
+    cdef vec* upper
+    cdef vec* inverse
+    cdef vec* row
+
+    def __cinit__(self, Py_ssize_t d):
+        cdef Py_ssize_t pitch = vectors_for(d)
+        self.memory, self.d = Memory(), d
+        self.lower, self.upper = self.memory.vectors(d * pitch), self.memory.vectors(d * pitch)
+        self.inverse, self.row = self.memory.vectors((d + 1) * pitch), self.memory.vectors(pitch)
+
+    cdef double precision_factor(self, const double* covariance, double* out) noexcept nogil:
+        """Do what `precision_factors` does, for one matrix."""
+        cdef Py_ssize_t i, d = self.d, pitch = vectors_for(d)
+        cdef const vec* row
+        cdef double trace = 0
+        if not factorise(covariance, d, self.lower, self.upper, self.row):
+            for i in range(d * d):
+                out[i] = NAN
+            return INFINITY
+        invert_upper(self.upper, d, self.inverse, self.row)
+        for i in range(d):
+            row = self.inverse + i * pitch
+            memcpy(out + i * d, row, d * sizeof(double))
+            trace += covariance[i * d + i] * dot(row, row, pitch)
+        return trace
+
+
 def precision_factors(const double[:, :, ::1] covariances, double[:, :, ::1] out):
     """Write upper-triangular U with U @ U.T = inv(covariance), or NaN where there is none.
 
     Returns the largest trace of an inverse correlation matrix, which is huge near singularity.
     """
-    cdef Py_ssize_t k, i, j, d = covariances.shape[1], pitch = vectors_for(d)
-    cdef Memory memory = Memory()
-    cdef vec* lower = memory.vectors(d * pitch)
-    cdef vec* upper = memory.vectors(d * pitch)
-    cdef vec* inverse = memory.vectors((d + 1) * pitch)
-    cdef vec* row = memory.vectors(pitch)
-    cdef double trace, worst = 0
+    cdef Factoriser factoriser = Factoriser(covariances.shape[1])
+    cdef Py_ssize_t k
+    cdef double worst = 0
     with nogil:
         for k in range(covariances.shape[0]):
-            if not factorise(&covariances[k, 0, 0], d, lower, upper, row):
-                for i in range(d):
-                    for j in range(d):
-                        out[k, i, j] = NAN
-                worst = INFINITY
-                continue
-            invert_upper(upper, d, inverse, row)
-            trace = 0
-            for i in range(d):
-                memcpy(&out[k, i, 0], inverse + i * pitch, d * sizeof(double))
-                trace += covariances[k, i, i] * dot(inverse + i * pitch, inverse + i * pitch, pitch)
-            worst = max(worst, trace)
+            worst = max(worst, factoriser.precision_factor(&covariances[k, 0, 0], &out[k, 0, 0]))
     return worst
 
 

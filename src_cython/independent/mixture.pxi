@@ -52,6 +52,22 @@ cdef void weigh_tile(Emission emission, Tile tile, bint with_entropy, vec* sums)
     sums[1] += entropies + logs
 
 
+cdef int weigh_rows(
+    Emission emission, Tile tile, Py_ssize_t start, Py_ssize_t stop,
+    bint with_sums, bint with_entropy, vec* sums,
+) except -1 nogil:
+    """Add the rows to the likelihood and the entropy in `sums`, and to the family's sums."""
+    cdef Py_ssize_t at
+    for at from start <= at < stop by TILE:
+        tile.load(at, stop)
+        emission.log_density(tile)
+        emission.rule_out_other_states(tile)
+        weigh_tile(emission, tile, with_entropy, sums)
+        if with_sums:
+            emission.accumulate(tile)
+    return 0
+
+
 def mixture_sums(
     Emission emission, Rows rows, Py_ssize_t start, Py_ssize_t stop,
     bint with_sums, bint with_entropy,
@@ -59,17 +75,10 @@ def mixture_sums(
     """Return the rows' log-likelihood, the responsibilities' entropy and the family's sums."""
     cdef Tile tile = Tile(rows, emission.work_per_row)
     cdef vec* sums = tile.memory.vectors(2)
-    cdef Py_ssize_t at
     if with_sums:
         emission.begin_sums()
     with FlushDenormals(), nogil:
-        for at from start <= at < stop by TILE:
-            tile.load(at, stop)
-            emission.log_density(tile)
-            emission.rule_out_other_states(tile)
-            weigh_tile(emission, tile, with_entropy, sums)
-            if with_sums:
-                emission.accumulate(tile)
+        weigh_rows(emission, tile, start, stop, with_sums, with_entropy, sums)
     return lane_sum(sums[0]), lane_sum(sums[1]), emission.sums() if with_sums else 0.0
 
 

@@ -11,6 +11,7 @@ from scipy import special, stats
 from fastmix._core.dataset import Dataset
 from fastmix._core.em import run_em
 from fastmix._core.model import Model
+from fastmix._core.stepper import Stepper, stepper_for
 from fastmix.families import Poisson
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastmix.structures import Independent
@@ -24,7 +25,7 @@ def test_a_poisson_mixture_needs_no_class_of_its_own():
     weights = rng.uniform(0, 2, 700)
     model, data = Model(3, Independent(), Poisson()), Dataset(X, weights)
     start = model.start(model.defaults(data), data, np.random.RandomState(0))
-    run = run_em(model, start, data, n_iter=8, has_converged=lambda step: False)
+    run = run_em(Stepper(model, data), start, n_iter=8, has_converged=lambda step: False)
 
     shares, rates = start["weights"], start["rates"]
     for _ in range(8):
@@ -68,7 +69,8 @@ def test_under_strong_priors_the_objective_rises_where_the_likelihood_falls(
     estimator = unfitted(cls, 3, covariance_type, n_iter=30).fit(X)
     binding = estimator.set_params(transmat_prior=15, startprob_prior=4, **priors).__fastmix__()
     steps = []
-    run_em(binding.model, dict(binding), Dataset(X), n_iter=25, has_converged=steps.append)
+    stepper = stepper_for(binding.model, dict(binding), Dataset(X))
+    run_em(stepper, dict(binding), n_iter=25, has_converged=steps.append)
     assert steps[-1].statistics.log_likelihood < steps[0].statistics.log_likelihood - 1
     assert np.diff([binding.model.objective(step) for step in steps]).min() > -1e-9
 

@@ -47,8 +47,8 @@ def test_a_poisson_mixture_with_gaps_and_weights(n, in_python):
     )
     assert_allclose(score, row_weights @ oracles.logsumexp(joint, axis=1), 1e-13)
     assert_allclose(counts, shares.sum(axis=0), 1e-12)
-    found = np.hstack([sums["totals"], sums["seen"]]) if in_python else sums
-    assert_allclose(found, np.hstack([*poisson_sums(X, shares).values()]), 1e-12)
+    found = [sums["totals"], sums["seen"]] if in_python else sums
+    assert_allclose(found, [*poisson_sums(X, shares).values()], 1e-12)
 
 
 def test_a_poisson_mixture_imputes_its_rates():
