@@ -4,6 +4,7 @@ from fastmix import families
 from fastmix._config import __version__, show_config
 from fastmix._core.threads import threads
 from fastmix._io.model_files import load, save
+from fastmix._many import fit_many
 from fastmix._patching.convert import convert
 from fastmix._patching.patch import patch, unpatch
 from fastmix.hmm import GaussianHMM
@@ -20,6 +21,7 @@ __all__ = [
     "__version__",
     "convert",
     "families",
+    "fit_many",
     "load",
     "patch",
     "save",

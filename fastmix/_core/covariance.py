@@ -355,11 +355,16 @@ def form_of(covariance_type: str) -> Form:
     return FORMS[covariance_type]
 
 
+def are_ordinary(variances: Array) -> bool:
+    """Return whether defaults that are variances suit all these columns as they are."""
+    return least(variances) >= _ORDINARY_VARIANCE
+
+
 def default_units(variances: Array) -> Array:
     """Return the factor for each column by which defaults that are variances shrink.
 
     It is one for ordinary and for constant columns, so those get the usual numbers.
     """
-    if least(variances) >= _ORDINARY_VARIANCE:
+    if are_ordinary(variances):
         return np.ones(len(variances))
     return np.where(variances < NO_DATA, 1.0, np.minimum(variances / _ORDINARY_VARIANCE, 1))

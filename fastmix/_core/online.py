@@ -11,7 +11,7 @@ from fastmix._core.dataset import Data
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import STATES, NotNegative, Parameters, Role
 from fastmix._core.statistics import Statistics, Summary, of_states, scaled
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, least
 
 # Between 1/2, which forgets the start soonest, and 1, which averages everything alike.
 _STEP_DECAY = 0.6
@@ -49,7 +49,7 @@ def remember(model: Model, start: Parameters, last: Step) -> Memory:
     zeros = {
         name: (last.after[name] == 0) & (start[name] > 0)
         for name in _with_zeros(model)
-        if not last.after[name].all()
+        if not least(last.after[name]) > 0
     }
     return Memory(last.statistics, zeros)
 

@@ -54,13 +54,14 @@ class Real:
     def check(self, name: str, value: ArrayLike, sizes: Sizes) -> Array:
         """Return `value` as float64, or raise. `sizes` gains the lengths of axes that are new."""
         array = as_floats(name, value)
-        if array.ndim == len(self.shape):
+        fits = array.ndim == len(self.shape)
+        if fits:
             for axis, length in zip(self.shape, array.shape, strict=True):
                 if isinstance(axis, str) and length:
-                    sizes.setdefault(axis, length)
-        expected = self.resolved(sizes)
-        if array.shape != expected:
-            shown = str(expected).replace("'", "")
+                    axis = sizes.setdefault(axis, length)
+                fits &= axis == length
+        if not fits:
+            shown = str(self.resolved(sizes)).replace("'", "")
             raise ValueError(
                 f"The parameter '{name}' should have the shape of {shown}, but got {array.shape}"
             )

@@ -6,7 +6,7 @@ common models take them in a compiled loop, which leaves to Python any step that
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,9 +78,10 @@ class CompiledStepper(Stepper):
     ) -> None:
         super().__init__(model, data)
         self.loop, self.template = loop, template
+        self.ahead: kernels.Iterate | None = None  # where `run_ahead` got to
 
     def step(self, parameters: Parameters) -> Step:
-        return self._completed(self.loop.advance(self._start(parameters), 1, math.inf))
+        return self._completed(self.loop.advance(self.source(parameters), 1, math.inf))
 
     def following(self, step: Step) -> Step:
         return self._completed(self.loop.advance(self._resumed(step), 1, math.inf))
@@ -89,14 +90,19 @@ class CompiledStepper(Stepper):
         if shortcut is None:
             yield from super().steps(start, n_iter, None)
             return
-        source = self._start(start, shortcut.previous)
+        step = None
         while n_iter > 0:
-            iterate = self.loop.advance(source, n_iter, shortcut.least_gain)
-            n_iter -= len(iterate.skipped) + 1
-            shortcut.record(iterate.skipped)
+            iterate, self.ahead = self.ahead, None
+            if iterate is None:
+                source = (
+                    self.source(start, shortcut.previous) if step is None else self._resumed(step)
+                )
+                iterate = self.loop.advance(source, n_iter, shortcut.least_gain)
+            skipped = iterate.skipped()
+            n_iter -= len(skipped) + 1
+            shortcut.record(skipped)
             step = self._completed(iterate)
             yield step
-            source = self._resumed(step)
 
     def objective(self, step: Step) -> float:
         return super().objective(step) if self.loop.has_prior else step.log_likelihood
@@ -110,13 +116,14 @@ class CompiledStepper(Stepper):
                 return self._completed(self.loop.advance(start, 1, math.inf))
         return super().leap(steps, length)
 
-    def _start(self, parameters: Parameters, previous: float = -math.inf) -> kernels.Iterate:
+    def source(self, parameters: Parameters, previous: float = -math.inf) -> kernels.Iterate:
+        """Return what the loop can advance from. `previous` is the log-likelihood so far."""
         return self.loop.start({**parameters, **self.model.family.derived(parameters)}, previous)
 
     def _resumed(self, step: Step) -> kernels.Iterate:
         if isinstance(step, _CompiledStep):
             return step.iterate
-        return self._start(step.after, step.log_likelihood)
+        return self.source(step.after, step.log_likelihood)
 
     def _completed(self, iterate: kernels.Iterate) -> Step:
         """Return the step, after doing in Python whatever the loop left undone."""
@@ -163,6 +170,18 @@ def stepper_for(model: Model, start: Parameters, data: Data) -> Stepper:
         return Stepper(model, data)
     loop = model.structure.compiled(family, data, model.n_states, model.frozen)
     return Stepper(model, data) if loop is None else CompiledStepper(model, data, loop, start)
+
+
+def run_ahead(steppers: Iterable[Stepper], n_iter: int, least_gain: float) -> None:
+    """Take the steps that a shortcut spares from each stepper's start, all in one call.
+
+    Their `steps` must then be asked for with the same limit and gain.
+    """
+    compiled = [stepper for stepper in steppers if isinstance(stepper, CompiledStepper)]
+    sources = [stepper.source(stepper.template) for stepper in compiled]
+    reached = kernels.advance_each(sources, n_iter, least_gain)
+    for stepper, iterate in zip(compiled, reached, strict=True):
+        stepper.ahead = iterate
 
 
 def _extrapolated(summaries: list[Summary], length: float) -> Summary:

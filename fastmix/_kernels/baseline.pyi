@@ -442,7 +442,7 @@ class Iterate:
     log_likelihood: float
     has_statistics: bool
     is_complete: bool
-    skipped: list[float]
+    def skipped(self) -> list[float]: ...
     def parameters(self, *, after: bool) -> dict[str, _Array]: ...
     def summaries(self) -> tuple[dict[str, Any], dict[str, Any]]: ...
 
@@ -453,6 +453,10 @@ class Loop:
     def leap(
         self, first: Iterate, second: Iterate, third: Iterate, length: float
     ) -> Iterate | None: ...
+
+def advance_each(
+    sources: list[Iterate], n_steps: int, least_gain: float
+) -> list[Iterate | None]: ...
 
 class MixtureLoop(Loop):
     def __init__(self, weights: LoopTable, family: LoopGaussian, rows: Rows) -> None: ...

@@ -170,8 +170,8 @@ COMPANIONS = frozenset(("dof", "mean precisions", "wishart dof"))
 
 def frozen_by(params: Collection[str], attributes: Mapping[str, Attribute]) -> Frozen:
     """Return the parameters whose letters are not in `params`."""
-    if not isinstance(params, Collection):
+    if not isinstance(params, (str, Collection)):
         raise ValueError("params must be a string of letters, or empty for none.")
     return frozenset(
-        name for name, kept in attributes.items() if kept.letter and kept.letter not in params
+        [name for name, kept in attributes.items() if kept.letter and kept.letter not in params]
     )

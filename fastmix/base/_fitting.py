@@ -1,8 +1,8 @@
 """The methods `fit` and `partial_fit` of every HMM with hmmlearn's interface."""
 
-import copy
+import math
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from numbers import Real
 from typing import TypeVar
 
@@ -10,16 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmix import _search
 from fastmix._core import online
 from fastmix._core.dataset import Data
-from fastmix._core.em import Run, best_of, run_em
-from fastmix._core.model import Model, Step
+from fastmix._core.em import Run
 from fastmix._core.parameters import Parameters
-from fastmix._core.stepper import stepper_for
-from fastmix._core.validation import as_random_state, check_flag, check_integer, check_option
-from fastmix.base._hooks import AbstractHMM
-from fastmix.base._monitor import ConvergenceMonitor, shortcut_for
+from fastmix._core.validation import as_random_state, check_integer, check_option
+from fastmix.base._chain_fit import ChainFit
+from fastmix.base._hooks import AbstractHMM, HookBinding
 from fastmix.base._subclass_fit import fill_in_attributes, fit_customised, is_customised, is_hooked
 from fastmix.model._input import lengths_by_name, read_data
 from fastmix.model._memory import read_memory, write_memory
@@ -60,15 +57,9 @@ def fit(
     self
     """
     with all_or_nothing(self):
-        _check_settings(self)
-        _fit(self, _read(self, X, lengths, sample_weight, labels, reset=True), progress=progress)
-    if self.n_iter and not self.monitor_.converged:
-        warnings.warn(
-            f"{type(self).__name__} did not converge in {self.n_iter} iterations. "
-            "Increase n_iter or tol.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+        check_settings(self)
+        _fit(self, read(self, X, lengths, sample_weight, labels, reset=True), progress=progress)
+    warn_unless_converged(self)
     return self
 
 
@@ -95,11 +86,11 @@ def partial_fit(
     self
     """
     with all_or_nothing(self):
-        _check_settings(self)
-        if is_hooked(self):
+        check_settings(self)
+        if is_hooked(self.__fastmix__()):
             raise ValueError("partial_fit cannot merge the statistics of a subclass's own hooks.")
         is_learning = hasattr(self, "statistics_")
-        data = _read(self, X, lengths, sample_weight, labels, reset=not is_learning)
+        data = read(self, X, lengths, sample_weight, labels, reset=not is_learning)
         if not is_learning and not self.__sklearn_is_fitted__():
             _fit(self, data, progress=False)
             return self
@@ -117,15 +108,16 @@ def partial_fit(
     return self
 
 
-def _read(
+def read(
     estimator: AbstractHMM,
     X: ArrayLike,
-    lengths: ArrayLike | None,
-    sample_weight: ArrayLike | None,
-    labels: ArrayLike | None,
+    lengths: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
     *,
     reset: bool,
 ) -> Data:
+    """Check the arguments of a fit. `reset` notes the columns."""
     return read_data(
         estimator,
         X,
@@ -137,12 +129,13 @@ def _read(
     )
 
 
-def _check_settings(estimator: AbstractHMM) -> None:
+def check_settings(estimator: AbstractHMM) -> None:
+    """Raise if a setting that every HMM has is not valid."""
     for name, least in (("n_components", 1), ("n_iter", 0), ("n_init", 1)):
         check_integer(name, getattr(estimator, name), least)
-    if not isinstance(estimator.tol, Real) or np.isnan(float(estimator.tol)):
+    if not isinstance(estimator.tol, (float, Real)) or math.isnan(estimator.tol):
         raise ValueError(f"tol must be a number, got {estimator.tol!r}.")
-    if not isinstance(estimator.init_params, Collection):
+    if not isinstance(estimator.init_params, (str, Collection)):
         raise ValueError("init_params must be a string of letters, or empty for none.")
     if not hasattr(getattr(estimator, "monitor_", None), "report"):
         raise ValueError("monitor_ must be a ConvergenceMonitor.")
@@ -151,76 +144,59 @@ def _check_settings(estimator: AbstractHMM) -> None:
 
 
 def _fit(estimator: AbstractHMM, data: Data, *, progress: bool) -> None:
-    if is_customised(estimator):
+    binding = estimator.__fastmix__()
+    if is_customised(binding):
         fit_customised(estimator, data, progress=progress)
         return
-    binding, random_state = estimator.__fastmix__(), as_random_state(estimator.random_state)
     defaults, given = binding.starting_values(data)
-    best, monitor = fit_chain(
+    random_state = as_random_state(estimator.random_state)
+    run, monitor = chain_fit(binding, defaults, given, data, random_state, progress=progress).run()
+    publish(binding, run, data)
+    vars(estimator.monitor_).update(vars(monitor))
+
+
+def chain_fit(
+    binding: HookBinding,
+    defaults: Parameters,
+    given: Parameters,
+    data: Data,
+    random_state: np.random.RandomState,
+    *,
+    progress: bool = False,
+) -> ChainFit:
+    """Return the fit that an estimator's settings describe."""
+    estimator = binding.estimator
+    return ChainFit(
         binding.model,
         defaults,
         given,
         data,
         random_state,
         monitor=estimator.monitor_,
-        measure=lambda step: binding.monitored(step.log_likelihood, step.before),
+        measure=binding.measure,
         n_iter=estimator.n_iter,
         n_init=estimator.n_init,
         search=estimator.search,
         progress=progress,
     )
-    binding.warn_if_scarce(binding.n_free_by_letter(best.parameters), data)
-    binding.replace(best.parameters)
+
+
+def publish(binding: HookBinding, run: Run, data: Data) -> None:
+    """Write a fit to the estimator's attributes."""
+    parameters = run.parameters
+    if binding.may_be_scarce(parameters, data):
+        binding.warn_if_scarce(binding.n_free_by_letter(parameters), data)
+    binding.replace(parameters)
     binding.note_columns(data)
-    write_memory(binding, best.memory(binding.model))
-    vars(estimator.monitor_).update(vars(monitor))
+    write_memory(binding, run.memory(binding.model))
 
 
-def fit_chain(
-    model: Model,
-    defaults: Parameters,
-    given: Parameters,
-    data: Data,
-    random_state: np.random.RandomState,
-    *,
-    monitor: ConvergenceMonitor,
-    measure: Callable[[Step], float],
-    n_iter: int,
-    n_init: int,
-    search: bool,
-    progress: bool,
-) -> tuple[Run, ConvergenceMonitor]:
-    """Return the best run, and a copy of `monitor` that has seen the `measure` of its steps."""
-    check_flag("search", search)
-
-    def fresh_monitor() -> ConvergenceMonitor:
-        fresh = copy.copy(monitor)
-        fresh._reset()
-        return fresh
-
-    if search and _search.is_worthwhile(model, given, n_iter):
-        watching = fresh_monitor()
-        rules = _search.Rules(
-            n_iter, monitor.tol, n_init, measure=measure, report=watching.report, progress=progress
+def warn_unless_converged(estimator: AbstractHMM) -> None:
+    """Warn if a fit ran out of iterations."""
+    if estimator.n_iter and not estimator.monitor_.converged:
+        warnings.warn(
+            f"{type(estimator).__name__} did not converge in {estimator.n_iter} iterations. "
+            "Increase n_iter or tol.",
+            ConvergenceWarning,
+            stacklevel=4,
         )
-        return _search.search(model, defaults, given, data, random_state, rules).run, watching
-
-    def run(restart: int) -> tuple[Run, ConvergenceMonitor]:
-        watching = fresh_monitor()
-
-        def has_converged(step: Step) -> bool:
-            watching.report(measure(step))
-            return watching.converged
-
-        start = model.start({**defaults, **given}, data, random_state, restart)
-        result = run_em(
-            stepper_for(model, start, data),
-            start,
-            n_iter=n_iter,
-            has_converged=has_converged,
-            shortcut=shortcut_for(watching),
-            progress=progress,
-        )
-        return result, watching
-
-    return best_of(n_init, run, lambda pair: pair[0].objective(model))

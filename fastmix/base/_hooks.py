@@ -7,6 +7,7 @@ here only when a subclass overrides a hook.
 import dataclasses
 import functools
 import logging
+import operator
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from fastmix._core import independent
 from fastmix._core.dataset import Data, Dataset, as_readable
 from fastmix._core.emissions import Emission
 from fastmix._core.independent import Assignment
-from fastmix._core.model import Model
+from fastmix._core.model import Model, Step
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Role
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Statistics, Summary, merged
@@ -327,6 +328,10 @@ class HookBinding(SequenceBinding):
             counts[letter] = counts.get(letter, 0) + count
         return counts
 
+    def may_be_scarce(self, parameters: Parameters, data: Data) -> bool:
+        """Return False if the data plainly outnumber the parameters, without counting those."""
+        return data.X.size < sum([array.size for array in parameters.values()])
+
     def warn_if_scarce(self, counts: dict[str, int], data: Data) -> None:
         """Log a warning if there are more parameters to learn than numbers in the data."""
         n_free = sum(counts.get(letter, 0) for letter in self.estimator.params)
@@ -343,6 +348,12 @@ class HookBinding(SequenceBinding):
         if self.is_variational:
             return log_likelihood + self.model.log_prior(parameters)
         return log_likelihood
+
+    def measure(self, step: Step) -> float:
+        """Return what ``monitor_`` records of a step."""
+        if self.is_variational:
+            return self.model.objective(step)
+        return step.log_likelihood
 
     def summary_of(self, rows: Dataset, responsibilities: Array) -> Summary:
         """Return the family's summary of rows with the given responsibilities."""
@@ -368,10 +379,10 @@ def store_hmm_arguments(estimator: AbstractHMM, arguments: State) -> None:
 
 def overrides(estimator: AbstractHMM, *hooks: str) -> bool:
     """Return whether the estimator, or its class, replaces any of the `hooks`."""
-    return any(
-        getattr(getattr(estimator, hook), "__func__", None) is not vars(AbstractHMM)[hook]
-        for hook in hooks
-    )
+    look_up = operator.attrgetter(*hooks)
+    return look_up(type(estimator)) != look_up(AbstractHMM) or not vars(
+        estimator
+    ).keys().isdisjoint(hooks)
 
 
 def in_memory(data: Data) -> Dataset:

@@ -80,7 +80,7 @@ class ConvergenceMonitor:
 
 def shortcut_for(monitor: ConvergenceMonitor) -> Shortcut | None:
     """Return which steps a fresh monitor of the log-likelihood has only to record."""
-    if monitor.verbose or type(monitor) is not ConvergenceMonitor:
+    if monitor.verbose:
         return None
 
     def record(log_likelihoods: list[float]) -> None:

@@ -6,6 +6,7 @@ They see and change the attributes, so here the attributes hold the parameters a
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from fastmix._core.chain import Chain
 from fastmix._core.dataset import Data, Dataset
@@ -22,6 +23,7 @@ from fastmix.base._hooks import (
     IN_PROGRESS,
     START_HOOKS,
     AbstractHMM,
+    HookBinding,
     HookedFit,
     as_evidence,
     in_memory,
@@ -33,20 +35,22 @@ from fastmix.model._memory import write_memory
 from fastmix.model._protocol import Snapshot
 
 
-def is_customised(estimator: AbstractHMM) -> bool:
+def is_customised(binding: HookBinding) -> bool:
     """Return whether anything but fastmix's own code takes part in a fit."""
+    estimator = binding.estimator
     if type(estimator.monitor_) is not ConvergenceMonitor:
         return True
-    names = {attribute.name for attribute in estimator.__fastmix_attributes__.values()}
     for cls in type(estimator).__mro__:
-        if not cls.__module__.startswith("fastmix.") and names & vars(cls).keys():
+        if cls.__module__.startswith("fastmix.") or cls in BaseEstimator.__mro__:
+            continue
+        if any(kept.name in vars(cls) for kept in estimator.__fastmix_attributes__.values()):
             return True  # such as a property that constrains a parameter
-    return is_hooked(estimator) or overrides(estimator, *START_HOOKS)
+    return is_hooked(binding) or overrides(estimator, *START_HOOKS)
 
 
-def is_hooked(estimator: AbstractHMM) -> bool:
+def is_hooked(binding: HookBinding) -> bool:
     """Return whether the steps of EM must go through the hooks."""
-    return overrides(estimator, *EM_HOOKS) or estimator.__fastmix__().has_own_emissions
+    return overrides(binding.estimator, *EM_HOOKS) or binding.has_own_emissions
 
 
 class _Result(NamedTuple):
@@ -56,7 +60,8 @@ class _Result(NamedTuple):
 
 def fit_customised(estimator: AbstractHMM, data: Data, *, progress: bool) -> None:
     """Fit from each start, and leave the attributes of the best."""
-    random_state, hooked = as_random_state(estimator.random_state), is_hooked(estimator)
+    random_state = as_random_state(estimator.random_state)
+    hooked = is_hooked(estimator.__fastmix__())
     write_memory(estimator.__fastmix__(), None)
     unfitted = Snapshot(estimator)
 
@@ -107,7 +112,7 @@ class _EngineSteps(Stepper):
     def step(self, parameters: Parameters) -> Step:
         binding = self.estimator.__fastmix__()
         step = binding.model.step(dict(binding), self.data)
-        self.monitored = binding.monitored(step.statistics.log_likelihood, step.before)
+        self.monitored = binding.measure(step)
         binding.write(step.after)
         return step
 

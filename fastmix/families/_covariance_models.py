@@ -13,7 +13,7 @@ from fastmix.families._regularisers import FLOOR, Regulariser
 FACTOR = "factor"  # which is a family of its own, since it never holds a matrix
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class CovarianceModel:
     """Any covariances of a form."""
 
@@ -43,7 +43,7 @@ class CovarianceModel:
         return regulariser.covariances(parameters, self.form, scatter, counts, weights)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class ConstrainedModel(CovarianceModel):
     """Covariances that share a volume, a shape or an orientation.
 
@@ -99,5 +99,6 @@ _NAMES = dict.fromkeys([*_MODELS, FACTOR])
 
 def covariance_model(name: str) -> CovarianceModel:
     """Return the model of that name."""
-    check_option("covariance", name, _NAMES)
+    if not (isinstance(name, str) and name in _MODELS):
+        check_option("covariance", name, _NAMES)
     return _MODELS[name]

@@ -1,6 +1,7 @@
 """The Gaussian family."""
 
 import dataclasses
+import functools
 from typing import ClassVar
 
 import numpy as np
@@ -121,12 +122,7 @@ class Gaussian(Family):
         return FactorAnalyser(diagonal=diagonal, rank=int(self.rank))
 
     def layout(self) -> Layout:
-        return {
-            "means": Real((*self.component_shape, COLUMNS)),
-            "covariances": self.covariance_model.constraint(self.component_shape),
-            "factors": PrecisionFactor(self.form, self.component_shape),
-            **self.regulariser.layout(),
-        }
+        return _layout(self.covariance_model, self.component_shape) | self.regulariser.layout()
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
         defaults = self.regulariser.defaults(self.form, self.column_variances(data))
@@ -197,9 +193,9 @@ class Gaussian(Family):
         return assignment.summary(moments_about(means, self.form.cross))
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
-        moments = summary["moments"]
-        weights, means, scatter, counts = self.rule(parameters, moments.means.shape, frozen).apply(
-            summary["counts"], *moments, parameters.get("means")
+        weights, means, scatter = summary["moments"]
+        weights, means, scatter, counts = self.rule(parameters, means.shape, frozen).apply(
+            summary["counts"], weights, means, scatter, parameters.get("means")
         )
         if "covariances" in frozen:
             return {"means": means}
@@ -385,6 +381,15 @@ class Gaussian(Family):
             return noise
 
         return draw
+
+
+@functools.cache  # every call of an estimator asks for it
+def _layout(covariance_model: CovarianceModel, component_shape: Shape) -> Layout:
+    return {
+        "means": Real((*component_shape, COLUMNS)),
+        "covariances": covariance_model.constraint(component_shape),
+        "factors": PrecisionFactor(covariance_model.form, component_shape),
+    }
 
 
 def unbiased_count(weight: float) -> float:

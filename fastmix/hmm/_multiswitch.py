@@ -30,7 +30,7 @@ from fastmix._io.model_files import with_new_parameters
 from fastmix._public import public
 from fastmix.base import ConvergenceMonitor
 from fastmix.base._attributes import frozen_by
-from fastmix.base._fitting import fit_chain
+from fastmix.base._chain_fit import ChainFit
 from fastmix.families._switched import SwitchedStreams
 from fastmix.model._binding import Attribute, Binding, require
 from fastmix.model._input import lengths_by_name
@@ -178,7 +178,7 @@ class MultiswitchHMM(BaseEstimator):
         binding = SwitchBinding(self, learn_initial=startprob is None)
         data, model = _sequences(self, X, lengths, startprob, labels), binding.model
         with np.errstate(under="ignore"):
-            best, monitor = fit_chain(
+            best, monitor = ChainFit(
                 model,
                 {},
                 binding.kept(self.init_params),
@@ -190,7 +190,7 @@ class MultiswitchHMM(BaseEstimator):
                 n_init=self.n_init,
                 search=self.search,
                 progress=progress,
-            )
+            ).run()
         binding.write(best.parameters)
         self.monitor_ = monitor
         if self.n_iter and not self.monitor_.converged:

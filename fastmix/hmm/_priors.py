@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from fastmix._core.covariance import Form, Shape, default_units
+from fastmix._core.covariance import Form, Shape, are_ordinary, default_units
 from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import outer
-from fastmix._core.validation import Array, broadcast, check_not_negative, check_number
+from fastmix._core.validation import Array, broadcast, check_not_negative, check_number, spread
 from fastmix.families._regularisers import FLOOR, Prior
 
 _DEFAULT_SCATTER = 1e-2  # for columns in ordinary units
@@ -31,25 +31,29 @@ class GaussianPrior(_CovarsPrior):
 
     def defaults(self, form: Form, variances: Array) -> Parameters:
         check_number("covars_weight", self.covars_weight)
-        if not form.cross or np.ndim(np.asarray(self.covars_prior)) < 2:
+        if not form.cross or np.asarray(self.covars_prior).ndim < 2:
             check_not_negative("covars_prior", self.covars_prior)
         return super().defaults(form, variances)
 
     def mean_weights(self, shape: Shape) -> Array:
         return broadcast("means_weight", self.means_weight, shape)[:, 0]
 
-    def pseudo_rows(self, parameters: Parameters, form: Form, shape: Shape) -> tuple[Array, float]:
+    def pseudo_rows(
+        self, parameters: Parameters, form: Form, shape: Shape
+    ) -> tuple[Array | float, float]:
         n_states, d = shape
-        if self.covars_prior is None:
+        dof = float(np.asarray(self.covars_weight))
+        imagined = max(dof - (d if form.cross else 1), 0)
+        if self.covars_prior is not None:
+            whole = form.shape((n_states,), d) if form.cross else shape
+            added = spread("covars_prior", self.covars_prior, whole)
+        elif are_ordinary(parameters["data variances"]):
+            added = _DEFAULT_SCATTER
+        else:
             units = default_units(parameters["data variances"])
             added = _DEFAULT_SCATTER * (outer(np.sqrt(units), True) if form.cross else units)
-        else:
-            whole = form.shape((n_states,), d) if form.cross else shape
-            added = broadcast("covars_prior", self.covars_prior, whole)
-        dof = float(np.asarray(self.covars_weight))
-        if form.cross:
-            return added, max(dof - d, 0)
-        return form.pool(added), max(dof - 1, 0)
+        is_per_column = isinstance(added, np.ndarray) and not form.cross
+        return form.pool(np.asarray(added)) if is_per_column else added, imagined
 
     def is_fading(self, parameters: Parameters) -> bool:
         return self.covars_prior is None and FLOOR in parameters
@@ -57,6 +61,8 @@ class GaussianPrior(_CovarsPrior):
     def least_scatter(self, parameters: Parameters, form: Form) -> Array | float:
         if self.covars_prior is not None or form.cross or FLOOR in parameters:
             return 0.0
+        if are_ordinary(parameters["data variances"]):
+            return _DEFAULT_SCATTER
         return _DEFAULT_SCATTER * default_units(parameters["data variances"])
 
 

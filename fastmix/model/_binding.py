@@ -7,7 +7,7 @@ through a `Binding`, and a fit writes them when it has succeeded.
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
@@ -52,6 +52,10 @@ class Binding(Mapping[str, Array], Generic[Packed]):
         self.layout = model.layout()
         self.attributes = {name: attributes[name] for name in self.layout if name in attributes}
         self._checked: dict[str, Array] = {}
+
+    def of(self, estimator: BaseEstimator) -> Self:
+        """Return the binding of another estimator that has the same settings."""
+        return type(self)(estimator, self.model, self.attributes, self.sizes)
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._checked:

@@ -14,6 +14,8 @@ from sklearn.base import BaseEstimator
 
 State = dict[str, Any]
 
+_MUTABLE = (np.ndarray, deque)
+
 
 def store_arguments(estimator: BaseEstimator, arguments: State) -> None:
     """Keep a constructor's arguments, given as its ``locals()``, as attributes."""
@@ -55,7 +57,7 @@ def _detached(attributes: State) -> State:
     """Copy what a subclass's hook or monitor may change in place."""
     copies = dict(attributes)
     for name, value in attributes.items():
-        if isinstance(value, deque) or (isinstance(value, np.ndarray) and name.endswith("_")):
+        if isinstance(value, _MUTABLE) and (name.endswith("_") or isinstance(value, deque)):
             copies[name] = value.copy()
     return copies
 

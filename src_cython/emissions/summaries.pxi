@@ -10,6 +10,9 @@ cdef extern from *:
     """
     const double NO_DATA, MOST_CANCELLATION, NEGLIGIBLE_SHIFT
 
+cdef enum:
+    FEW_CELLS = 10000  # fewer take less time than handing the GIL to another thread does
+
 
 def column_moments(Rows rows, Py_ssize_t start, Py_ssize_t stop):
     """Return each column's weight, mean and scatter, shape (3, d), passing over NaN.
@@ -17,16 +20,26 @@ def column_moments(Rows rows, Py_ssize_t start, Py_ssize_t stop):
     Each tile is centred on its own mean and then merged, so no pivot is needed.
     """
     result = np.zeros((3, rows.n_columns))
-    cdef double[:, ::1] out = result
+    cdef double* out = cells_of(result, 3 * rows.n_columns)
     cdef Tile tile = Tile(rows, rows.n_columns)
     cdef vec* weights = tile.memory.vectors(PITCH)
-    cdef Py_ssize_t at, j
-    with nogil:
-        for at from start <= at < stop by TILE:
-            tile.load(at, stop)
-            for j in range(rows.n_columns):
-                merge_column(tile, tile.x + j * PITCH, weights, &out[0, j], &out[1, j], &out[2, j])
+    if (stop - start) * rows.n_columns < FEW_CELLS:
+        merge_columns(tile, start, stop, weights, out)
+    else:
+        with nogil:
+            merge_columns(tile, start, stop, weights, out)
     return result
+
+
+cdef int merge_columns(
+    Tile tile, Py_ssize_t start, Py_ssize_t stop, vec* weights, double* out
+) except -1 nogil:
+    cdef Py_ssize_t at, j, d = tile.n_columns
+    for at from start <= at < stop by TILE:
+        tile.load(at, stop)
+        for j in range(d):
+            merge_column(tile, tile.x + j * PITCH, weights, out + j, out + d + j, out + 2 * d + j)
+    return 0
 
 
 cdef void merge_column(

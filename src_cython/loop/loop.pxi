@@ -20,7 +20,8 @@ cdef class Iterate:
     cdef readonly Loop loop
     cdef readonly double log_likelihood
     cdef readonly bint has_statistics, is_complete
-    cdef readonly list skipped  # the log-likelihoods of the earlier steps of the same call
+    cdef Py_ssize_t n_skipped, most_skipped
+    cdef double* earlier  # the log-likelihoods of the skipped steps
     cdef double* before
     cdef double* statistics
     cdef double* after
@@ -30,6 +31,11 @@ cdef class Iterate:
         self.before = self.memory.doubles(2 * loop.n_parameters + loop.n_statistics)
         self.after = self.before + loop.n_parameters
         self.statistics = self.after + loop.n_parameters
+
+    def skipped(self):
+        """Return the log-likelihoods of the steps that the same call took before this one."""
+        cdef Py_ssize_t i
+        return [self.earlier[i] for i in range(self.n_skipped)]
 
     def parameters(self, *, bint after):
         """Return the learned parameters by name, as they were before the step or `after` it."""
@@ -83,6 +89,10 @@ cdef class Loop:
         self.family_at = self.n_parameters - family.n_parameters
         return 0
 
+    cdef int prepare(self, const double* parameters) except -1:
+        """Make any workspace that the first pass lacks, while this thread has the GIL."""
+        return 0
+
     cdef int expect(self, Iterate step) except -1 nogil:
         """Do the E-step: set the log-likelihood, the statistics and `has_statistics`."""
         return 0
@@ -115,28 +125,39 @@ cdef class Loop:
         It stops after any step that is incomplete, or whose log-likelihood has not risen by
         `least_gain`.
         """
+        cdef Iterate step = self.follower(source, n_steps)
+        with nogil:
+            self.iterate(step, least_gain)
+        return step
+
+    cdef Iterate follower(self, Iterate source, Py_ssize_t n_steps):
+        """Return the step after `source`, not yet taken, with all that `iterate` needs."""
         self.require_own(source)
         cdef Iterate step = Iterate(self)
-        cdef Py_ssize_t i, n_skipped = 0, most_skipped = min(max(n_steps, 1), MOST_STEPS) - 1
-        cdef double* skipped = <double*> step.memory.bytes(most_skipped, sizeof(double), False)
-        cdef double previous = source.log_likelihood
-        cdef const double* parameters = source.after
-        with nogil:
-            while True:
-                memcpy(step.before, parameters, self.n_parameters * sizeof(double))
-                self.expect(step)
-                step.has_statistics &= step.log_likelihood > -INFINITY
-                step.is_complete = step.has_statistics and self.update(
-                    step.before, step.statistics, step.after
-                )
-                if not step.is_complete or n_skipped == most_skipped:
-                    break
-                if not step.log_likelihood - previous >= least_gain:
-                    break
-                previous = skipped[n_skipped] = step.log_likelihood
-                n_skipped, parameters = n_skipped + 1, step.after
-        step.skipped = [skipped[i] for i in range(n_skipped)]
+        step.most_skipped = min(max(n_steps, 1), MOST_STEPS) - 1
+        step.earlier = <double*> step.memory.bytes(step.most_skipped, sizeof(double), False)
+        step.log_likelihood = source.log_likelihood
+        memcpy(step.before, source.after, self.n_parameters * sizeof(double))
+        self.prepare(step.before)
         return step
+
+    cdef int iterate(self, Iterate step, double least_gain) except -1 nogil:
+        """Take the step, and replace it by the next for as long as `advance` would."""
+        cdef double previous
+        while True:
+            previous = step.log_likelihood
+            self.expect(step)
+            step.has_statistics &= step.log_likelihood > -INFINITY
+            step.is_complete = step.has_statistics and self.update(
+                step.before, step.statistics, step.after
+            )
+            if not step.is_complete or step.n_skipped == step.most_skipped:
+                return 0
+            if not step.log_likelihood - previous >= least_gain:
+                return 0
+            step.earlier[step.n_skipped] = step.log_likelihood
+            step.n_skipped += 1
+            memcpy(step.before, step.after, self.n_parameters * sizeof(double))
 
     def leap(
         self, Iterate first not None, Iterate second not None, Iterate third not None, double length
@@ -158,3 +179,28 @@ cdef class Loop:
         if step.loop is not self or not step.is_complete:
             raise ValueError("A loop can continue only its own complete steps.")
         return 0
+
+
+def advance_each(list sources, Py_ssize_t n_steps, double least_gain):
+    """Do `Loop.advance` for the source of each of several loops, releasing the GIL only once.
+
+    Where the rows raise a ValueError, the result is None.
+    """
+    cdef Iterate source
+    cdef list steps = [source.loop.follower(source, n_steps) for source in sources]
+    cdef Py_ssize_t at, n = len(steps)
+    cdef Memory memory = Memory()
+    cdef void** pointers = <void**> memory.bytes(n, sizeof(void*), False)
+    for at in range(n):
+        pointers[at] = <void*> steps[at]
+    at = 0
+    while at < n:
+        try:
+            with nogil:
+                while at < n:
+                    (<Iterate> pointers[at]).loop.iterate(<Iterate> pointers[at], least_gain)
+                    at += 1
+        except ValueError:
+            steps[at] = None
+            at += 1
+    return steps

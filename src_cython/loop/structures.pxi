@@ -64,6 +64,9 @@ cdef class ChainLoop(Loop):
         self.start_logs = cells_of(self.log_start, n)
         self.transition_logs = cells_of(self.log_transitions, n * n)
 
+    cdef int prepare(self, const double* parameters) except -1:
+        return self.load_chain(parameters) if self.trellis is None else 0
+
     cdef int pack_chain(self) except -1 with gil:
         """Make workspaces for the arithmetic that the transitions need now."""
         cdef PackedChain chain = PackedChain(self.log_start, self.log_transitions)

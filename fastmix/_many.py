@@ -1,0 +1,146 @@
+"""Fitting one estimator to many small data sets."""
+
+import copy
+import functools
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar, overload
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import FitFailedWarning
+from sklearn.utils.parallel import Parallel, delayed
+
+from fastmix._core.threads import parallel_map
+from fastmix._core.validation import as_random_state
+from fastmix.base._copies import Arguments, attempt, fit_copies, shared_binding
+
+Estimator = TypeVar("Estimator", bound=BaseEstimator)
+Key = TypeVar("Key", bound=Hashable)
+
+# Batches depend only on the number of data sets, so results do not depend on the threads.
+_FEWEST_BATCHES, _MOST_IN_A_BATCH = 32, 16
+_FAILURES_SHOWN = 3
+
+
+class _Batch(NamedTuple):
+    calls: list[Arguments]
+    seed: int | None  # for an estimator that has none
+
+
+@overload
+def fit_many(
+    estimator: Estimator, datasets: Mapping[Key, Any], *, n_jobs: int | None = None
+) -> dict[Key, Estimator | Exception]: ...
+
+
+@overload
+def fit_many(
+    estimator: Estimator, datasets: Iterable[Any], *, n_jobs: int | None = None
+) -> list[Estimator | Exception]: ...
+
+
+def fit_many(
+    estimator: Estimator, datasets: Iterable[Any], *, n_jobs: int | None = None
+) -> list[Estimator | Exception] | dict[Any, Estimator | Exception]:
+    """Fit a copy of an estimator to each of many data sets, in parallel.
+
+    Each result equals ``copy.deepcopy(estimator).fit(X)``, so starting values that were assigned
+    to the estimator are used for every data set. The estimator itself is not changed.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any mixture or HMM.
+    datasets : iterable or dict
+        Groups, rolling windows or bootstrap samples, for example. Each is a table ``X``, a tuple
+        ``(X, lengths)``, or a dict of the arguments of ``fit``.
+    n_jobs : int, optional
+        A number of processes to use in place of threads, or -1 for one on each core. They take a
+        second or two to start, and then suit fits that search, which threads share out poorly.
+
+    Returns
+    -------
+    list or dict
+        A fitted copy for each data set, in order or under the same key. Where a fit failed, the
+        exception that it raised takes its place.
+
+    Warns
+    -----
+    FitFailedWarning
+        If any fit failed. The message names the first few, with their causes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import GaussianMixture, fit_many
+    >>> rng = np.random.default_rng(0)
+    >>> groups = {"low": rng.normal(0, 1, (500, 1)), "high": rng.normal(9, 1, (500, 1))}
+    >>> models = fit_many(GaussianMixture(1), groups)
+    >>> {name: round(model.means_[0, 0]) for name, model in models.items()}
+    {'low': 0, 'high': 9}
+    """
+    if isinstance(estimator, type) or not hasattr(estimator, "fit"):
+        raise TypeError(f"estimator must be a model, such as GaussianHMM(2), got {estimator!r}.")
+    if getattr(datasets, "ndim", 3) < 3 and getattr(datasets, "dtype", None) != np.dtype(object):
+        raise ValueError("datasets is one table, but must be a list or a dict of tables.")
+    items = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
+    batches = _batches(estimator, [_arguments(item) for item in items.values()])
+    fit = functools.partial(_fit_batch, estimator)
+    if n_jobs is None:
+        fitted = parallel_map(fit, batches)
+    else:
+        fitted = Parallel(n_jobs)(map(delayed(fit), batches))
+    results = dict(zip(items, (result for batch in fitted for result in batch), strict=True))
+    _warn_of_failures(results)
+    return results if isinstance(datasets, Mapping) else list(results.values())
+
+
+def _arguments(item: Any) -> Arguments:
+    if isinstance(item, Mapping):
+        return Arguments((), dict(item))
+    if isinstance(item, tuple) and len(item) == 2 and attempt(np.ndim, item[0]) == 2:
+        return Arguments(item, {})
+    return Arguments((item,), {})
+
+
+def _batches(estimator: BaseEstimator, calls: list[Arguments]) -> list[_Batch]:
+    size = min(max(len(calls) // _FEWEST_BATCHES, 1), _MOST_IN_A_BATCH)
+    firsts = range(0, len(calls), size)
+    seeds = [None] * len(firsts)
+    if getattr(estimator, "random_state", 0) is None:  # threads must not race for NumPy's own
+        seeds = as_random_state(None).randint(2**31 - 1, size=len(firsts)).tolist()
+    return [_Batch(calls[at : at + size], seed) for at, seed in zip(firsts, seeds, strict=True)]
+
+
+def _fit_batch(estimator: BaseEstimator, batch: _Batch) -> list[Any]:
+    generator = None if batch.seed is None else as_random_state(batch.seed)
+    binding = shared_binding(estimator)
+    if binding is not None:
+        return fit_copies(binding, batch.calls, generator)
+
+    def fit_copy(call: Arguments) -> BaseEstimator:
+        made = copy.deepcopy(estimator)
+        if generator is not None:
+            made.random_state = generator
+        made.fit(*call.positional, **call.keywords)
+        if generator is not None:
+            made.random_state = None
+        return made
+
+    return [attempt(fit_copy, call) for call in batch.calls]
+
+
+def _warn_of_failures(results: Mapping[Any, object]) -> None:
+    failures = [
+        f"Data set {key!r}: {type(result).__name__}: {result}"
+        for key, result in results.items()
+        if isinstance(result, Exception)
+    ]
+    if failures:
+        summary = (
+            f"{len(failures)} of {len(results)} fits failed, and each one's error is its result."
+        )
+        warnings.warn(
+            "\n".join([summary, *failures[:_FAILURES_SHOWN]]), FitFailedWarning, stacklevel=3
+        )
