@@ -116,13 +116,11 @@ class Problem(NamedTuple):
 
     def covariances(self):
         """Return the starting covariances in the compact form of the covariance type."""
-        n_components = len(self.means)
-        return {
-            "full": np.tile(np.diag(self.variances), (n_components, 1, 1)),
-            "tied": np.diag(self.variances),
-            "diag": np.tile(self.variances, (n_components, 1)),
-            "spherical": np.full(n_components, self.variances.mean()),
-        }[self.workload.covariance_type]
+        kind, n_components = self.workload.covariance_type, len(self.means)
+        if kind == "spherical":
+            return np.full(n_components, self.variances.mean())
+        one = self.variances if kind == "diag" else np.diag(self.variances)
+        return one if kind == "tied" else np.repeat(one[None], n_components, axis=0)
 
 
 class Target(NamedTuple):

@@ -19,6 +19,7 @@ from cpython.buffer cimport (
     PyObject_GetBuffer,
 )
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawMalloc
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython cimport floating
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN
@@ -41,6 +42,8 @@ include "emissions/moments.pxi"
 include "emissions/gaps.pxi"
 include "emissions/conditional.pxi"
 include "emissions/gaussian.pxi"
+include "emissions/single.pxi"
+include "emissions/unpacked.pxi"
 include "emissions/summaries.pxi"
 include "emissions/eigen.pxi"
 include "emissions/analyser.pxi"
@@ -77,6 +80,7 @@ include "chains/moves.pxi"
 include "chains/stays.pxi"
 include "chains/sweep.pxi"
 include "chains/multiswitch.pxi"
+include "chains/walk.pxi"
 
 include "estimation/tables.pxi"
 include "estimation/gaussian_update.pxi"

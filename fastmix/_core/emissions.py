@@ -58,6 +58,10 @@ class Emission:
         """Return the emission, with sums that hold for each state and not only in total."""
         return self
 
+    def for_float32(self) -> "Emission":
+        """Return the emission for a mixture's E-step on float32 rows, which may be less precise."""
+        return self
+
     def weighted(self, log_weights: Array) -> "Emission":
         """Return the emission with a log-weight added to each state, for a mixture."""
         return WeightedEmission(self, log_weights)

@@ -19,6 +19,9 @@ NARROW = 8  # columns up to which each component's own products cost little
 # three digits: with means this many deviations from their centre, and this ratio of scatters.
 _FARTHEST_TO_WHITEN, _FARTHEST_TO_POOL = 1000, 30
 _MOST_CANCELLATION = 1e3
+_LEAST_SINGLE_COLUMNS = 64  # narrower rows gain little from float32 lanes
+_MOST_SINGLE_SCALE = 2.0**60  # of a precision factor or its inverse, well inside float32's range
+_FARTHEST_TO_SHARE_PIVOT = 10  # deviations; it costs two of the three digits that moments may lose
 
 
 class GaussianEmission(Emission):
@@ -67,11 +70,14 @@ class GaussianEmission(Emission):
         self.form = form.name
         self.centre: Array | None = None
         self.pooling = False  # whether to sum products for all components together
+        self.single = False  # whether densities are computed in float32 lanes
         if self.form == "tied" and (missing or means.ndim > 2 or not self._whiten(factors)):
             self.form, factors = "full", form.matrices(factors, shape, d)
         if missing and not self.cross:
             self.form, factors = "diag", form.variances(factors, shape, d)
-        packed = np.ascontiguousarray(factors.swapaxes(-1, -2) if self.cross else factors)
+        packed = np.ascontiguousarray(factors)
+        if self.cross:
+            packed = kernels.transposed(packed.reshape(-1, d, d))
         self.factors = packed.reshape(1 if self.form == "tied" else n, -1)
 
     def _whiten(self, factor: Array) -> bool:
@@ -115,6 +121,21 @@ class GaussianEmission(Emission):
         emission.offsets = self.offsets + log_weights[:, None]
         return emission
 
+    def for_float32(self) -> "GaussianEmission":
+        d, is_plain = self.n_columns, self.dof is None and len(self.component_shape) == 1
+        if d < _LEAST_SINGLE_COLUMNS or self.missing or self.form == "tied" or not is_plain:
+            return self
+        scales = self.factors[:, :: d + 1] if self.cross else self.factors
+        if not 1 / _MOST_SINGLE_SCALE < scales.min() <= scales.max() < _MOST_SINGLE_SCALE:
+            return self
+        emission = copy.copy(self)
+        emission.single, emission.work_per_row = True, self.work_per_row // 2
+        if not self.cross:
+            centre = self.means.mean(axis=0)
+            if (np.abs(self.means - centre) * scales).max() < _FARTHEST_TO_SHARE_PIVOT:
+                emission.pivots = np.tile(centre, (self.n_states, 1))
+        return emission
+
     def take_counts(self, summary: Summary) -> Array:
         return summary["counts"]
 
@@ -130,6 +151,8 @@ class GaussianEmission(Emission):
             dof=self.dof,
             missing=self.missing,
         )
+        if self.single:
+            return (kernels.SingleFull if self.cross else kernels.SingleDiagonal)(components)
         if len(self.component_shape) == 1:
             return components
         return kernels.Grouped(components, self.component_shape[1])
@@ -181,6 +204,24 @@ def moments_about(pivots: Array, cross: bool) -> GaussianEmission:
         emission.cross, emission.sums_size = True, pivots.size * pivots.shape[1]
         emission.work_per_row += emission.sums_size
     return emission
+
+
+def unpacked_log_densities(
+    form: Form, means: Array, factors: Array, X: Array, n_components: int
+) -> Array | None:
+    """Return the log-densities of a few rows, from unchecked parameters that are not copied.
+
+    Returns None unless the rows are complete, and the parameters valid and plainly laid out.
+    """
+    d = X.shape[1]
+    if means.shape != (n_components, d) or factors.shape != form.shape((n_components,), d):
+        return None
+    if means.dtype != factors.dtype or means.dtype not in (np.float32, np.float64):
+        return None
+    if not all(array.flags.c_contiguous and array.flags.aligned for array in (means, factors)):
+        return None
+    flat = factors.reshape(1 if form.name == "tied" else n_components, -1)
+    return kernels.unpacked_log_densities(np.ascontiguousarray(X, float), means, flat, form.name)
 
 
 def _normalisers(d: int, dof: Array | None, missing: bool) -> Array | float:

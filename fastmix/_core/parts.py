@@ -7,12 +7,12 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from fastmix._core import starts
+from fastmix._core import sampling, starts
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission, PythonEmission
 from fastmix._core.independent import Assignment, nearest_states
@@ -23,8 +23,7 @@ from fastmix._core.support import REALS, Support
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 
-# Draws one row from a state, or a row from each of an array of states.
-Sampler = Callable[[int | Array, np.random.RandomState], Array]
+Sampler = sampling.Sampler
 Frozen = frozenset[str]
 # A column of the user's table by name or position, or several.
 Columns = str | int | Sequence[str | int] | None

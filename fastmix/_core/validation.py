@@ -133,8 +133,9 @@ def log(probabilities: Array) -> Array:
     """Return logarithms, with log 0 = -inf and no warning."""
     if least(probabilities) > 0:
         return np.log(probabilities)
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
+    # NumPy takes several times as long over a zero, and a sparse chain has little else.
+    logs = np.full(np.shape(probabilities), -np.inf)
+    return np.log(probabilities, out=logs, where=probabilities != 0)
 
 
 class _NoEntropy(ISeedSequence):

@@ -10,6 +10,7 @@ _Array = NDArray[Any]
 N_LANES: int
 TILE_ROWS: int
 PATH_UNIFORMS: int
+MOST_FINGERPRINT_BYTES: int
 
 class Gather:
     def __init__(
@@ -54,6 +55,7 @@ def centre_sums(
 def add_spread(scatter: _Array, weights: _Array, vectors: _Array) -> None: ...
 def column_moments(rows: Rows, start: int, stop: int) -> _Array: ...
 def precision_factors(covariances: _Array, out: _Array) -> float: ...
+def transposed(matrices: _Array) -> _Array: ...
 def is_upper_factor(matrices: _Array) -> bool: ...
 def is_symmetric(matrices: _Array) -> bool: ...
 
@@ -77,6 +79,32 @@ class Gaussian(Emission):
         dof: _Array | None = None,
         missing: bool = False,
     ) -> None: ...
+
+class SingleGaussian(Emission): ...
+
+class SingleDiagonal(SingleGaussian):
+    def __init__(self, exact: Gaussian) -> None: ...
+
+class SingleFull(SingleGaussian):
+    def __init__(self, exact: Gaussian) -> None: ...
+
+def unpacked_log_densities(
+    X: _Array, means: _Array, factors: _Array, form: str
+) -> _Array | None: ...
+
+class Variates:
+    has_spare: bool
+    spare: float
+    def __init__(self, capsule: object, has_spare: bool, spare: float) -> None: ...
+
+def walk(
+    variates: Variates,
+    thresholds: _Array,
+    state: int,
+    states: _Array,
+    uniforms: _Array,
+    normals: _Array,
+) -> None: ...
 
 class EigenModel:
     variances: _Array

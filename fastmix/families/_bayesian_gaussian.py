@@ -143,11 +143,14 @@ class BayesianGaussian(Gaussian):
 
     def expected_densities(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
         """Return the expected log-densities under the posterior."""
-        means, precisions = parameters["means"], parameters["mean precisions"]
-        gaps = expected_density_gap(parameters["wishart dof"], precisions, means.shape[1])
-        if not self.with_constant:
-            gaps = gaps + means.shape[1] * LOG_2PI / 2
+        means = parameters["means"]
+        gaps = self.density_gaps(parameters, means.shape[1])
         return GaussianEmission(self.form, means, self.factors(parameters), gaps, missing=missing)
+
+    def density_gaps(self, parameters: Parameters, d: int) -> Array:
+        """Return the expected log-densities less the Gaussian ones."""
+        gaps = expected_density_gap(parameters["wishart dof"], parameters["mean precisions"], d)
+        return gaps if self.with_constant else gaps + d * LOG_2PI / 2
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         counts, (weights, means, scatter) = summary["counts"], summary["moments"]

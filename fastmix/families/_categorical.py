@@ -13,6 +13,7 @@ from fastmix._core.independent import Assignment, labelled_rows
 from fastmix._core.marginals import Marginal, Symbols
 from fastmix._core.parameters import STATES, Layout, Parameters, Sizes
 from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Summary
 from fastmix._core.support import CODES, ranges_of
 from fastmix._core.tables import Table
@@ -175,8 +176,12 @@ class Categorical(Family):
         return {"totals": counts[:, None] * parameters["probabilities"]}
 
     def sampler(self, parameters: Parameters) -> Sampler:
-        choose = category_sampler(parameters["probabilities"])
-        return lambda states, random_state: np.asarray(choose(states, random_state))[..., None]
+        choose = category_chooser(parameters["probabilities"])
+
+        def rows(states: int | Array, uniforms: Array, normals: Array) -> Array:
+            return np.asarray(choose(states, uniforms[..., 0]))[..., None]
+
+        return Transform(rows=rows, n_uniforms=1)
 
 
 def softened(counts: Array) -> Array:
@@ -184,16 +189,14 @@ def softened(counts: Array) -> Array:
     return (1 - _SHARED) * counts + _SHARED * counts.mean(axis=-2, keepdims=True)
 
 
-def category_sampler(
-    probabilities: Array,
-) -> Callable[[int | Array, np.random.RandomState], int | Array]:
-    """Return a function that draws a category from a row of the table, or from each of some."""
+def category_chooser(probabilities: Array) -> Callable[[int | Array, Array], int | Array]:
+    """Return a function that turns uniform numbers into categories, each by a row of the table."""
     thresholds = cumulative_shares(probabilities)
 
-    def choose(rows: int | Array, random_state: np.random.RandomState) -> int | Array:
+    def choose(rows: int | Array, uniforms: Array) -> int | Array:
         if not isinstance(rows, np.ndarray):
-            return int(thresholds[rows].searchsorted(random_state.random_sample(), side="right"))
-        uniforms, chosen = random_state.random_sample(len(rows)), np.empty(len(rows), np.int64)
+            return int(thresholds[rows].searchsorted(uniforms, side="right"))
+        chosen = np.empty(len(rows), np.int64)
         for row in np.unique(rows):
             members = rows == row
             chosen[members] = thresholds[row].searchsorted(uniforms[members], side="right")

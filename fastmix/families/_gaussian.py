@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -24,6 +25,7 @@ from fastmix._core.parameters import (
     Shape,
 )
 from fastmix._core.parts import ROW_WEIGHT, Columns, Family, Frozen, Sampler, Start
+from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
@@ -180,6 +182,10 @@ class Gaussian(Family):
     def pack(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
         means = parameters["means"]
         return GaussianEmission(self.form, means, self.factors(parameters), missing=missing)
+
+    def score_offsets(self, parameters: Parameters, n_columns: int) -> Array | float:
+        """Return what `pack` adds to each component's Gaussian log-density."""
+        return 0.0
 
     def pack_expected(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
         emission = self.pack(parameters, missing=missing)
@@ -350,12 +356,18 @@ class Gaussian(Family):
         return {"counts": counts, "moments": Moments(counts, means.copy(), scatter)}
 
     def sampler(self, parameters: Parameters) -> Sampler:
-        means, noise = parameters["means"], self.noise_sampler(parameters)
-        means = means.reshape(-1, means.shape[-1])
-        return lambda components, random_state: means[components] + noise(components, random_state)
+        means, colour = parameters["means"], self.colouring(parameters)
+        centres = means.reshape(-1, means.shape[-1])
+        return Transform(
+            rows=lambda components, _, white: centres[components] + colour(components, white),
+            n_normals=means.shape[-1],
+        )
 
-    def noise_sampler(self, parameters: Parameters) -> Sampler:
-        """Return a function that draws rows of mean zero, from components numbered throughout."""
+    def colouring(self, parameters: Parameters) -> Callable[[int | Array, Array], Array]:
+        """Return a function that gives white noise the covariances of the rows' components.
+
+        Components are numbered throughout, and the noise may be overwritten.
+        """
         form, shape = self.form, parameters["means"].shape
         d = shape[-1]
         roots = form.roots(parameters["covariances"], shape[:-1], d)
@@ -364,23 +376,19 @@ class Gaussian(Family):
         if self.widest_first and not form.cross:
             turns = np.argsort(np.argsort(-roots, kind="stable"))
 
-        def colour(white: Array, component: int | Array) -> Array:
-            if form.cross:
-                return white @ roots[component]
-            if turns is not None:
-                white = white[..., turns[component]]
-            return white * roots[component]
-
-        def draw(components: int | Array, random_state: np.random.RandomState) -> Array:
+        def colour(components: int | Array, white: Array) -> Array:
+            if not form.cross:
+                if turns is not None:
+                    white = np.take_along_axis(white, turns[components], axis=-1)
+                return white * roots[components]
             if not isinstance(components, np.ndarray):
-                return colour(random_state.standard_normal((d,)), components)
-            noise = random_state.standard_normal((len(components), d))
+                return white @ roots[components]
             order = np.argsort(components, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(components[order])) + 1):
-                noise[rows] = colour(noise[rows], components[rows[0]])
-            return noise
+                white[rows] = white[rows] @ roots[components[rows[0]]]
+            return white
 
-        return draw
+        return colour
 
 
 @functools.cache  # every call of an estimator asks for it

@@ -14,10 +14,11 @@ from fastmix._core.kmeans import Clustering
 from fastmix._core.marginals import Marginal, Mixed
 from fastmix._core.parameters import STATES, Layout, Parameters, Shape, Sizes
 from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Moments, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array, check_integer
-from fastmix.families._categorical import category_sampler
+from fastmix.families._categorical import category_chooser
 from fastmix.families._gaussian import Gaussian
 
 MIXED = "n_mix"
@@ -116,9 +117,11 @@ class GaussianGroups(Gaussian):
         return super().implied_summary(parameters, counts[:, None] * parameters["mixing"])
 
     def sampler(self, parameters: Parameters) -> Sampler:
-        gaussian, choose = super().sampler(parameters), category_sampler(parameters["mixing"])
+        means, colour = parameters["means"], self.colouring(parameters)
+        centres, choose = means.reshape(-1, means.shape[-1]), category_chooser(parameters["mixing"])
 
-        def draw(states: int | Array, random_state: np.random.RandomState) -> Array:
-            return gaussian(states * self.n_mix + choose(states, random_state), random_state)
+        def rows(states: int | Array, uniforms: Array, white: Array) -> Array:
+            components = states * self.n_mix + choose(states, uniforms[..., 0])
+            return centres[components] + colour(components, white)
 
-        return draw
+        return Transform(rows=rows, n_uniforms=1, n_normals=means.shape[-1])

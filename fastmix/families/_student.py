@@ -140,13 +140,14 @@ class Student(Gaussian):
         tails = counts * (digamma(half) - np.log(half) - 1)
         return super().implied_summary(parameters, counts) | {"tails": tails}
 
-    def noise_sampler(self, parameters: Parameters) -> Sampler:
-        gaussian, dof = super().noise_sampler(parameters), self._dof(parameters)
+    def sampler(self, parameters: Parameters) -> Sampler:
+        means, colour, dof = parameters["means"], self.colouring(parameters), self._dof(parameters)
 
         def draw(states: int | Array, random_state: np.random.RandomState) -> Array:
-            noise = gaussian(states, random_state)
+            centres = means[states]
+            noise = colour(states, random_state.standard_normal(centres.shape))
             stretch = np.sqrt(dof[states] / random_state.chisquare(dof[states]))
-            return noise * stretch[..., None]
+            return centres + noise * stretch[..., None]
 
         return draw
 

@@ -68,6 +68,9 @@ class BayesianComponents(BayesianGaussian):
     def pack(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
         return self.expected_densities(parameters, missing=missing)
 
+    def score_offsets(self, parameters: Parameters, n_columns: int) -> Array:
+        return self.density_gaps(parameters, n_columns)
+
     def per_wishart(self, counts: Array) -> Array:
         return counts.mean() if self.form.name == "tied" else counts
 

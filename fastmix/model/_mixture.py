@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastmix._core.parts import Family
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._public import public
-from fastmix.families._categorical import category_sampler
+from fastmix.families._categorical import category_chooser
 from fastmix.model import _learning, _rows
 from fastmix.model._binding import require
 from fastmix.model._composition import Alias, Composed, ComposedBinding
@@ -219,6 +219,7 @@ class Mixture(Composed, MixtureModel):
         check_integer("n_samples", n_samples, 1)
         binding, random_state = self.__fastmix__(), as_random_state(self.random_state)
         given = read_inputs(binding, inputs, n_samples)
-        choose = category_sampler(binding["weights"][None])
-        states = np.asarray(choose(np.zeros(n_samples, np.int64), random_state))
+        choose = category_chooser(binding["weights"][None])
+        uniforms = random_state.random_sample(n_samples)
+        states = np.asarray(choose(np.zeros(n_samples, np.int64), uniforms))
         return draw_table(binding, states, given, random_state), states

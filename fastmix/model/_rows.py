@@ -10,16 +10,21 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 
 from fastmix._core import independent
-from fastmix._core.dataset import as_labels
+from fastmix._core.dataset import Data, Dataset, as_labels
 from fastmix._core.emissions import Emission
+from fastmix._core.gaussian_emission import unpacked_log_densities
 from fastmix._core.validation import Array, Seed, as_random_state
 from fastmix._io.model_files import with_new_parameters
+from fastmix._kernels import kernels
+from fastmix.families import Gaussian
 from fastmix.model._binding import Binding, cached, require
 from fastmix.model._input import read_data
 from fastmix.model._memory import migrated
 from fastmix.model._protocol import State, refuse_ignored_overrides
 from fastmix.model.reports import _methods, _renumbering
 from fastmix.structures import Independent
+
+_FEW_ROWS = 16  # they take less time one by one than a large model takes to check and pack
 
 
 class MixtureModel(DensityMixin, BaseEstimator):
@@ -204,8 +209,40 @@ def total_score(
     """Return the total log-likelihood of the rows, and their total weight."""
     require(estimator, "weights_")
     data = read_data(estimator, X, sequential=False, sample_weight=sample_weight)
-    emission = _packed(estimator, data.accept == "missing")
-    return independent.log_likelihood(emission, data), data.total_weight
+    return independent.log_likelihood(*_ready(estimator, data)), data.total_weight
+
+
+def _ready(
+    estimator: MixtureModel, data: Data, *, needs_cells: bool = False
+) -> tuple[Emission, Data]:
+    """Return an emission that includes the weights, and the rows for it to read."""
+    if data.n_rows <= _FEW_ROWS and isinstance(data, Dataset) and not needs_cells:
+        scores = _unpacked_scores(estimator, data)
+        if scores is not None:
+            n = scores.shape[1]
+            return Emission(n, n), Dataset(scores, data.weights, accept="any")
+    return _packed(estimator, data.accept == "missing"), data
+
+
+def _unpacked_scores(estimator: MixtureModel, data: Dataset) -> Array | None:
+    """Return weighted log-densities straight from the attributes of a model too large to cache.
+
+    Anything unusual gives None, and is left to the checks that come with packing.
+    """
+    means = getattr(estimator, "means_", None)
+    factors = getattr(estimator, "precisions_cholesky_", None)
+    if type(means) is not np.ndarray or type(factors) is not np.ndarray:
+        return None
+    if max(means.nbytes, factors.nbytes) <= kernels.MOST_FINGERPRINT_BYTES:
+        return None
+    binding = estimator.__fastmix__()
+    family, log_weights = binding.model.family, binding.model.structure.pack(binding)
+    if not isinstance(family, Gaussian) or family.is_heavy_tailed:
+        return None
+    densities = unpacked_log_densities(family.form, means, factors, data.X, len(log_weights))
+    if densities is None:
+        return None
+    return densities + (log_weights + family.score_offsets(binding, data.n_features))
 
 
 @cached
@@ -228,4 +265,5 @@ def _each_row(
     data = read_data(estimator, X, sequential=False, missing=what == "imputed")
     if dtype is None:
         dtype = np.float32 if _is_single(estimator, data.X) else np.float64
-    return independent.rows(what, _packed(estimator, data.accept == "missing"), data, dtype)
+    emission, data = _ready(estimator, data, needs_cells=what == "imputed")
+    return independent.rows(what, emission, data, dtype)

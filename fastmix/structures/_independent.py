@@ -51,6 +51,8 @@ class Independent(Structure[Array]):
 
     def expect(self, parameters: Parameters, family: Family, data: Data) -> Statistics:
         emission = self._weighted(parameters, family, data)
+        if data.X.dtype == np.float32:
+            emission = emission.for_float32()
         collect = functools.partial(independent.collect, with_entropy=self.with_entropy)
         sums, summary = expect(collect, emission, data)
         return Statistics(

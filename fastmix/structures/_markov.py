@@ -14,6 +14,7 @@ from fastmix._core.expectation import expect
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
 from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
+from fastmix._core.sampling import NO_COLUMNS, sample_chain
 from fastmix._core.statistics import Statistics, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array
@@ -192,12 +193,8 @@ class Markov(Structure[Chain]):
         first_state: int | None = None,
     ) -> Array:
         """Return one sequence's states, for a row of the chain's `inputs` each."""
-
-        def nothing(state: int | Array, random_state: np.random.RandomState) -> Array:
-            return np.zeros(1)
-
         n_rows = len(inputs)
-        return self.sample(parameters, n_rows, nothing, random_state, first_state=first_state)[1]
+        return self.sample(parameters, n_rows, NO_COLUMNS, random_state, first_state=first_state)[1]
 
     def sample(
         self,
@@ -209,17 +206,12 @@ class Markov(Structure[Chain]):
         first_state: int | None = None,
     ) -> tuple[Array, Array]:
         """Return one sequence's rows and states."""
-        thresholds = cumulative_shares(parameters["transitions"]).tolist()
+        thresholds = cumulative_shares(parameters["transitions"])
         state = first_state
         if state is None:
             initial = cumulative_shares(parameters["initial"]).tolist()
             state = bisect.bisect(initial, random_state.random_sample())
-        states, rows = [state], [draw(state, random_state)]
-        for _ in range(n_rows - 1):
-            state = bisect.bisect(thresholds[state], random_state.random_sample())
-            states.append(state)
-            rows.append(draw(state, random_state))
-        return np.reshape(rows, (n_rows, -1)), np.array(states)
+        return sample_chain(thresholds, state, n_rows, draw, random_state)
 
 
 def counted_transitions(assignment: Assignment) -> Summary:

@@ -39,15 +39,8 @@ cdef class Lattice:
     cdef inline vec* row(self, vec* messages, Py_ssize_t row) noexcept nogil:
         return messages + (row - self.start) * self.chain.pitch
 
-    cdef Py_ssize_t sequence_of(self, Py_ssize_t row) noexcept nogil:
-        cdef Py_ssize_t middle, low = 0, high = self.bounds.shape[0] - 1
-        while high - low > 1:
-            middle = (low + high) // 2
-            if self.bounds[middle] <= row:
-                low = middle
-            else:
-                high = middle
-        return low
+    cdef inline Py_ssize_t sequence_of(self, Py_ssize_t row) noexcept nogil:
+        return find_sequence(&self.bounds[0], self.bounds.shape[0] - 1, row)
 
     cdef inline Py_ssize_t first_sequence_from(self, Py_ssize_t row) noexcept nogil:
         """The first sequence that begins at `row` or later."""

@@ -7,20 +7,33 @@
 
 cdef enum:
     LOCKSTEP_STATES = 6  # more fill the lanes well enough by themselves
-    # A step over so few states mostly waits for the one before, so both directions share a loop.
+    # A step over so few states mostly waits for the one before, so warm-ups share a loop.
     MOST_STATES_BOTH_WAYS = REGISTERS // 4
-    COUNTED_STEPS = 32  # few enough for L1
+    MET_STEPS = 16  # few enough that their backward messages stay in L1
+
+
+cdef struct Meeting:
+    # Up to MET_STEPS steps of the way back, with state k's value at step t at [k * MET_STEPS + t].
+    vec later[LOCKSTEP_STATES * MET_STEPS]  # the next step's message, or zero in another sequence
+    vec joint[LOCKSTEP_STATES * MET_STEPS]  # the forward message times the prediction
+    vec shares[LOCKSTEP_STATES * MET_STEPS]  # as `meet` leaves them
+    vec scales[MET_STEPS]  # one over the total of `joint`
 
 
 cdef struct Lockstep:
     # State k's value at step t is at [k * pitch + t].
     Py_ssize_t n_states, n_steps, pitch
     vec* evidence
-    vec* opens  # one in the lanes where a sequence begins, up to step n_steps
-    vec* forward  # from step -1, which has the messages that enter
-    vec* backward  # up to step n_steps, likewise
-    vec* posteriors  # first the backward predictions
-    vec* removed  # at each step, what has been divided out of the forward messages so far
+    vec* forward  # from step -1, which repeats the messages that enter
+    vec* posteriors
+    # Few steps are marked, and only those have a value in the next two.
+    uint8_t* marked  # up to step n_steps
+    vec* opens  # one in the lanes where a sequence begins
+    vec* removed  # what was divided out of the forward messages before that step
+    # A message for each direction, LOCKSTEP_STATES vectors apart.
+    vec* entering
+    vec* leaving
+    Meeting* meeting
     uint8_t* stays  # Viterbi: the lanes in which a state's one best predecessor is itself
     const vec* matrix  # each entry in every lane, in rows of LOCKSTEP_STATES
 
@@ -74,109 +87,168 @@ cdef inline void predict_best_lanes(
 
 
 cdef inline vec step_lanes(
-    Arithmetic arithmetic, int direction, int n, const Lockstep* lanes, vec* message, Py_ssize_t t
+    Arithmetic arithmetic, int direction, int n, const Lockstep* lanes, vec* message,
+    vec* predicted, Py_ssize_t t,
 ) noexcept nogil:
     """Take `message`, which is in registers, to step `t`. Return what was removed from it."""
-    cdef vec predicted[LOCKSTEP_STATES]
-    cdef vec removed, opens = lanes.opens[t + direction]
     cdef vec ones = splat(0 if arithmetic == BEST else SCALED_HIGH)
-    cdef vec* out = lanes.forward if direction == FORWARD else lanes.backward
     cdef int k
     if arithmetic == BEST:
         predict_best_lanes(n, lanes.matrix, message, predicted, lanes.stays + t * LOCKSTEP_STATES)
     else:
         predict_lanes(direction, n, lanes.matrix, message, predicted)
-    if rarely(greater_lanes(opens, splat(0))):
+    if rarely(lanes.marked[t + direction]):
         for k in range(n):
-            predicted[k] = if_greater(opens, splat(0), ones, predicted[k])
+            predicted[k] = if_greater(lanes.opens[t + direction], splat(0), ones, predicted[k])
     for k in range(n):
         if arithmetic == BEST:
             message[k] = predicted[k] + lanes.evidence[k * lanes.pitch + t]
         else:
             message[k] = predicted[k] * lanes.evidence[k * lanes.pitch + t]
-        if direction == BACKWARD:
-            lanes.posteriors[k * lanes.pitch + t] = predicted[k]
-    removed = rescale_lanes(arithmetic, n, message)
-    for k in range(n):
-        out[k * lanes.pitch + t] = message[k]
-    return removed
+    return rescale_lanes(arithmetic, n, message)
 
 
-cdef inline void run_lanes(
+cdef inline void warm_steps(
     Arithmetic arithmetic, int n, Lockstep lanes, Py_ssize_t n_steps, bint forward, bint backward
 ) noexcept nogil:
-    """Take the last `n_steps` in either direction or both, from the message stored before them."""
+    """Guess the messages that leave in either direction or both, from the last `n_steps`."""
     cdef vec ahead[LOCKSTEP_STATES]
     cdef vec behind[LOCKSTEP_STATES]
-    cdef vec removed = splat(0)
+    cdef vec predicted[LOCKSTEP_STATES]
     cdef Py_ssize_t t, k, first = lanes.n_steps - n_steps
     for k in range(n):
-        if forward:
-            ahead[k] = lanes.forward[k * lanes.pitch + first - 1]
-        if backward:
-            behind[k] = lanes.backward[k * lanes.pitch + n_steps]
+        ahead[k] = behind[k] = splat(0 if arithmetic == BEST else SCALED_HIGH)
     for t in range(n_steps):
         if forward:
-            removed += step_lanes(arithmetic, FORWARD, n, &lanes, ahead, first + t)
-            lanes.removed[first + t] = removed
+            step_lanes(arithmetic, FORWARD, n, &lanes, ahead, predicted, first + t)
         if backward:
-            step_lanes(arithmetic, BACKWARD, n, &lanes, behind, n_steps - 1 - t)
+            step_lanes(arithmetic, BACKWARD, n, &lanes, behind, predicted, n_steps - 1 - t)
+    for k in range(n):
+        if forward:
+            lanes.leaving[k] = ahead[k]
+        if backward:
+            lanes.leaving[LOCKSTEP_STATES + k] = behind[k]
 
 
-cdef inline void run_lanes_of_size(
+cdef inline void forward_steps(Arithmetic arithmetic, int n, Lockstep lanes) noexcept nogil:
+    cdef vec message[LOCKSTEP_STATES]
+    cdef vec predicted[LOCKSTEP_STATES]
+    cdef vec removed = splat(0)
+    cdef Py_ssize_t t, k
+    for k in range(n):
+        message[k] = lanes.forward[k * lanes.pitch - 1] = lanes.entering[k]
+    for t in range(lanes.n_steps):
+        if rarely(lanes.marked[t]):
+            lanes.removed[t] = removed
+        removed += step_lanes(arithmetic, FORWARD, n, &lanes, message, predicted, t)
+        for k in range(n):
+            lanes.forward[k * lanes.pitch + t] = message[k]
+    lanes.removed[lanes.n_steps] = removed
+    for k in range(n):
+        lanes.leaving[k] = message[k]
+
+
+cdef inline void warm_lanes_of_size(
     Arithmetic arithmetic, int n, const Lockstep* lanes, Py_ssize_t n_steps, bint both
 ) noexcept nogil:
     if arithmetic == BEST:
-        run_lanes(BEST, n, lanes[0], n_steps, True, False)
+        warm_steps(BEST, n, lanes[0], n_steps, True, False)
     elif n <= MOST_STATES_BOTH_WAYS and both:
-        run_lanes(SCALED, n, lanes[0], n_steps, True, True)
+        warm_steps(SCALED, n, lanes[0], n_steps, True, True)
     else:
-        run_lanes(SCALED, n, lanes[0], n_steps, True, False)
+        warm_steps(SCALED, n, lanes[0], n_steps, True, False)
         if n > MOST_STATES_BOTH_WAYS and both:
-            run_lanes(SCALED, n, lanes[0], n_steps, False, True)
+            warm_steps(SCALED, n, lanes[0], n_steps, False, True)
 
 
-cdef void advance_lanes(
+cdef void warm_lanes(
     Arithmetic arithmetic, const Lockstep* lanes, Py_ssize_t n_steps, bint both
 ) noexcept nogil:
-    """Do `run_lanes` forward, or in `both` directions."""
+    """Do `warm_steps` forward, or in `both` directions."""
     cdef Py_ssize_t n = lanes.n_states  # as a constant, it keeps the messages in registers
     if n == 2:
-        run_lanes_of_size(arithmetic, 2, lanes, n_steps, both)
+        warm_lanes_of_size(arithmetic, 2, lanes, n_steps, both)
     elif n == 3:
-        run_lanes_of_size(arithmetic, 3, lanes, n_steps, both)
+        warm_lanes_of_size(arithmetic, 3, lanes, n_steps, both)
     elif n == 4:
-        run_lanes_of_size(arithmetic, 4, lanes, n_steps, both)
+        warm_lanes_of_size(arithmetic, 4, lanes, n_steps, both)
     elif n == 5:
-        run_lanes_of_size(arithmetic, 5, lanes, n_steps, both)
+        warm_lanes_of_size(arithmetic, 5, lanes, n_steps, both)
     else:
-        run_lanes_of_size(arithmetic, 6, lanes, n_steps, both)
+        warm_lanes_of_size(arithmetic, 6, lanes, n_steps, both)
+
+
+cdef inline void advance_lanes_of_size(
+    Arithmetic arithmetic, int n, const Lockstep* lanes
+) noexcept nogil:
+    if arithmetic == BEST:
+        forward_steps(BEST, n, lanes[0])
+    else:
+        forward_steps(SCALED, n, lanes[0])
+
+
+cdef void advance_lanes(Arithmetic arithmetic, const Lockstep* lanes) noexcept nogil:
+    """Write the forward messages, from those that enter."""
+    cdef Py_ssize_t n = lanes.n_states
+    if n == 2:
+        advance_lanes_of_size(arithmetic, 2, lanes)
+    elif n == 3:
+        advance_lanes_of_size(arithmetic, 3, lanes)
+    elif n == 4:
+        advance_lanes_of_size(arithmetic, 4, lanes)
+    elif n == 5:
+        advance_lanes_of_size(arithmetic, 5, lanes)
+    else:
+        advance_lanes_of_size(arithmetic, 6, lanes)
+
+
+cdef inline void backward_steps(
+    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps, Meeting* meeting
+) noexcept nogil:
+    """Take the backward message in `leaving` down to step `first`."""
+    cdef vec message[LOCKSTEP_STATES]
+    cdef vec predicted[LOCKSTEP_STATES]
+    cdef vec total, joint
+    cdef Py_ssize_t t, k
+    for k in range(n):
+        message[k] = lanes.leaving[LOCKSTEP_STATES + k]
+    for t in range(n_steps - 1, -1, -1):
+        for k in range(n):
+            meeting.later[k * MET_STEPS + t] = message[k]
+        if rarely(lanes.marked[first + t + 1]):
+            for k in range(n):
+                meeting.later[k * MET_STEPS + t] *= 1.0 - lanes.opens[first + t + 1]
+        step_lanes(SCALED, BACKWARD, n, &lanes, message, predicted, first + t)
+        total = splat(-0.0)
+        for k in range(n):
+            joint = lanes.forward[k * lanes.pitch + first + t] * predicted[k]
+            meeting.joint[k * MET_STEPS + t] = joint
+            total += joint
+        meeting.scales[t] = splat(1) / total
+    for k in range(n):
+        lanes.leaving[LOCKSTEP_STATES + k] = message[k]
 
 
 cdef inline void meet_steps(
-    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t stop
+    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps, Meeting* meeting
 ) noexcept nogil:
-    """Do what `meet` does, and leave no share where the next row begins a sequence."""
-    cdef vec scales[COUNTED_STEPS]
-    cdef vec total, scale, message
-    cdef Py_ssize_t t, k, at
-    for t in range(first, stop):  # apart, since what waits for a division would stall the rest
-        total = lanes.forward[t] * lanes.posteriors[t]
-        for k in range(1, n):
-            total += lanes.forward[k * lanes.pitch + t] * lanes.posteriors[k * lanes.pitch + t]
-        scales[t - first] = splat(1) / total
-    for t in range(first, stop):
-        scale = scales[t - first] * (SHARE_SCALE - SHARE_SCALE * lanes.opens[t + 1])
+    """Write the posteriors, in transposed squares, and the shares."""
+    cdef vec square[8]
+    cdef Py_ssize_t t, at
+    cdef int i, k
+    for t from 0 <= t < n_steps by LANES:
         for k in range(n):
-            at = k * lanes.pitch + t
-            message = lanes.forward[at]
-            lanes.posteriors[at] = (message * lanes.posteriors[at]) * scales[t - first]
-            lanes.forward[at] = message * scale
+            at = k * lanes.pitch + first + t
+            for i in range(LANES):
+                square[i] = meeting.joint[k * MET_STEPS + t + i] * meeting.scales[t + i]
+                meeting.shares[k * MET_STEPS + t + i] = (
+                    lanes.forward[at + i] * (SHARE_SCALE * meeting.scales[t + i])
+                )
+            transpose_square(<double*> square, LANES, <double*> (lanes.posteriors + at), LANES)
 
 
 cdef inline void count_steps(
-    int n, int height, const vec* shares, const vec* later, Py_ssize_t pitch, Py_ssize_t n_steps,
-    vec* counts,
+    int n, int height, const vec* shares, const vec* later, Py_ssize_t n_steps, vec* counts
 ) noexcept nogil:
     """Add the transitions out of `height` states, whose sums fit in registers."""
     cdef vec sums[LOCKSTEP_STATES][LOCKSTEP_STATES]
@@ -188,7 +260,7 @@ cdef inline void count_steps(
     for t in range(n_steps):
         for j in range(n):
             for i in range(height):
-                sums[i][j] += shares[i * pitch + t] * later[j * pitch + t]
+                sums[i][j] += shares[i * MET_STEPS + t] * later[j * MET_STEPS + t]
     for i in range(height):
         for j in range(n):
             counts[i * LOCKSTEP_STATES + j] = sums[i][j]
@@ -196,29 +268,30 @@ cdef inline void count_steps(
 
 cdef inline void meet_lanes_of_size(int n, const Lockstep* lanes, vec* counts) noexcept nogil:
     cdef int i, height = min(n, (REGISTERS - 1) // (n + 1), 4)
-    cdef Py_ssize_t t, n_steps, pitch = lanes.pitch
-    for t from 0 <= t < lanes.n_steps by COUNTED_STEPS:
-        n_steps = min(lanes.n_steps - t, COUNTED_STEPS)
-        meet_steps(n, lanes[0], t, t + n_steps)
-        for i in range(n):
-            transpose_squares(lanes.posteriors + i * pitch + t, n_steps)
-        if counts == NULL:
-            continue
-        for i from 0 <= i <= n - height by height:
-            count_steps(
-                n, height, lanes.forward + i * pitch + t, lanes.backward + t + 1, pitch, n_steps,
-                counts + i * LOCKSTEP_STATES,
-            )
-        if n % height:
-            i = n - n % height
-            count_steps(
-                n, n % height, lanes.forward + i * pitch + t, lanes.backward + t + 1, pitch,
-                n_steps, counts + i * LOCKSTEP_STATES,
-            )
+    cdef Py_ssize_t first, stop = lanes.n_steps
+    cdef Meeting* meeting = lanes.meeting
+    copy_vectors(lanes.entering + LOCKSTEP_STATES, lanes.leaving + LOCKSTEP_STATES, n)
+    while stop:
+        first = max(stop - MET_STEPS, 0)
+        backward_steps(n, lanes[0], first, stop - first, meeting)
+        meet_steps(n, lanes[0], first, stop - first, meeting)
+        if counts != NULL:
+            for i from 0 <= i <= n - height by height:
+                count_steps(
+                    n, height, meeting.shares + i * MET_STEPS, meeting.later, stop - first,
+                    counts + i * LOCKSTEP_STATES,
+                )
+            if n % height:
+                i = n - n % height
+                count_steps(
+                    n, n % height, meeting.shares + i * MET_STEPS, meeting.later, stop - first,
+                    counts + i * LOCKSTEP_STATES,
+                )
+        stop = first
 
 
 cdef void meet_lanes(const Lockstep* lanes, vec* counts) noexcept nogil:
-    """Write the posteriors, in transposed squares, and add to `counts` unless it is NULL.
+    """Go back from the messages that enter, write the posteriors, and add to any `counts`.
 
     Those are scaled as in `count_transitions`, and laid out like `matrix`.
     """

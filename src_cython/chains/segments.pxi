@@ -38,6 +38,7 @@ cdef class Segments:
     cdef Lockstep lanes
     cdef Py_ssize_t n_states, n_rows, n_steps
     cdef Py_ssize_t warm_up  # steps, which follow what recent blocks needed
+    cdef Py_ssize_t n_runs  # that the block has needed in either direction
     cdef bint worthwhile  # until the chain proves not to forget within a segment
     cdef Py_ssize_t* slots
     cdef double links[8]  # log of the factor between the messages either side of a segment's start
@@ -51,8 +52,12 @@ cdef class Segments:
         self.lanes.n_states, self.lanes.pitch = n, steps_for(capacity) + 1
         self.slots = self.memory.indices(self.lanes.pitch)
         self.lanes.evidence, self.lanes.posteriors = self.columns(n), self.columns(n)
-        self.lanes.forward, self.lanes.backward = self.columns(n) + 1, self.columns(n)
+        self.lanes.forward = self.columns(n) + 1
+        self.lanes.marked = <uint8_t*> self.memory.bytes(self.lanes.pitch, 1, False)
         self.lanes.opens, self.lanes.removed = self.columns(1), self.columns(1)
+        self.lanes.entering = self.memory.vectors(2 * LOCKSTEP_STATES)
+        self.lanes.leaving = self.memory.vectors(2 * LOCKSTEP_STATES)
+        self.lanes.meeting = <Meeting*> self.memory.bytes(1, sizeof(Meeting), False)
         self.lanes.stays = <uint8_t*> self.memory.bytes(self.lanes.pitch, LOCKSTEP_STATES, False)
         self.messages = self.memory.vectors(2 * chain.pitch)
         for i in range(2):
@@ -92,7 +97,14 @@ cdef class Segments:
         for segment in range(LANES):
             for square in range(n_squares):
                 self.slots[segment * n_squares + square] = square * LANES + segment
-        memset(self.lanes.opens, 0, (self.n_steps + 1) * sizeof(vec))
+        memset(self.lanes.marked, False, self.n_steps + 1)
+        self.mark(0)
+        self.mark(self.n_steps)
+        self.mark(n_rows % self.n_steps)  # so that what the last row has lost is noted
+
+    cdef inline void mark(self, Py_ssize_t step) noexcept nogil:
+        if not self.lanes.marked[step]:
+            self.lanes.marked[step], self.lanes.opens[step] = True, splat(0)
 
     cdef void take(self, Py_ssize_t row, const vec* columns, Py_ssize_t n_vectors) noexcept nogil:
         """Take the evidence of the tile that starts at `row`."""
@@ -105,6 +117,7 @@ cdef class Segments:
                 column[slots[v]] = columns[k * PITCH + v]
 
     cdef void open_sequence(self, Py_ssize_t row) noexcept nogil:
+        self.mark(row % self.n_steps)
         self.cell(self.lanes.opens, row)[0] = 1
         if row and row % self.n_steps == 0:  # it also follows the segment before
             (<double*> (self.lanes.opens + self.n_steps))[row // self.n_steps - 1] = 1
@@ -126,70 +139,61 @@ cdef class Segments:
                 self.slot(column, self.n_rows)[0] = (<const double*> backward)[k] / top
             transpose_squares(column, self.n_steps)
 
-    cdef inline vec* extract(self, const double* value, int which) noexcept nogil:
-        """Copy a cell of each state's column into the first or the second of `messages`."""
+    cdef inline vec* extract(self, const double* value, Py_ssize_t pitch, int which) noexcept nogil:
+        """Copy a value of each state, `pitch` vectors apart, into one of the two `messages`."""
         cdef vec* message = self.messages + which * self.chain.pitch
         cdef Py_ssize_t k
         for k in range(self.n_states):
-            (<double*> message)[k] = value[k * self.lanes.pitch * LANES]
+            (<double*> message)[k] = value[k * pitch * LANES]
         return message
 
     # These three return a row with states across lanes, which lasts until the next call.
 
     cdef inline const vec* forward_message(self, Py_ssize_t row) noexcept nogil:
-        return self.extract(self.cell(self.lanes.forward, row), 0)
+        return self.extract(self.cell(self.lanes.forward, row), self.lanes.pitch, 0)
 
     cdef inline const vec* first_backward_message(self) noexcept nogil:
-        return self.extract(<const double*> self.lanes.backward, 0)
+        return self.extract(<const double*> (self.lanes.leaving + LOCKSTEP_STATES), 1, 0)
 
     cdef inline const vec* posterior(self, Py_ssize_t row) noexcept nogil:
-        return self.extract(self.slot(self.lanes.posteriors, row), 0)
+        return self.extract(self.slot(self.lanes.posteriors, row), self.lanes.pitch, 0)
 
     cdef inline double* entering(self, int direction, Py_ssize_t segment) noexcept nogil:
-        if direction == FORWARD:
-            return <double*> (self.lanes.forward - 1) + segment
-        return <double*> (self.lanes.backward + self.n_steps) + segment
+        return <double*> (self.lanes.entering + direction * LOCKSTEP_STATES) + segment
 
     cdef inline const double* arriving(self, int direction, Py_ssize_t segment) noexcept nogil:
         """The message that left a segment's neighbour. The ends wrap around, to no effect."""
-        if direction == FORWARD:
-            return <double*> (self.lanes.forward + self.n_steps - 1) + (segment + LANES - 1) % LANES
-        return <double*> self.lanes.backward + (segment + 1) % LANES
+        cdef Py_ssize_t neighbour = (segment + (LANES - 1 if direction == FORWARD else 1)) % LANES
+        return <double*> (self.lanes.leaving + direction * LOCKSTEP_STATES) + neighbour
 
-    cdef void advance(self, const vec* message, bint both) noexcept nogil:
-        """Write the forward messages, or those of `both` directions.
+    cdef void advance(self, const vec* message, bint meeting) noexcept nogil:
+        """Write the forward messages. If `meeting`, then `meet` must follow.
 
         `message` is the forward one that enters the block, or NULL.
         """
-        cdef Py_ssize_t k, segment, n_runs, pitch = self.lanes.pitch
-        cdef Py_ssize_t warm_up = min(self.warm_up, self.n_steps)
-        cdef vec ones = splat((<const double*> self.chain.ones)[0])
-        for k in range(self.n_states):
-            self.lanes.forward[k * pitch + self.n_steps - warm_up - 1] = ones
-            self.lanes.backward[k * pitch + warm_up] = ones
-        advance_lanes(self.chain.arithmetic, &self.lanes, warm_up, both)
+        cdef Py_ssize_t k, segment, n_runs
+        warm_lanes(self.chain.arithmetic, &self.lanes, min(self.warm_up, self.n_steps), meeting)
         for n_runs in range(1, LANES + 1):
             self.hand_on(FORWARD)
-            if both:
-                self.hand_on(BACKWARD)
             if message != NULL:
                 for k in range(self.n_states):
-                    self.entering(FORWARD, 0)[k * pitch * LANES] = (<const double*> message)[k]
-            advance_lanes(self.chain.arithmetic, &self.lanes, self.n_steps, both)
-            if self.all_agree(FORWARD) and (not both or self.all_agree(BACKWARD)):
+                    self.entering(FORWARD, 0)[k * LANES] = (<const double*> message)[k]
+            advance_lanes(self.chain.arithmetic, &self.lanes)
+            if self.all_agree(FORWARD):
                 break
-        self.adapt(n_runs)
+        self.n_runs = n_runs
+        if not meeting:
+            self.adapt()
         for segment in range(1, LANES):
             self.links[segment] = (
-                self.chain.log_total(self.extract(self.arriving(FORWARD, segment), 0))
-                - self.chain.log_total(self.extract(self.entering(FORWARD, segment), 1))
+                self.chain.log_total(self.extract(self.arriving(FORWARD, segment), 1, 0))
+                - self.chain.log_total(self.extract(self.entering(FORWARD, segment), 1, 1))
             )
 
     cdef void hand_on(self, int direction) noexcept nogil:
         """Let the message that left each segment enter the next."""
-        cdef Py_ssize_t k, segment, at
-        for k in range(self.n_states):
-            at = k * self.lanes.pitch * LANES
+        cdef Py_ssize_t at, segment
+        for at from 0 <= at < self.n_states * LANES by LANES:
             for segment in range(LANES):
                 self.entering(direction, segment)[at] = self.arriving(direction, segment)[at]
 
@@ -199,29 +203,34 @@ cdef class Segments:
         for later in range(1, LANES):
             segment = later if direction == FORWARD else later - 1
             if not lane(self.lanes.opens[0], later) and not self.chain.agree(
-                self.extract(self.entering(direction, segment), 0),
-                self.extract(self.arriving(direction, segment), 1),
+                self.extract(self.entering(direction, segment), 1, 0),
+                self.extract(self.arriving(direction, segment), 1, 1),
             ):
                 return False
         return True
 
-    cdef void adapt(self, Py_ssize_t n_runs) noexcept nogil:
+    cdef void adapt(self) noexcept nogil:
         """Double the warm-up after a wrong guess, and let it shrink slowly after a right one."""
-        if n_runs == 1:
+        if self.n_runs == 1:
             self.warm_up = max(self.warm_up - self.warm_up // WARM_UP_MEMORY, LEAST_WARM_UP)
-        elif n_runs == 2 and self.warm_up < self.n_steps:
+        elif self.n_runs == 2 and self.warm_up < self.n_steps:
             self.warm_up *= 2
         else:
             self.worthwhile = False
 
     cdef void meet(self, vec* counts) noexcept nogil:
-        """Write the posteriors, and add to `counts` as `count_transitions` does, unless NULL."""
-        cdef Py_ssize_t i, j, n = self.n_states
+        """Go back, write the posteriors, and add to any `counts` as `count_transitions` does."""
+        cdef Py_ssize_t i, j, n_runs, n = self.n_states
+        for n_runs in range(1, LANES + 1):
+            self.hand_on(BACKWARD)
+            memset(self.counts, 0, n * LOCKSTEP_STATES * sizeof(vec))
+            meet_lanes(&self.lanes, NULL if counts == NULL else self.counts)
+            if self.all_agree(BACKWARD):
+                break
+        self.n_runs = max(self.n_runs, n_runs)
+        self.adapt()
         if counts == NULL:
-            meet_lanes(&self.lanes, NULL)
             return
-        memset(self.counts, 0, n * LOCKSTEP_STATES * sizeof(vec))
-        meet_lanes(&self.lanes, self.counts)
         for i in range(n):
             for j in range(n):
                 (<double*> (counts + j * self.chain.width))[i] += lane_sum(
@@ -244,11 +253,11 @@ cdef class Segments:
     cdef double removed(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """What `advance` returns for these rows of one sequence."""
         cdef Py_ssize_t segment, n = self.n_steps
-        cdef double links = 0, total = self.cell(self.lanes.removed, stop - 1)[0]
+        cdef double links = 0, total = self.cell(self.lanes.removed + 1, stop - 1)[0]
         if start % n:
-            total -= self.cell(self.lanes.removed, start - 1)[0]
+            total -= self.cell(self.lanes.removed, start)[0]
         for segment in range(start // n, (stop - 1) // n):
-            total += lane(self.lanes.removed[n - 1], segment)
+            total += lane(self.lanes.removed[n], segment)
             links += self.links[segment + 1]
         return links + (total if self.chain.arithmetic == BEST else total * LN_2)
 

@@ -143,8 +143,8 @@ cdef class Trellis:
     cdef void finish_smoothing(self, Py_ssize_t block) noexcept nogil:
         """After `run_forward`, write the posteriors, and count transitions if there are counts."""
         if self.segmented:
-            self.leave(BACKWARD, block, self.segments.first_backward_message())
             self.segments.meet(self.counts)
+            self.leave(BACKWARD, block, self.segments.first_backward_message())
             return
         self.leave(BACKWARD, block, self.backward)
         meet(self.chain, self.forward, self.posteriors, self.lattice.stop - self.lattice.start)

@@ -33,6 +33,11 @@ cdef class Emission:
         """Fill `scores` with log-densities. NaN counts as -inf."""
         return 0
 
+    cdef int evaluate(self, Tile tile, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Load the rows from `start`, and do `log_density`. Only `accumulate` may read them."""
+        tile.load(start, stop)
+        return self.log_density(tile)
+
     cdef int accumulate(self, Tile tile) except -1 nogil:
         """Add the tile to the sums, with the weights in `scores`."""
         return 0

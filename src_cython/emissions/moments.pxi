@@ -4,9 +4,11 @@
 
 cdef enum:
     NARROW = 8  # up to this many columns, samples stay across lanes
-    BATCH = 32  # rows of one rank update, few enough for L1
+    BATCH = 64  # rows of one rank update, few enough that a panel of them stays in L1
     GROUP = 8  # components that sum the squares of a few columns while those are in L1
-    CLASHING_STRIDE = 128  # rows of a multiple of this many doubles compete for cache sets
+    # Components that share the loading and squaring of a row: as many as fit in registers, or few.
+    MOST_SHARING = 2 + REGISTERS // 4
+    LEAST_SHARING = 4
 
 
 cdef inline void narrow_moments(
@@ -92,6 +94,36 @@ cdef inline void centre_rows(
         sums[pitch + v] += second[v]
 
 
+cdef inline void shared_moments(
+    const float* column, Py_ssize_t stride, Py_ssize_t n_rows, vec pivot, const double* weights,
+    int n, vec* first, vec* second,
+) noexcept nogil:
+    """Sum one vector of columns and its squares for `n` components that have the same pivot."""
+    cdef vec centred, square
+    cdef Py_ssize_t t
+    cdef int k
+    for k in range(n):
+        first[k] = second[k] = splat(0)
+    for t in range(n_rows):
+        centred = load_floats(column + t * stride) - pivot
+        square = centred * centred
+        for k in range(n):
+            first[k] += weights[k * STRIDE + t] * centred
+            second[k] += weights[k * STRIDE + t] * square
+
+
+cdef bint mostly_matter(Tile tile, const vec* weights, Py_ssize_t n) noexcept nogil:
+    """Whether most of `n` columns of responsibilities look too large to leave out."""
+    cdef vec count = splat(0)
+    cdef Py_ssize_t k, v
+    for k in range(n):
+        for v in range(tile.n_vectors):
+            count += if_greater(
+                weights[k * PITCH + v], DBL_EPSILON * tile.weights[v], splat(1), splat(0)
+            )
+    return 2 * lane_sum(count) > n * tile.n_rows
+
+
 @cython.final
 cdef class Moments:
     """Sums of w, w (x - pivot), and its squares or, if `cross`, its outer products.
@@ -103,6 +135,7 @@ cdef class Moments:
     cdef Memory memory
     cdef Py_ssize_t n_components, d, pitch, size
     cdef bint cross
+    cdef bint one_pivot  # whether the table is wide, and all components have the same
     cdef vec* sums
     cdef vec* pivots
     cdef vec* rows  # the tile, a row at a time
@@ -111,9 +144,7 @@ cdef class Moments:
     cdef Py_ssize_t chosen[GROUP][TILE + 1]
 
     def __cinit__(self, const double[:, ::1] pivots, bint cross):
-        cdef Py_ssize_t k, d = pivots.shape[1], pitch = padded_pitch(d)
-        if pitch * LANES % CLASHING_STRIDE == 0:
-            pitch += 1
+        cdef Py_ssize_t k, d = pivots.shape[1], pitch = staggered(padded_pitch(d))
         self.n_components, self.d, self.pitch, self.cross = pivots.shape[0], d, pitch, cross
         self.memory = Memory()
         if d <= NARROW:
@@ -127,26 +158,34 @@ cdef class Moments:
             self.batch = <vec*> self.memory.bytes(2 * BATCH * pitch, sizeof(vec), False)
         self.sums = self.memory.vectors(self.n_components * self.size)
         self.pivots = self.memory.vectors(self.n_components * pitch)
-        for k in range(self.n_components):
-            memcpy(self.pivots + k * pitch, &pivots[k, 0], d * sizeof(double))
+        self.set_pivots(&pivots[0, 0])
 
     cdef void restart(self, const double* pivots) noexcept nogil:
         """Clear the sums, and take them about other pivots from now on."""
-        cdef Py_ssize_t k
         memset(self.sums, 0, self.n_components * self.size * sizeof(vec))
+        self.set_pivots(pivots)
+
+    cdef void set_pivots(self, const double* pivots) noexcept nogil:
+        cdef Py_ssize_t k, size = self.d * sizeof(double)
+        self.one_pivot = self.d > NARROW
         for k in range(self.n_components):
-            memcpy(self.pivots + k * self.pitch, pivots + k * self.d, self.d * sizeof(double))
+            memcpy(self.pivots + k * self.pitch, pivots + k * self.d, size)
+            self.one_pivot = self.one_pivot and memcmp(pivots + k * self.d, pivots, size) == 0
 
     cdef void read(self, Tile tile) noexcept nogil:
         """Take in the tile's values. Call it before `add`, and again if they change."""
-        cdef Py_ssize_t i, j, v, whole = self.d // LANES, pitch = self.pitch
-        cdef vec low, high
+        cdef Py_ssize_t i, j, whole = self.d // LANES, pitch = self.pitch
         if self.d <= NARROW:
             return
         transpose_to_rows(tile.x, tile.n_rows, whole, self.rows, pitch)
         for j in range(whole * LANES, self.d):
             for i in range(tile.n_rows):
                 (<double*> (self.rows + i * pitch))[j] = (<double*> tile.x)[j * STRIDE + i]
+        self.find_bounds(tile)
+
+    cdef void find_bounds(self, Tile tile) noexcept nogil:
+        cdef Py_ssize_t i, v, pitch = self.pitch
+        cdef vec low, high
         for v in range(pitch):
             low = high = self.rows[v]
             for i in range(1, tile.n_rows):
@@ -196,6 +235,53 @@ cdef class Moments:
                             v, width, NULL,
                         )
                 v += width
+
+    cdef void add_floats(
+        self, Tile tile, const float* rows, Py_ssize_t stride, const vec* weights
+    ) noexcept nogil:
+        """Do `read` and `add_all` for wide rows that are padded with zeros to whole vectors."""
+        cdef Py_ssize_t i, v
+        if self.one_pivot and mostly_matter(tile, weights, self.n_components):
+            self.add_shared(tile, rows, stride, weights)
+            return
+        for i in range(tile.n_rows):
+            for v in range(vectors_for(self.d)):
+                self.rows[i * self.pitch + v] = load_floats(rows + i * stride + v * LANES)
+        self.find_bounds(tile)
+        self.add_all(tile, weights)
+
+    cdef void add_shared(
+        self, Tile tile, const float* rows, Py_ssize_t stride, const vec* weights
+    ) noexcept nogil:
+        """Sum every row about the one pivot, which takes half the arithmetic of one for each."""
+        cdef Py_ssize_t v, k, n = self.n_components
+        for k in range(n):
+            self.sums[k * self.size] += column_sum(weights + k * PITCH, tile.n_vectors)
+        for v in range(vectors_for(self.d)):
+            for k from 0 <= k <= n - MOST_SHARING by MOST_SHARING:
+                self.add_sharing(tile, rows, stride, weights, v, k, MOST_SHARING)
+            for k from n - n % MOST_SHARING <= k < n by LEAST_SHARING:
+                self.add_sharing(tile, rows, stride, weights, v, k, LEAST_SHARING)
+
+    cdef inline void add_sharing(
+        self, Tile tile, const float* rows, Py_ssize_t stride, const vec* weights,
+        Py_ssize_t v, Py_ssize_t start, int n,
+    ) noexcept nogil:
+        """Sum a vector of columns for `n` components from `start`, or as many as are left."""
+        cdef vec first[MOST_SHARING]
+        cdef vec second[MOST_SHARING]
+        # `weights` has at least four columns, and none is read beyond those.
+        cdef Py_ssize_t k, at = max(min(start, self.n_components - n), 0)
+        cdef int i
+        shared_moments(
+            rows + v * LANES, stride, tile.n_rows, self.pivots[v],
+            <const double*> (weights + at * PITCH), n, first, second,
+        )
+        for i in range(n):
+            k = at + i
+            if start <= k < self.n_components:
+                self.sums[k * self.size + 1 + v] += first[i]
+                self.sums[k * self.size + 1 + self.pitch + v] += second[i]
 
     cdef inline Py_ssize_t choose_rows(
         self, Tile tile, Py_ssize_t k, const vec* weights, Py_ssize_t* chosen
@@ -280,10 +366,11 @@ cdef class Moments:
 
 
 cdef void mirror_lower(double* matrix, Py_ssize_t d) noexcept nogil:
-    """Copy the lower triangle to the upper, a cache line at a time."""
-    cdef Py_ssize_t first, stop, i, j
-    for first from 0 <= first < d by CACHE_LINE // 8:
-        stop = min(first + CACHE_LINE // 8, d)
-        for j in range(stop):
-            for i in range(max(first, j + 1), stop):
-                matrix[j * d + i] = matrix[i * d + j]
+    """Copy the lower triangle to the upper, in whole squares where they fit."""
+    cdef Py_ssize_t i, j, whole = d - d % LANES
+    for i from 0 <= i < whole by LANES:
+        for j from i + LANES <= j < whole by LANES:
+            transpose_square(<const double*> matrix + j * d + i, d, matrix + i * d + j, d)
+    for i in range(d):
+        for j in range(i - i % LANES if i < whole else 0, i):
+            matrix[j * d + i] = matrix[i * d + j]

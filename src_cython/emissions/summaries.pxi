@@ -125,11 +125,13 @@ cdef bint centre_component(
         squares = second[i * (d + 1) if cross else i] - first[i] * shift
         if cross:
             for j in range(i + 1):
-                scatter[i * d + j] = scatter[j * d + i] = second[i * d + j] - first[j] * shift
+                scatter[i * d + j] = second[i * d + j] - first[j] * shift
         else:
             scatter[i] = squares
         if fabs(shift) > NEGLIGIBLE_SHIFT * fabs(mean[i]) and weight > NO_DATA:
             is_precise &= not first[i] * shift > MOST_CANCELLATION * (squares + added[i])
+    if cross:
+        mirror_lower(scatter, d)
     return is_precise
 
 

@@ -1,8 +1,10 @@
 # Passes over small parameter arrays. NumPy's overhead on each would outweigh a small fit's work.
 #
-# Uses: no other file.
+# Uses: vector.
 
 cdef object ndarray = np.ndarray, asarray = np.asarray, float64 = np.dtype(np.float64)
+
+MOST_FINGERPRINT_BYTES = 65536  # of an array
 
 
 @cython.final
@@ -26,13 +28,18 @@ cdef class Values:
 def least_finite(array):
     """Return the least value, or NaN if any is not finite."""
     cdef Values values = Values(asarray(array, float64, "C"))
-    cdef double least = INFINITY
-    cdef Py_ssize_t i
-    for i in range(values.size):
+    cdef Py_ssize_t i, whole = values.size // LANES
+    cdef vec x, lowest = splat(INFINITY), zeros = splat(0)
+    for i in range(whole):
+        x = (<const vec*> values.first)[i]
+        lowest = vmin(x, lowest)
+        zeros += x - x  # NaN unless x is finite
+    cdef double least = -lane_max(-lowest)
+    for i in range(whole * LANES, values.size):
         if not isfinite(values.first[i]):
             return NAN
         least = min(least, values.first[i])
-    return least
+    return least if lane_sum(zeros) == 0 else NAN
 
 
 def range_of_sums(array):
@@ -40,9 +47,13 @@ def range_of_sums(array):
     cdef Values values = Values(array)
     cdef Py_ssize_t i, j, n = values.view.shape[values.view.ndim - 1]
     cdef double total, least = INFINITY, most = -INFINITY
+    cdef vec totals
     for i in range(values.size // n):
-        total = 0
-        for j in range(n):
+        totals = splat(0)
+        for j in range(n // LANES):
+            totals += (<const vec*> (values.first + i * n))[j]
+        total = lane_sum(totals)
+        for j in range(n - n % LANES, n):
             total += values.first[i * n + j]
         least, most = min(least, total), max(most, total)
     return least, most
@@ -66,7 +77,7 @@ cdef bint describe(value, list parts) except -1:
     if value is None or isinstance(value, (int, float, str)):
         parts.append(type(value))
         parts.append(value)
-    elif type(value) is ndarray and value.nbytes <= 65536:
+    elif type(value) is ndarray and value.nbytes <= MOST_FINGERPRINT_BYTES:
         parts.append((id(value), value.shape, value.dtype, value.tobytes()))
     elif isinstance(value, (list, tuple)) and len(value) <= 16:
         parts.append((len(value),))

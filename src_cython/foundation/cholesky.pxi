@@ -4,20 +4,39 @@
 
 cdef double MOST_ASYMMETRY = 1e-5  # enough for a matrix that was computed in float32
 
+cdef enum:
+    # Rows whose terms from outside their block are summed together, as a product of matrices.
+    FACTOR_BLOCK = 16
+
 
 cdef bint factorise(
-    const double* matrix, Py_ssize_t d, vec* lower, vec* upper, vec* row
+    const double* matrix, Py_ssize_t d, Py_ssize_t pitch, vec* lower, vec* upper, vec* row
 ) noexcept nogil:
     """Write matrix = lower @ upper with lower = upper.T, or return False if it is not positive.
 
-    Both have rows of vectors_for(d) vectors, and `upper` must be zero below its diagonal.
+    All have rows of `pitch` vectors, and `upper` must be zero below its diagonal.
     """
-    cdef Py_ssize_t i, j, v, pitch = vectors_for(d), stride = pitch * LANES
+    cdef Py_ssize_t i, j, v, first, width = vectors_for(d), stride = pitch * LANES
     cdef double* known = <double*> row
     cdef double pivot, value
     for i in range(d):
+        first = i - i % FACTOR_BLOCK if i < d - d % FACTOR_BLOCK else 0
+        if first and i == first:
+            memset(upper + i * pitch, 0, FACTOR_BLOCK * pitch * sizeof(vec))
+            for v from i // LANES <= v < width by PRODUCT_WIDTH:
+                add_product_panel(
+                    <double*> upper + i, upper + v, i, pitch, FACTOR_BLOCK,
+                    min(width - v, PRODUCT_WIDTH), False, upper + i * pitch + v,
+                )
         v = i // LANES
-        combine_rows(<double*> (lower + i * pitch), i, upper + v, pitch, row + v, pitch - v)
+        combine_rows(
+            <double*> (lower + i * pitch) + first, i - first, upper + first * pitch + v, pitch,
+            row + v, width - v,
+        )
+        if first:
+            for v in range(first // LANES, width):
+                row[v] += upper[i * pitch + v]
+                upper[i * pitch + v] = splat(0)
         pivot = matrix[i * d + i] - known[i]
         if not 0 < pivot < INFINITY:
             return False
@@ -28,19 +47,34 @@ cdef bint factorise(
     return True
 
 
-cdef void invert_upper(const vec* upper, Py_ssize_t d, vec* inverse, vec* row) noexcept nogil:
-    """Invert by back substitution. `inverse` must be zero below its diagonal."""
-    cdef Py_ssize_t i, j, v, stop, pitch = vectors_for(d), stride = pitch * LANES
+cdef void invert_upper(
+    const vec* lower, const vec* upper, Py_ssize_t d, Py_ssize_t pitch, vec* inverse, vec* row
+) noexcept nogil:
+    """Invert `upper` by back substitution. `inverse` must be zero below its diagonal."""
+    cdef Py_ssize_t i, j, v, end, stop, width = vectors_for(d), stride = pitch * LANES
     cdef const double* coefficients
     cdef double scale
     for i in range(d - 1, -1, -1):
+        end = min(i - i % FACTOR_BLOCK + FACTOR_BLOCK, d)
+        if end < d and i == end - 1:
+            memset(inverse + (end - FACTOR_BLOCK) * pitch, 0, FACTOR_BLOCK * pitch * sizeof(vec))
+            for v from end // LANES <= v < width by PRODUCT_WIDTH:
+                stop = min((v + PRODUCT_WIDTH) * LANES, d)  # later rows are zero in these columns
+                add_product_panel(
+                    <const double*> (lower + end * pitch) + end - FACTOR_BLOCK,
+                    inverse + end * pitch + v, stop - end, pitch, FACTOR_BLOCK,
+                    min(width - v, PRODUCT_WIDTH), False,
+                    inverse + (end - FACTOR_BLOCK) * pitch + v,
+                )
         coefficients = <const double*> upper + i * stride
-        for v in range(i // LANES, pitch, 4):
-            stop = min((v + 4) * LANES, d)  # later rows are zero in these columns
-            combine_rows(
-                coefficients + i + 1, stop - i - 1, inverse + (i + 1) * pitch + v, pitch,
-                row + v, min(pitch - v, 4),
-            )
+        v = i // LANES
+        combine_rows(
+            coefficients + i + 1, end - i - 1, inverse + (i + 1) * pitch + v, pitch, row + v,
+            width - v,
+        )
+        if end < d:
+            for v in range(end // LANES, width):
+                row[v] += inverse[i * pitch + v]
         scale = 1 / coefficients[i]
         (<double*> inverse)[i * stride + i] = scale
         for j in range(i + 1, d):
@@ -52,28 +86,28 @@ cdef class Factoriser:
     """A workspace for the precision factors of d x d covariances."""
 
     cdef Memory memory
-    cdef Py_ssize_t d
+    cdef Py_ssize_t d, pitch
     cdef vec* lower
     cdef vec* upper
     cdef vec* inverse
     cdef vec* row
 
     def __cinit__(self, Py_ssize_t d):
-        cdef Py_ssize_t pitch = vectors_for(d)
-        self.memory, self.d = Memory(), d
+        cdef Py_ssize_t pitch = staggered(vectors_for(d))
+        self.memory, self.d, self.pitch = Memory(), d, pitch
         self.lower, self.upper = self.memory.vectors(d * pitch), self.memory.vectors(d * pitch)
         self.inverse, self.row = self.memory.vectors((d + 1) * pitch), self.memory.vectors(pitch)
 
     cdef double precision_factor(self, const double* covariance, double* out) noexcept nogil:
         """Do what `precision_factors` does, for one matrix."""
-        cdef Py_ssize_t i, d = self.d, pitch = vectors_for(d)
+        cdef Py_ssize_t i, d = self.d, pitch = self.pitch
         cdef const vec* row
         cdef double trace = 0
-        if not factorise(covariance, d, self.lower, self.upper, self.row):
+        if not factorise(covariance, d, pitch, self.lower, self.upper, self.row):
             for i in range(d * d):
                 out[i] = NAN
             return INFINITY
-        invert_upper(self.upper, d, self.inverse, self.row)
+        invert_upper(self.lower, self.upper, d, pitch, self.inverse, self.row)
         for i in range(d):
             row = self.inverse + i * pitch
             memcpy(out + i * d, row, d * sizeof(double))
@@ -93,6 +127,21 @@ def precision_factors(const double[:, :, ::1] covariances, double[:, :, ::1] out
         for k in range(covariances.shape[0]):
             worst = max(worst, factoriser.precision_factor(&covariances[k, 0, 0], &out[k, 0, 0]))
     return worst
+
+
+def transposed(const double[:, :, ::1] matrices):
+    """Return each square matrix's transpose, a few times sooner than NumPy if they are large."""
+    cdef Py_ssize_t k, i, j, d = matrices.shape[1], whole = d - d % LANES
+    result = np.empty((matrices.shape[0], d, d))
+    cdef double[:, :, ::1] out = result
+    for k in range(matrices.shape[0]):
+        for i from 0 <= i < whole by LANES:
+            for j from 0 <= j < whole by LANES:
+                transpose_square(&matrices[k, j, i], d, &out[k, i, j], d)
+        for i in range(d):
+            for j in range(whole if i < whole else 0, d):
+                out[k, i, j] = matrices[k, j, i]
+    return result
 
 
 def is_upper_factor(const double[:, :, :] matrices):

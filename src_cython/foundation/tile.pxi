@@ -25,6 +25,20 @@ ctypedef fused number:
     uint64_t
 
 
+cdef Py_ssize_t find_sequence(
+    const int64_t* bounds, Py_ssize_t n_sequences, Py_ssize_t row
+) noexcept nogil:
+    """The sequence that holds `row`, given the first row of each."""
+    cdef Py_ssize_t middle, low = 0, high = n_sequences
+    while high - low > 1:
+        middle = (low + high) // 2
+        if bounds[middle] <= row:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
 @cython.final
 cdef class Gather:
     """The cells of a table that make up another, which is never stored.
@@ -58,16 +72,6 @@ cdef class Gather:
         ):
             raise ValueError("The columns, lags or sequences do not fit the table.")
         return 0
-
-    cdef Py_ssize_t sequence_of(self, Py_ssize_t row) noexcept nogil:
-        cdef Py_ssize_t middle, low = 0, high = self.bounds.shape[0] - 1
-        while high - low > 1:
-            middle = (low + high) // 2
-            if self.bounds[middle] <= row:
-                low = middle
-            else:
-                high = middle
-        return low
 
     cdef void encode(self, Py_ssize_t j, double* x, Py_ssize_t n) noexcept nogil:
         cdef Py_ssize_t i, at, half, left, size = self.firsts[j + 1] - self.firsts[j]
@@ -214,7 +218,8 @@ cdef void copy_transposed(
 
 
 cdef void copy_gathered(Rows rows, Py_ssize_t start, Py_ssize_t n, double* x) noexcept nogil:
-    cdef Py_ssize_t j, row, size, done = 0, sequence = rows.gather.sequence_of(start)
+    cdef Py_ssize_t j, row, size, done = 0, n_sequences = rows.gather.bounds.shape[0] - 1
+    cdef Py_ssize_t sequence = find_sequence(&rows.gather.bounds[0], n_sequences, start)
     while done < n:
         size = min(n, rows.gather.bounds[sequence + 1] - start) - done
         row = start + done + (sequence + 1) * rows.gather.n_skipped

@@ -39,6 +39,10 @@ cdef extern from *:
     """
     const double LN_2, LOG2_E, LOG_2PI, ROUNDER, SQRT_2, ATANH_RANGE, EXP_UNDERFLOW
 
+cdef enum:
+    PRODUCT_WIDTH = 2 + REGISTERS // 16  # vectors in four rows of a product that fit in registers
+    CLASHING_STRIDE = 128  # rows of a multiple of this many doubles compete for cache sets
+
 
 cdef inline Py_ssize_t vectors_for(Py_ssize_t n) noexcept nogil:
     return (n + LANES - 1) // LANES
@@ -238,29 +242,45 @@ cdef void add_outer_products(
 
     All three have rows of `pitch` vectors, as `padded_pitch(size)` gives.
     """
-    cdef Py_ssize_t i, v, stop
-    cdef const double* columns
+    cdef Py_ssize_t v, first
     if LANES == 8 and 4 < size <= 6:  # one pass is enough
         outer_block(<const double*> left, right, n, 1, sums, 6, 1)
         return
-    for i in range(0, size, 4):
-        columns = <const double*> left + i
-        v, stop = 0, vectors_for(min(i + 4, size) if lower else size)
-        while v < stop:
-            if REGISTERS == 32 and stop - v >= 4:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 4)
-                v += 4
-            elif stop - v >= 3:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 3)
-                v += 3
-            elif stop - v == 2:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 2)
-                v += 2
-            else:
-                outer_block(columns, right + v, n, pitch, sums + i * pitch + v, 4, 1)
-                v += 1
+    for v from 0 <= v < vectors_for(size) by PRODUCT_WIDTH:
+        first = v * LANES // 4 * 4 if lower else 0
+        add_product_panel(
+            <const double*> left + first, right + v, n, pitch, size - first,
+            min(vectors_for(size) - v, PRODUCT_WIDTH), lower, sums + first * pitch + v,
+        )
+
+
+cdef void add_product_panel(
+    const double* left, const vec* right, Py_ssize_t n, Py_ssize_t pitch, Py_ssize_t height,
+    Py_ssize_t width, bint lower, vec* sums,
+) noexcept nogil:
+    """sums += left.T @ right, for up to PRODUCT_WIDTH vectors of `right`, which stay in cache.
+
+    `height` counts as the next multiple of four. If `lower`, the panel starts on the diagonal,
+    and what lies above that may be left out.
+    """
+    cdef Py_ssize_t i, needed
+    for i in range(0, height, 4):
+        needed = min(vectors_for(i + 4), width) if lower and LANES >= 4 else width
+        if PRODUCT_WIDTH == 4 and needed == 4:
+            outer_block(left + i, right, n, pitch, sums + i * pitch, 4, 4)
+        elif needed == 3:
+            outer_block(left + i, right, n, pitch, sums + i * pitch, 4, 3)
+        elif needed == 2:
+            outer_block(left + i, right, n, pitch, sums + i * pitch, 4, 2)
+        else:
+            outer_block(left + i, right, n, pitch, sums + i * pitch, 4, 1)
 
 
 cdef inline Py_ssize_t padded_pitch(Py_ssize_t size) noexcept nogil:
     """Vectors in a row of `size` values that is padded to a multiple of four."""
     return vectors_for((size + 3) // 4 * 4)
+
+
+cdef inline Py_ssize_t staggered(Py_ssize_t pitch) noexcept nogil:
+    """The pitch, or the next if that keeps a column's rows in different cache sets."""
+    return pitch + (pitch * LANES % CLASHING_STRIDE == 0)

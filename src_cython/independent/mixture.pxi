@@ -59,8 +59,7 @@ cdef int weigh_rows(
     """Add the rows to the likelihood and the entropy in `sums`, and to the family's sums."""
     cdef Py_ssize_t at
     for at from start <= at < stop by TILE:
-        tile.load(at, stop)
-        emission.log_density(tile)
+        emission.evaluate(tile, at, stop)
         emission.rule_out_other_states(tile)
         weigh_tile(emission, tile, with_entropy, sums)
         if with_sums:

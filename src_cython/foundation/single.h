@@ -1,0 +1,36 @@
+/* Vectors of floats, as wide as `vec`. Only the densities of wide float32 rows use them. */
+#ifndef FASTMIX_SINGLE_H
+#define FASTMIX_SINGLE_H
+
+#include "vector.h"
+
+#if LANES == 1
+
+#define SINGLE_LANES 1
+typedef float single_vec;
+PRIMITIVE single_vec splat_single(float x) { return x; }
+PRIMITIVE vec sum_halves(single_vec x) { return x; }
+PRIMITIVE void store_floats(float *out, vec x) { *out = (float)x; }
+
+#else
+
+#define SINGLE_LANES (2 * LANES)
+typedef float single_vec __attribute__((vector_size(8 * LANES), aligned(4)));
+typedef float half_vec __attribute__((vector_size(4 * LANES), aligned(4)));
+PRIMITIVE single_vec splat_single(float x) { return x - (single_vec){0}; }
+
+/* The lower lanes plus the upper ones, as doubles. */
+PRIMITIVE vec sum_halves(single_vec x) {
+    float lanes[SINGLE_LANES];
+    memcpy(lanes, &x, sizeof x);
+    return load_floats(lanes) + load_floats(lanes + LANES);
+}
+
+/* The reverse of load_floats. */
+PRIMITIVE void store_floats(float *out, vec x) {
+    *(half_vec *)out = __builtin_convertvector(x, half_vec);
+}
+
+#endif
+
+#endif
