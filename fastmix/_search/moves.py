@@ -9,13 +9,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
 from fastmix._core.dataset import Dataset
-from fastmix._core.em import Run, run_em
 from fastmix._core.gaussian_emission import LOG_2PI
 from fastmix._core.independent import Assignment
-from fastmix._core.model import Model
+from fastmix._core.model import Model, Step
 from fastmix._core.parameters import Parameters
 from fastmix._core.starts import typical_rows
-from fastmix._core.stepper import stepper_for
+from fastmix._core.stepper import Shortcut, stepper_for
 from fastmix._core.validation import Array
 from fastmix._search.features import Features
 from fastmix.families import Gaussian
@@ -34,6 +33,11 @@ _RIDGE = 1e-12  # in standard units
 _LOSS, _LOSS_PER_ROW = 5.0, 0.05
 _UNCHANGED = 0.95  # share of the rows that a split puts back where they were
 _APART = 2.0  # deviations between the means of two parts that make two modes
+_LEAST_TO_TEST = 50  # rows
+_BEYOND_CHANCE = 16.0  # for the sum of two tests, which has four degrees of freedom
+
+_EVEN = {"weights": np.ones(2), "initial": np.ones(2), "transitions": np.ones((2, 2))}
+_UNWATCHED = Shortcut(least_gain=-math.inf, record=lambda _: None)
 
 
 class Split(NamedTuple):
@@ -68,13 +72,14 @@ class Moves:
         heavy_tailed: bool,
     ) -> None:
         self.features, self.states, self.posteriors = features, states, posteriors
-        self.values, self.sequential = features.dithered, sequential
-        self.cross = cross and self.values.shape[1] <= _WIDEST_FULL
+        # Here a table has a row for each column, since NumPy sums along a row several times sooner.
+        self.columns, self.sequential = np.ascontiguousarray(features.dithered.T), sequential
+        self.cross = cross and len(self.columns) <= _WIDEST_FULL
         weights = features.rows.weights
         counted = states if weights is None else np.where(weights > 0, states, -1)
         self.heavy_tailed = heavy_tailed
         if heavy_tailed:  # outliers would decide every Gaussian fit
-            counted = np.where(typical_rows(self.values, states), counted, -1)
+            counted = np.where(typical_rows(features.dithered, states), counted, -1)
         order = np.argsort(counted, kind="stable")
         edges = np.searchsorted(counted[order], np.arange(posteriors.shape[1] + 1))
         self.members = np.split(order, edges)[1:-1]
@@ -116,7 +121,9 @@ class Moves:
         return any(s and s.is_clear and (s.is_bimodal or not self.heavy_tailed) for s in splits)
 
     def _union(self, merge: Merge) -> Array:
-        return np.sort(np.r_[self.members[merge.kept], self.members[merge.freed]])
+        return np.sort(
+            np.concatenate([self.members[merge.kept], self.members[merge.freed]]), kind="stable"
+        )
 
     def _changes_nothing(self, split: Split, merge: Merge) -> bool:
         same = np.mean((self.states[split.members] == merge.freed) == split.second)
@@ -128,35 +135,40 @@ class Moves:
             states[split.members[split.second]] = merge.freed
         return states
 
-    def _spread(self, values: Array, weights: Array | None = None) -> tuple[Array, Array]:
-        """Return the rows about their mean, and their covariance."""
-        centred = values - np.average(values, axis=0, weights=weights)
-        total = len(values) if weights is None else weights.sum()
-        weighted = centred if weights is None else centred * weights[:, None]
+    def _columns(self, members: Array) -> Array:
+        return self.columns.take(members, axis=1)
+
+    def _spread(self, columns: Array, weights: Array | None = None) -> tuple[Array, Array, Array]:
+        """Return the means, the columns about them, and their covariance."""
+        n = columns.shape[1]
+        shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
+        means = np.einsum("ij,j->i", columns, shares)
+        centred = columns - means[:, None]
         if self.cross:
-            return centred, weighted.T @ centred / total + _RIDGE * np.eye(values.shape[1])
-        return centred, np.einsum("ij,ij->j", weighted, centred) / total + _RIDGE
+            return means, centred, (centred * shares) @ centred.T + _RIDGE * np.eye(len(columns))
+        return means, centred, np.einsum("ij,ij->i", centred * shares, centred) + _RIDGE
 
     def _log_det(self, covariances: Array) -> Array:
         return np.linalg.slogdet(covariances)[1] if self.cross else np.log(covariances).sum(axis=-1)
 
     def merges(self) -> list[Merge]:
         """Return the cheapest merges, judged by matching moments."""
-        n, d = len(self.members), self.values.shape[1]
+        n, d = len(self.members), len(self.columns)
         counts = np.array([len(rows) for rows in self.members], float)
         means = np.zeros((n, d))
         covariances = np.zeros((n, d, d) if self.cross else (n, d))
         for state, rows in enumerate(self.members):
             if len(rows):
-                means[state] = self.values[rows].mean(axis=0)
-                covariances[state] = self._spread(self.values[rows])[1]
+                means[state], _, covariances[state] = self._spread(self._columns(rows))
         # A few rows have no spread of their own to lose, so they borrow the average.
         average = np.tensordot(counts / counts.sum(), covariances, 1)
         covariances[counts < max(_LEAST_PART, d + 1 if self.cross else 0)] += average
         distances = cdist(means, means, "sqeuclidean") + np.diag(np.full(n, np.inf))
         nearest = np.argsort(distances, axis=1, kind="stable")[:, : min(_NEIGHBOURS, n - 1)]
-        pairs = np.c_[np.arange(n).repeat(nearest.shape[1]), nearest.ravel()]
-        first, second = np.unique(np.sort(pairs, axis=1), axis=0).T
+        own = np.arange(n)[:, None]
+        first, second = np.divmod(
+            np.unique(np.minimum(own, nearest) * n + np.maximum(own, nearest)), n
+        )
         totals = counts[first] + counts[second]
         share = (counts[first] / np.maximum(totals, 1)).reshape(-1, *[1] * average.ndim)
         apart = means[first] - means[second]
@@ -186,45 +198,51 @@ class Moves:
         return max(float(-xlogy(counts, counts / totals).sum() - unknown), 0.0)
 
     def least_gaussian(self) -> list[int]:
-        """Return the states whose rows have the most skew and kurtosis (Jarque and Bera)."""
+        """Return the states whose rows have the most skew and kurtosis."""
         large = [state for state, rows in enumerate(self.members) if len(rows) >= 2 * _LEAST_PART]
         if len(large) <= _N_SPLITS:
             return large
 
         def statistic(state: int) -> float:
-            projections = self._projections(self.members[state])
-            squares = np.square(projections)
-            skew, kurtosis = (squares * projections).mean(axis=0), np.square(squares).mean(axis=0)
-            return float(len(projections) * (skew**2 / 6 + (kurtosis - 3) ** 2 / 24).max())
+            return _jarque_bera(self._projections(self.members[state]))
 
         return sorted(large, key=statistic, reverse=True)[:_N_SPLITS]
 
+    def fit_is_plausible(self) -> bool:
+        """Return whether each state's rows pass for independent draws from one Gaussian."""
+        for members in self.members:
+            if len(members) < _LEAST_TO_TEST:
+                return False
+            projections = self._projections(members)
+            if _jarque_bera(projections) + _box_pierce(projections) > _BEYOND_CHANCE:
+                return False
+        return True
+
     def _projections(self, members: Array) -> Array:
         """Return the rows along each column and extreme principal axis, standardised."""
-        centred, covariance = self._spread(self.values[members])
-        if centred.shape[1] == 1:
-            axes = np.empty((1, 0))
-        elif centred.shape[1] <= _WIDEST_FULL:
+        _, centred, covariance = self._spread(self._columns(members))
+        projections = centred
+        if 1 < len(centred) <= _WIDEST_FULL:
             # Parallel ellipses differ only along the narrowest axis.
-            axes = np.linalg.eigh(covariance if self.cross else centred.T @ centred)[1][:, [0, -1]]
-        else:
-            axes = centred[:1].T
+            axes = np.linalg.eigh(covariance if self.cross else centred @ centred.T)[1][:, [0, -1]]
+            projections = np.concatenate([centred, axes.T @ centred])
+        elif len(centred) > _WIDEST_FULL:
+            axis = centred[:, 0]
             for _ in range(_POWER_STEPS):
-                axes = centred.T @ (centred @ axes)
-                axes /= np.linalg.norm(axes) + _RIDGE
-        projections = np.c_[centred, centred @ axes]
-        return projections / np.sqrt(np.square(projections).mean(axis=0) + _RIDGE)
+                axis = centred @ (axis @ centred)
+                axis /= np.linalg.norm(axis) + _RIDGE
+            projections = np.vstack([centred, axis @ centred])
+        variances = np.einsum("ij,ij->i", projections, projections) / len(members)
+        return projections / np.sqrt(variances + _RIDGE)[:, None]
 
     def _cuts(self, members: Array) -> Iterator[Array]:
         """Yield ways to cut rows in two: at a threshold, and into a core and a shell."""
         projections = self._projections(members)
         yield _best_threshold(projections)
-        radii = np.square(projections).sum(axis=1)
-        yield radii > np.median(radii)
+        yield _upper_half(np.einsum("ij,ij->j", projections, projections))
         if self.sequential:
             for view in (self.features.levels[members], self.features.loudness[members]):
-                column = view[:, view.var(axis=0).argmax()]
-                yield column > np.median(column)
+                yield _upper_half(view[:, view.var(axis=0).argmax() if view.shape[1] > 1 else 0])
 
     def split(self, members: Array) -> Split | None:
         """Return the best of the cuts, after a few iterations of EM on these rows alone."""
@@ -234,29 +252,28 @@ class Moves:
         if len(members) > _MOST_MEMBERS:
             stride = len(members) // _MOST_MEMBERS + 1
             judged = members[:_MOST_MEMBERS] if self.sequential else members[::stride]
-        rows, local, d = self._rows(judged), self.local, self.values.shape[1]
-        template = {**local.defaults(rows), "means": np.tile(rows.means, (2, 1))}
-        template |= {"weights": np.ones(2), "initial": np.ones(2), "transitions": np.ones((2, 2))}
-
-        def iterated(start: Parameters, n_iter: int) -> Run:
-            return run_em(
-                stepper_for(local, start, rows), start, n_iter=n_iter, has_converged=lambda _: False
-            )
-
-        cuts = [
-            Assignment(rows, 2, cut) for cut in self._cuts(judged) if cut.any() and not cut.all()
-        ]
+        rows, local, d = self._rows(judged), self.local, len(self.columns)
+        cuts = [cut for cut in self._cuts(judged) if 0 < np.count_nonzero(cut) < len(cut)]
         if not cuts:
             return None
-        starts = (local.update(template, local.summarise(template, cut)) for cut in cuts)
-        runs = [iterated(start, _TRIAL_ITERATIONS) for start in starts]
-        best = iterated(
-            max(runs, key=lambda run: run.objective(local)).parameters, _MORE_ITERATIONS
-        )
-        whole = self._log_det(self._spread(rows.X, rows.weights)[1]) + d * (LOG_2PI + 1)
-        gain = best.objective(local) + rows.total_weight * float(whole) / 2
-        parameters = best.parameters
-        posteriors = local.structure.posteriors(parameters, local.family, self._rows(members))
+        means, _, covariance = self._spread(rows.X.T, rows.weights)
+        template = {**_EVEN, "ridge": np.full(d, _RIDGE), "means": np.array([means, means])}
+        starts = [
+            local.update(template, local.summarise(template, Assignment(rows, 2, cut)))
+            for cut in cuts
+        ]
+        stepper = stepper_for(local, starts[0], rows)
+
+        def iterated(start: Parameters, n_iter: int) -> Step:
+            *_, last = stepper.steps(start, n_iter, _UNWATCHED)
+            return last
+
+        trials = [iterated(start, _TRIAL_ITERATIONS) for start in starts]
+        best = iterated(max(trials, key=stepper.objective).after, _MORE_ITERATIONS)
+        whole = self._log_det(covariance) + d * (LOG_2PI + 1)
+        gain = stepper.objective(best) + rows.total_weight * float(whole) / 2
+        parameters, everyone = best.after, rows if judged is members else self._rows(members)
+        posteriors = local.structure.posteriors(parameters, local.family, everyone)
         # Evenly spread thresholds draw from the posteriors with less noise than random ones.
         second = posteriors[:, 1] > np.arange(len(members)) * (math.sqrt(5) - 1) / 2 % 1
         apart, factors = parameters["means"][0] - parameters["means"][1], parameters["factors"]
@@ -271,23 +288,44 @@ class Moves:
         )
 
     def _rows(self, members: Array) -> Dataset:
-        return Dataset(
-            self.values[members], None if self.weights is None else self.weights[members]
-        )
+        weights = None if self.weights is None else self.weights[members]
+        return Dataset(self._columns(members).T, weights)
+
+
+def _jarque_bera(projections: Array) -> float:
+    """Return the greatest statistic of skew and kurtosis among standardised projections."""
+    n, squares = projections.shape[1], np.square(projections)
+    skew = np.einsum("ij,ij->i", squares, projections) / n
+    kurtosis = np.einsum("ij,ij->i", squares, squares) / n
+    return float(n * (skew**2 / 6 + (kurtosis - 3) ** 2 / 24).max())
+
+
+def _box_pierce(projections: Array) -> float:
+    """Return the greatest statistic of how a row's value and its size depend on the last row's."""
+    sizes = (np.square(projections) - 1) / math.sqrt(2)
+    products = [np.einsum("ij,ij->i", z[:, 1:], z[:, :-1]) for z in (projections, sizes)]
+    return float((products[0] ** 2 + products[1] ** 2).max() / projections.shape[1])
+
+
+def _upper_half(values: Array) -> Array:
+    middle = (len(values) - 1) // 2
+    return values > np.partition(values, middle)[middle]
 
 
 def _best_threshold(projections: Array) -> Array:
-    """Return the cut of any column that two Gaussians, one on each side, explain best."""
-    ordered, n = np.sort(projections, axis=0), len(projections)
-    sizes = np.arange(_LEAST_PART, n - _LEAST_PART + 1)
-    sums, squares = np.cumsum(ordered, axis=0), np.cumsum(ordered * ordered, axis=0)
-    below = (sizes[:, None], sums[sizes - 1], squares[sizes - 1])
-    above = (n - below[0], sums[-1] - below[1], squares[-1] - below[2])
-    scores = 0.0
+    """Return the cut of any projection that two Gaussians, one on each side, explain best."""
+    ordered, n = np.sort(projections, axis=1), projections.shape[1]
+    sizes, places = (
+        np.arange(_LEAST_PART, n - _LEAST_PART + 1.0),
+        slice(_LEAST_PART - 1, -_LEAST_PART),
+    )
+    sums, squares = np.cumsum(ordered, axis=1), np.cumsum(ordered * ordered, axis=1)
+    below = (sizes, sums[:, places], squares[:, places])
+    above = (n - sizes, sums[:, -1:] - below[1], squares[:, -1:] - below[2])
+    # Cutting off a tail loses least of a sound Gaussian, so evenness counts for a little.
+    scores = np.sqrt(below[0] * above[0]) / 2
     for count, total, square in (below, above):
         variances = np.maximum(square / count - np.square(total / count), _RIDGE)
         scores = scores + count * (np.log(count) - np.log(variances) / 2)
-    # Cutting off a tail loses least of a sound Gaussian, so evenness counts for a little.
-    scores = scores + np.sqrt(below[0] * above[0]) / 2
-    place, column = np.unravel_index(np.argmax(scores), np.shape(scores))
-    return projections[:, column] > ordered[sizes[place] - 1, column]
+    best, place = divmod(int(scores.argmax()), len(sizes))
+    return projections[best] > ordered[best, places][place]

@@ -30,6 +30,7 @@ _TOL, _TOL_ON_A_SAMPLE = 0.1, 0.5  # of the margin; enough to tell optima that f
 _N_ROUGH_STARTS, _N_RANDOM_STARTS = 3, 4
 _MOST_PASSES, _MOST_PASSES_ON_A_SAMPLE, _PASSES_PER_STATE = 600, 250, 15
 _MOVES_PER_ROUND = 3
+_MANY_AGREEING = 2  # other starts that reached the best fit
 _SAME_CLUSTERS = 0.99  # share of the rows on which two fits agree
 _MUCH_WEAKER = 0.025  # a prior that had to shrink this far had more than doubled a deviation
 _MOST_REPEATS = 1e9  # whole weights below this count rows
@@ -312,7 +313,12 @@ class _Plan:
             return
         budget = _MOST_PASSES_ON_A_SAMPLE if self.is_sampled else _MOST_PASSES
         budget += contest.n_passes + _PASSES_PER_STATE * model.n_states
+        # Moves then gain a few nats at most, and seldom. More starts ask for more care.
+        is_confirmed = contest.n_agreeing >= _MANY_AGREEING and self.rules.n_init == 1
         while contest.n_passes < budget and (moves := self._moves()):
+            if is_confirmed and moves.fit_is_plausible():
+                return
+            is_confirmed = False
             moved = moves.best(may_empty=model.family.is_variational)
             proposals = [self.openings.from_states(states) for states in moved[:_MOVES_PER_ROUND]]
             if not contest.challenge(proposals[:1]) and not contest.challenge(proposals[1:]):

@@ -304,17 +304,20 @@ class Gaussian(Family):
         compact = (len(counts), *form.shape((), d))
         covariances = parameters["covariances"].reshape(compact)[large]
         scatters = form.pool(summary["moments"].scatter).reshape(compact)[large]
-        factors, total = self.factors(parameters).reshape(compact)[large], 0.0
-        for count, scatter, factor in zip(counts[large], scatters, factors, strict=True):
+        factors, counts = self.factors(parameters).reshape(compact)[large], counts[large]
+        if form.cross:
+            whitened = factors.swapaxes(1, 2) @ scatters @ factors
+            shares, axes = np.linalg.eigh(whitened / counts[:, None, None])
+        else:
+            shares = form.variances(scatters * factors * factors, counts.shape, d) / counts[:, None]
+        total = 0.0
+        for k in np.flatnonzero((shares < _FLAT).any(axis=1)):
+            count, factor, is_flat = counts[k], factors[k], shares[k] < _FLAT
             if form.cross:
-                shares, axes = np.linalg.eigh(factor.T @ scatter @ factor / count)
-                flat = factor @ axes[:, shares < _FLAT]
+                flat = factor @ axes[k][:, is_flat]
                 ratios = (covariances @ flat * flat).sum(axis=1)
             else:
-                is_flat = np.broadcast_to(scatter * factor * factor / count < _FLAT, d)
-                ratios = form.variances(covariances * factor * factor, (len(covariances),), d)[
-                    :, is_flat
-                ]
+                ratios = form.variances(covariances * factor * factor, counts.shape, d)[:, is_flat]
             narrowest = np.where(ratios > _MUCH_WIDER, ratios, np.inf).min(axis=0)
             total += count * float(np.log(narrowest[narrowest < np.inf]).sum()) / 2
         return total

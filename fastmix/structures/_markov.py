@@ -217,15 +217,13 @@ class Markov(Structure[Chain]):
 def counted_transitions(assignment: Assignment) -> Summary:
     """Count the first states and the transitions, and spread a little of each count evenly."""
     n, states, bounds = assignment.n_states, assignment.likeliest(), assignment.rows.bounds
-    pairs = np.delete(states[:-1] * n + states[1:], bounds[1:-1] - 1)
-    counts = {
-        "starts": np.bincount(states[bounds[:-1]], minlength=n),
-        "transitions": np.bincount(pairs, minlength=n * n).reshape(n, n),
-    }
-    return {
-        name: (1 - _UNIFORM_SHARE) * table + _UNIFORM_SHARE * table.mean(axis=-1, keepdims=True)
-        for name, table in counts.items()
-    }
+    # A first state counts as a transition out of one more state.
+    sources = np.empty(len(states), np.int64)
+    sources[1:] = states[:-1]
+    sources[bounds[:-1]] = n
+    counts = np.bincount(sources * n + states, minlength=(n + 1) * n).reshape(n + 1, n)
+    counts = (1 - _UNIFORM_SHARE) * counts + _UNIFORM_SHARE / n * counts.sum(axis=1, keepdims=True)
+    return {"starts": counts[n], "transitions": counts[:n]}
 
 
 def with_hedged_starts(summary: Summary) -> Summary:
