@@ -35,10 +35,10 @@ def allow_fallback(replacement: type, original: type, undo: ExitStack) -> None:
 
 def _private_methods_needed(cls: type, replacement: type) -> list[str]:
     """Return the methods that `cls` overrides in vain, or calls although they do not exist."""
-    absent = {
+    never_called = {
         name for base in replacement.__mro__ for name in vars(base).get("__fastmix_absent__", ())
     }
-    never_called = absent.union(getattr(replacement, "__fastmix_uncalled__", ()))
+    absent = {name for name in never_called if not hasattr(replacement, name)}
     overridden = {
         name
         for name in never_called

@@ -63,24 +63,13 @@ class BaseMixture(MixtureModel):
         "_print_verbose_msg_init_end",
         "_print_verbose_msg_iter_end",
         "_set_parameters",
-    )
-    # Other packages call these of scikit-learn's private methods. fastmix itself never does.
-    __fastmix_uncalled__ = (
+        # These exist, because other packages call them.
         "_e_step",
         "_estimate_log_prob",
         "_estimate_log_prob_resp",
         "_estimate_log_weights",
         "_estimate_weighted_log_prob",
     )
-
-    def __init_subclass__(cls, **options: object) -> None:
-        super().__init_subclass__(**options)
-        for name in cls.__fastmix_uncalled__:
-            if getattr(cls, name) is not getattr(BaseMixture, name):
-                raise TypeError(
-                    f"{cls.__name__} overrides {name}, which fastmix never calls: its engine does "
-                    "that step. See 'Subclasses' in docs/switching.md."
-                )
 
     def __setstate__(self, state: State) -> None:
         super().__setstate__(_from_scikit_learn(state))

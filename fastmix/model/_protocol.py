@@ -31,7 +31,7 @@ def refuse_ignored_overrides(cls: type) -> None:
     """
     for base in cls.__mro__:
         for name in vars(base).get("__fastmix_absent__", ()):
-            if hasattr(cls, name):
+            if getattr(cls, name, None) is not getattr(base, name, None):
                 raise TypeError(
                     f"{cls.__name__} overrides {name}, which fastmix never calls: its engine does "
                     "that step. See 'Subclasses' in docs/switching.md."
