@@ -52,7 +52,7 @@ def fit_many(
     ----------
     estimator : estimator
         Any mixture or HMM.
-    datasets : iterable or dict
+    datasets : iterable, dict or pandas GroupBy
         Groups, rolling windows or bootstrap samples, for example. Each is a table ``X``, a tuple
         ``(X, lengths)``, or a dict of the arguments of ``fit``.
     n_jobs : int, optional
@@ -82,6 +82,8 @@ def fit_many(
     """
     if isinstance(estimator, type) or not hasattr(estimator, "fit"):
         raise TypeError(f"estimator must be a model, such as GaussianHMM(2), got {estimator!r}.")
+    if hasattr(datasets, "ngroups"):  # pandas's groupby, which yields each key with its table
+        datasets = dict(iter(datasets))
     if getattr(datasets, "ndim", 3) < 3 and getattr(datasets, "dtype", None) != np.dtype(object):
         raise ValueError("datasets is one table, but must be a list or a dict of tables.")
     items = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
