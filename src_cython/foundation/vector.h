@@ -1,7 +1,6 @@
 /* The vector type, and the few operations on it that Cython's arithmetic cannot spell.
  *
- * With GCC or Clang, `vec` is as wide as the compiler flags allow. Elsewhere, or with
- * FASTMIX_ONE_LANE defined, it is a double.
+ * It needs GCC or Clang. `vec` is as wide as the compiler flags allow.
  */
 #ifndef FASTMIX_VECTOR_H
 #define FASTMIX_VECTOR_H
@@ -11,14 +10,25 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__x86_64__) || defined(_M_X64)
+#if defined(__x86_64__)
 #include <immintrin.h>
 #define FASTMIX_X86 1
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define NEON 1
 #endif
 
-#if defined(FASTMIX_ONE_LANE) || !defined(__GNUC__)
-#define LANES 1
-#elif defined(__AVX512F__)
+/* The headers for Windows would call functions of MinGW's C library, which is not linked. */
+#ifdef __MINGW32__
+#undef isfinite
+#undef isinf
+#undef isnan
+#define isfinite __builtin_isfinite
+#define isinf __builtin_isinf
+#define isnan __builtin_isnan
+#endif
+
+#if defined(__AVX512F__)
 #define LANES 8
 #define X86(name) _mm512_##name
 #elif defined(__AVX2__)
@@ -31,25 +41,13 @@
 #endif
 #endif
 
-#if LANES == 8 || defined(__aarch64__)
+#if LANES == 8 || defined(NEON)
 #define REGISTERS 32
 #else
 #define REGISTERS 16
 #endif
 
 #define PRIMITIVE static CYTHON_INLINE
-
-#if LANES == 1
-
-typedef double vec;
-typedef uint64_t vec_bits;
-PRIMITIVE vec_bits to_bits(vec x) { vec_bits b; memcpy(&b, &x, sizeof b); return b; }
-PRIMITIVE vec from_bits(vec_bits b) { vec x; memcpy(&x, &b, sizeof x); return x; }
-PRIMITIVE vec splat(double x) { return x; }
-PRIMITIVE double lane(vec x, ptrdiff_t i) { (void)i; return x; }
-PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) { return a > b ? yes : no; }
-
-#else
 
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8)));
 typedef uint64_t vec_bits __attribute__((vector_size(8 * LANES), aligned(8)));
@@ -60,13 +58,13 @@ PRIMITIVE double lane(vec x, ptrdiff_t i) { return x[i]; }
 PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) {
 #if LANES == 8
     return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_GT_OQ), no, yes);
+#elif defined(NEON)
+    return vbslq_f64(vcgtq_f64(a, b), yes, no);
 #else
     vec_bits mask = (vec_bits)(a > b);
     return from_bits((to_bits(yes) & mask) | (to_bits(no) & ~mask));
 #endif
 }
-
-#endif
 
 /* vmax and vmin return `b` where either side is NaN. Kernels rely on it to drop NaNs. */
 #ifdef X86
@@ -83,12 +81,10 @@ PRIMITIVE vec load_floats(const float *x) {
     return _mm512_cvtps_pd(_mm256_loadu_ps(x));
 #elif LANES == 4
     return _mm256_cvtps_pd(_mm_loadu_ps(x));
+#elif defined(NEON)
+    return vcvt_f64_f32(vld1_f32(x));
 #else
-    double lanes[LANES];
-    vec result;
-    for (int i = 0; i < LANES; i++) lanes[i] = x[i];
-    memcpy(&result, lanes, sizeof result);
-    return result;
+    return (vec){x[0], x[1]};
 #endif
 }
 
@@ -96,11 +92,10 @@ PRIMITIVE vec load_floats(const float *x) {
 PRIMITIVE vec vfma(vec a, vec b, vec c) {
 #if defined(X86) && defined(__FMA__)
     return X86(fmadd_pd)(a, b, c);
+#elif defined(NEON)
+    return vfmaq_f64(c, a, b);
 #else
-    double lanes[LANES];
-    for (int i = 0; i < LANES; i++) lanes[i] = fma(lane(a, i), lane(b, i), lane(c, i));
-    memcpy(&c, lanes, sizeof c);
-    return c;
+    return (vec){fma(a[0], b[0], c[0]), fma(a[1], b[1], c[1])}; /* SSE2 has no such instruction */
 #endif
 }
 
@@ -110,10 +105,11 @@ PRIMITIVE unsigned greater_lanes(vec a, vec b) {
     return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ);
 #elif defined(X86)
     return X86(movemask_pd)((vec)(a > b));
+#elif defined(NEON)
+    return vaddvq_u64(vcgtq_f64(a, b) & (uint64x2_t){1, 2});
 #else
-    unsigned bits = 0;
-    for (int i = 0; i < LANES; i++) bits |= (unsigned)(lane(a, i) > lane(b, i)) << i;
-    return bits;
+    vec_bits bits = (vec_bits)(a > b) & (vec_bits){1, 2};
+    return bits[0] | bits[1];
 #endif
 }
 
@@ -151,36 +147,25 @@ PRIMITIVE vec exponent_of(vec x) {
     return from_bits((to_bits(x) >> 52) | 0x4330000000000000ull) - (0x1p52 + 1023);
 }
 
-#if LANES > 1
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_bits){__VA_ARGS__})
 #endif
-#endif
 
 /* Lane i in every lane. */
 PRIMITIVE vec spread(vec x, ptrdiff_t i) {
-#if LANES > 1 && !defined(__clang__)
-    return __builtin_shuffle(x, (vec_bits){0} + i);
-#else
+#ifdef __clang__
     return splat(lane(x, i));
+#else
+    return __builtin_shuffle(x, (vec_bits){0} + i);
 #endif
 }
 
 /* The condition, with a hint to keep the code for it out of the way. */
-#ifdef __GNUC__
 #define rarely(condition) __builtin_expect((condition) != 0, 0)
-#else
-#define rarely(condition) ((condition) != 0)
-#endif
 
-PRIMITIVE void prefetch(const void *address) {
-#ifdef __GNUC__
-    __builtin_prefetch(address, 0, 2);
-#endif
-    (void)address;
-}
+PRIMITIVE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
 /* Exchange the odd groups of `width` lanes in *a with the even groups in *b. */
 PRIMITIVE void exchange(vec *a, vec *b, int width) {
@@ -199,11 +184,11 @@ PRIMITIVE void exchange(vec *a, vec *b, int width) {
 #elif LANES == 4
     *a = width == 1 ? SHUFFLE(x, y, 0, 4, 2, 6) : SHUFFLE(x, y, 0, 1, 4, 5);
     *b = width == 1 ? SHUFFLE(x, y, 1, 5, 3, 7) : SHUFFLE(x, y, 2, 3, 6, 7);
-#elif LANES == 2
+#else
     *a = SHUFFLE(x, y, 0, 2);
     *b = SHUFFLE(x, y, 1, 3);
 #endif
-    (void)x, (void)y, (void)width;
+    (void)width;
 }
 
 /* Denormal results cost many x86 processors about 150 cycles each, so kernels run with them
