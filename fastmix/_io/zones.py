@@ -1,7 +1,7 @@
 """Time zones: those that dates state, and placing local clock times in one."""
 
 import re
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
@@ -17,6 +17,7 @@ STATED_ZONE = re.compile(
     r"(?P<zone>(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?|[Zz]|(?![AP]M)[A-Z]{2,5})"
     r"(?: ?[(\[].*[)\]]| [A-Z]{3,5})?(?P<year> \d{4})?$"
 )
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _OFFSET = re.compile(r"([+-])(\d\d??):?(\d\d)?$")
 _LARGEST_OFFSET = 15 * 3600
 _NEIGHBOURING = 120.0  # Seconds. Rows this close are one recording, even if out of order.
@@ -33,6 +34,11 @@ def find_zone(name: str | None) -> tzinfo:
             if known.casefold() == str(name).strip().replace(" ", "_").casefold():
                 return ZoneInfo(known)
         raise ValueError(f"Unknown time zone {name!r}. Use a name such as Europe/Paris.") from None
+
+
+def local_time(seconds: float, zone: tzinfo) -> datetime:
+    """Return a Unix time in `zone`. On Windows, `fromtimestamp` refuses those before 1970."""
+    return (_EPOCH + timedelta(seconds=seconds)).astimezone(zone)
 
 
 def stated_offset(stated: str, zone: tzinfo) -> float:

@@ -1,8 +1,10 @@
 """The ``fastmix`` command: arguments in, files out."""
 
 import argparse
+import errno
 import io
 import os
+import stat
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -46,11 +48,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options.run(options)
         sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has gone, as head does. Python would fail again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except (ValueError, OSError, MemoryError, MissingExtraError) as error:
+        if _is_closed_pipe(error):
+            # The reader has gone, as head does. Python would fail again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
         print(f"fastmix: {printable(_cause(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -61,6 +63,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def printable(text: str) -> str:
     """Return users' text as one line, with nothing that a terminal would act on."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        # Windows has no error of its own for a closed pipe.
+        return not error.filename and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(error, BrokenPipeError)
 
 
 def _cause(error: Exception) -> str:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastmix._extras import require
-from fastmix._io.zones import find_zone
+from fastmix._io.zones import find_zone, local_time
 from fastmix.routes._cleaning import goes_somewhere, without_spikes
 from fastmix.routes._geo import Floats, Integers, distances, to_degrees
 from fastmix.routes._model import RouteModel, check_inputs
@@ -96,7 +96,7 @@ def summarise_trips(model: RouteModel, trips: Iterable[Trip]) -> TripSummary:
 
 
 def _row(trip: Trip, zone: tzinfo) -> dict[str, object]:
-    start, end = (datetime.fromtimestamp(time, zone) for time in trip.time[[0, -1]])
+    start, end = (local_time(time, zone) for time in trip.time[[0, -1]])
     points = trip.points
     return {
         "trip": trip.name,

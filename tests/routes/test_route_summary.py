@@ -32,6 +32,11 @@ def test_modes_are_listed_in_order_with_guesses_marked():
     assert_allclose(walk, [3 * 600 / 1.4 / 3600, 600 / 1.4 / 3600], atol=0.02)
 
 
+def test_times_before_1970_are_listed():
+    summary = summarise_trips(RouteModel("Europe/Paris"), [drive([HOME, FORK], -2 * 86400)])
+    assert summary.trips["start"][0] == "1969-12-30 01:00:00+01:00"
+
+
 def test_one_fix_is_enough_to_list():
     summary = summarise_trips(RouteModel(), [drive([HOME, FORK])[:1]])
     assert [len(summary.trips), len(summary.places), len(summary.modes)] == [1, 0, 0]

@@ -96,6 +96,15 @@ def test_a_failed_write_leaves_the_earlier_results(run, no_report, monkeypatch, 
     assert capsys.readouterr().err.count("\n") == 1
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="other systems replace a file that is open")
+def test_a_table_that_is_open_elsewhere_leaves_all_the_earlier_results(run, no_report, capsys):
+    before = contents(run / "out")
+    with open(run / "out/segments.csv", "rb"):
+        assert segment(run / "walk.csv", "--states", 2, "--out", run / "out") == 1
+    assert contents(run / "out") == before
+    assert "segments.csv: it is open in another program" in capsys.readouterr().err
+
+
 def test_an_input_is_never_overwritten(run, capsys):
     source = (run / "walk.csv").rename(run / "windows.csv")
     before = source.read_bytes()

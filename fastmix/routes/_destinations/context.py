@@ -1,17 +1,14 @@
 """What a trip's start place, local time and weekday say about where it goes."""
 
-from datetime import UTC, datetime, timedelta
-
 import numpy as np
 
-from fastmix._io.zones import find_zone
+from fastmix._io.zones import find_zone, local_time
 from fastmix.routes._geo import Floats, Point, distances
 
 _NEAR_START = 800.0  # Metres at which a past start counts a quarter.
 _NEAR_HOUR = 0.5  # Hours at which a past departure counts a half.
 _HALF_LIFE = 120 * 86400.0  # Habits drift, so older trips count less.
 _LEAST_RECENCY = 0.01
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Context:
@@ -53,5 +50,5 @@ class Context:
         return (counts + strength * broader) / (counts.sum() + strength)
 
     def _local(self, time: float) -> tuple[float, int]:
-        moment = (_EPOCH + timedelta(seconds=time)).astimezone(self._zone)
+        moment = local_time(time, self._zone)
         return moment.hour + moment.minute / 60, moment.weekday()
