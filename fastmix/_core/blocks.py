@@ -57,7 +57,7 @@ class Blocks:
                 data.hints[hint] = block_edges(data.bounds, self.block_rows)
             self.edges, self.joined = data.hints[hint]
         self.split = n > self.block_rows and self.joined.any()
-        self.segments = True  # unless trials show that the chain outlasts one
+        self.forgets = True  # within a segment, unless trials show otherwise
         self.points = kernels.Checkpoints(chain, data.bounds, self.edges, self.joined, finals)
         work = n * (emission.work_per_row + _RECURSIONS * chain.work_per_step + _WORK_PER_ROW)
         self.tasks = ranges(len(self.edges) - 1, work, emission.most_tasks(n))
@@ -65,7 +65,7 @@ class Blocks:
     def trellis(self) -> kernels.Trellis:
         """Return a kernel object for one thread."""
         return kernels.Trellis(
-            self.emission.kernel(), self.data.rows, self.points, segments=self.segments
+            self.emission.kernel(), self.data.rows, self.points, forgets=self.forgets
         )
 
     def run(self, visit: Callable[..., Result], *directions: int) -> list[Result]:
@@ -78,7 +78,7 @@ class Blocks:
             return parallel_map(lambda task: visit(self.trellis(), *task, 0), tasks)
         warm_up = self._warm_up()
         # A trial succeeds if half of its warm-up is enough.
-        self.segments = 0 < warm_up // 2 <= self.block_rows // kernels.N_LANES
+        self.forgets = 0 < warm_up // 2 <= self.block_rows // kernels.N_LANES
         if not warm_up and BACKWARD in directions:
             return self._meet_in_the_middle(visit)
         results: dict[tuple[int, int], Result] = {}

@@ -2,15 +2,17 @@
 #
 # The messages that enter the segments are found as those that enter blocks are: guessed from a
 # warm-up, and then compared with the ones that really left their neighbours. Until all agree, the
-# run is repeated from those. Each run makes at least one more segment right.
+# run is repeated from those. Each run makes at least one more segment right. Where a warm-up would
+# not do, a chain with the fewest states works them out instead (`transfer.pxi`).
 #
 # After the block's rows comes one whose evidence is the backward message that enters the block.
 # Further rows, each a sequence of its own, pad the last segments.
 #
-# Uses: vector, memory, tile, chain, lockstep.
+# Uses: vector, memory, tile, chain, lockstep, transfer.
 
 cdef enum:
-    LEAST_SEGMENTED_ROWS = 64 * LANES  # shorter segments would be mostly warm-up
+    LEAST_GUESSED_ROWS = 64 * LANES  # shorter segments would be mostly warm-up
+    LEAST_SEGMENTED_ROWS = 24 * LANES  # and shorter ones still, mostly set-up
     LEAST_WARM_UP = 32  # steps
     WARM_UP_MEMORY = 16  # each right guess takes one part in this many off the warm-up
     STEP_MULTIPLE = 8  # segments hold whole squares to transpose, and together whole strips
@@ -19,6 +21,10 @@ cdef enum:
 def suits_segments(PackedChain chain):
     """Whether the chain's blocks run in segments, which gain from long blocks."""
     return chain.mixes and 2 <= chain.n_states <= LOCKSTEP_STATES
+
+
+cdef inline bint suits_transfer(PackedChain chain) noexcept nogil:
+    return chain.arithmetic == SCALED and chain.n_states <= TRANSFER_STATES
 
 
 cdef inline Py_ssize_t steps_for(Py_ssize_t n_rows) noexcept nogil:
@@ -39,16 +45,17 @@ cdef class Segments:
     cdef Py_ssize_t n_states, n_rows, n_steps
     cdef Py_ssize_t warm_up  # steps, which follow what recent blocks needed
     cdef Py_ssize_t n_runs  # that the block has needed in either direction
-    cdef bint worthwhile  # until the chain proves not to forget within a segment
+    cdef bint forgets  # until the chain proves not to, within a segment
+    cdef bint is_guessed  # whether the current block's messages are, from a warm-up
     cdef Py_ssize_t* slots
     cdef double links[8]  # log of the factor between the messages either side of a segment's start
     cdef vec* messages  # two with states across lanes
     cdef vec* counts
 
-    def __cinit__(self, PackedChain chain, Py_ssize_t capacity):
+    def __cinit__(self, PackedChain chain, Py_ssize_t capacity, bint forgets):
         cdef Py_ssize_t i, n = chain.n_states
         self.chain, self.n_states, self.memory = chain, n, Memory()
-        self.warm_up, self.worthwhile = 2 * LEAST_WARM_UP, True
+        self.warm_up, self.forgets = 2 * LEAST_WARM_UP, forgets
         self.lanes.n_states, self.lanes.pitch = n, steps_for(capacity) + 1
         self.slots = self.memory.indices(self.lanes.pitch)
         self.lanes.evidence, self.lanes.posteriors = self.columns(n), self.columns(n)
@@ -87,13 +94,16 @@ cdef class Segments:
         return <double*> (column + self.slots[row // LANES]) + row % LANES
 
     cdef inline bint suit(self, Py_ssize_t n_rows) noexcept nogil:
-        return self.worthwhile and n_rows >= LEAST_SEGMENTED_ROWS
+        if suits_transfer(self.chain):
+            return n_rows >= LEAST_SEGMENTED_ROWS
+        return self.forgets and n_rows >= LEAST_GUESSED_ROWS
 
     cdef void begin(self, Py_ssize_t n_rows) noexcept nogil:
         """Prepare for a block, whose tiles then go to `take`."""
         cdef Py_ssize_t segment, square, n_squares = steps_for(n_rows) // LANES
         self.n_rows, self.n_steps = n_rows, steps_for(n_rows)
         self.lanes.n_steps = self.n_steps
+        self.is_guessed = self.forgets and n_rows >= LEAST_GUESSED_ROWS
         for segment in range(LANES):
             for square in range(n_squares):
                 self.slots[segment * n_squares + square] = square * LANES + segment
@@ -171,24 +181,63 @@ cdef class Segments:
 
         `message` is the forward one that enters the block, or NULL.
         """
-        cdef Py_ssize_t k, segment, n_runs
-        warm_lanes(self.chain.arithmetic, &self.lanes, min(self.warm_up, self.n_steps), meeting)
+        cdef Py_ssize_t n_runs
+        if self.is_guessed:
+            warm_lanes(self.chain.arithmetic, &self.lanes, min(self.warm_up, self.n_steps), meeting)
+        else:
+            self.transfer(message, meeting)
         for n_runs in range(1, LANES + 1):
-            self.hand_on(FORWARD)
-            if message != NULL:
-                for k in range(self.n_states):
-                    self.entering(FORWARD, 0)[k * LANES] = (<const double*> message)[k]
+            self.hand_forward(message)
             advance_lanes(self.chain.arithmetic, &self.lanes)
             if self.all_agree(FORWARD):
                 break
         self.n_runs = n_runs
         if not meeting:
             self.adapt()
+        self.link()
+
+    cdef void link(self) noexcept nogil:
+        """Set `links`, by what `PackedChain.log_total` would say of each message."""
+        cdef vec left = self.lanes.leaving[0], entered = self.lanes.entering[0]
+        cdef vec ratios = splat(1)
+        cdef bint best = self.chain.arithmetic == BEST
+        cdef Py_ssize_t k, segment
+        for k in range(1, self.n_states):
+            if best:
+                left = vmax(self.lanes.leaving[k], left)
+                entered = vmax(self.lanes.entering[k], entered)
+            else:
+                left += self.lanes.leaving[k]
+                entered += self.lanes.entering[k]
         for segment in range(1, LANES):
-            self.links[segment] = (
-                self.chain.log_total(self.extract(self.arriving(FORWARD, segment), 1, 0))
-                - self.chain.log_total(self.extract(self.entering(FORWARD, segment), 1, 1))
-            )
+            self.links[segment] = lane(left, segment - 1) - lane(entered, segment)
+            (<double*> &ratios)[segment] = lane(left, segment - 1) / lane(entered, segment)
+        if not best:
+            ratios = vlog(ratios)
+            for segment in range(1, LANES):
+                self.links[segment] = lane(ratios, segment)
+
+    cdef void transfer(self, const vec* message, bint meeting) noexcept nogil:
+        """Work out the messages that leave. Each crossing makes one more segment right."""
+        cdef vec product[TRANSFER_STATES * TRANSFER_STATES]
+        cdef Py_ssize_t k, _
+        multiply_lanes(&self.lanes, product)
+        for k in range(2 * LOCKSTEP_STATES):
+            self.lanes.leaving[k] = splat(SCALED_HIGH)
+        for _ in range(LANES - 1):
+            self.hand_forward(message)
+            cross_lanes(FORWARD, &self.lanes, product)
+            if meeting:
+                self.hand_on(BACKWARD)
+                cross_lanes(BACKWARD, &self.lanes, product)
+
+    cdef void hand_forward(self, const vec* message) noexcept nogil:
+        """Do `hand_on`, and let the block's own `message` enter the first segment, unless NULL."""
+        cdef Py_ssize_t k
+        self.hand_on(FORWARD)
+        if message != NULL:
+            for k in range(self.n_states):
+                self.entering(FORWARD, 0)[k * LANES] = (<const double*> message)[k]
 
     cdef void hand_on(self, int direction) noexcept nogil:
         """Let the message that left each segment enter the next."""
@@ -211,12 +260,14 @@ cdef class Segments:
 
     cdef void adapt(self) noexcept nogil:
         """Double the warm-up after a wrong guess, and let it shrink slowly after a right one."""
+        if not self.is_guessed:
+            return
         if self.n_runs == 1:
             self.warm_up = max(self.warm_up - self.warm_up // WARM_UP_MEMORY, LEAST_WARM_UP)
         elif self.n_runs == 2 and self.warm_up < self.n_steps:
             self.warm_up *= 2
         else:
-            self.worthwhile = False
+            self.forgets = False
 
     cdef void meet(self, vec* counts) noexcept nogil:
         """Go back, write the posteriors, and add to any `counts` as `count_transitions` does."""

@@ -11,8 +11,8 @@ cdef class Trellis:
     """One thread's work on ranges of blocks.
 
     Messages are carried from block to block in the order of the visit. The others are guessed
-    from `warm_up` rows, or if that is zero are taken as they stand. Without `segments`, blocks
-    never run in those.
+    from `warm_up` rows, or if that is zero are taken as they stand. `forgets` says whether the
+    chain may forget its start within a segment.
     """
 
     cdef Lattice lattice
@@ -28,12 +28,12 @@ cdef class Trellis:
     cdef double* starts
     cdef vec* counts
 
-    def __cinit__(self, Emission emission, Rows rows, Checkpoints points, bint segments=True):
+    def __cinit__(self, Emission emission, Rows rows, Checkpoints points, bint forgets=True):
         self.points, self.chain = points, points.chain
         self.lattice = Lattice(emission, rows, points.bounds, self.chain, points.longest + 1)
         self.message_size = self.chain.pitch * sizeof(vec)
-        if segments and points.longest >= LEAST_SEGMENTED_ROWS and suits_segments(self.chain):
-            self.segments = Segments(self.chain, points.longest)
+        if points.longest >= LEAST_SEGMENTED_ROWS and suits_segments(self.chain):
+            self.segments = Segments(self.chain, points.longest, forgets)
 
     cdef int guess(self, int direction, Py_ssize_t block, Py_ssize_t warm_up) except -1 nogil:
         cdef vec* entering = self.points.entering(direction, block)

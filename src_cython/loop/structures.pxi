@@ -3,7 +3,7 @@
 # Uses: vector, memory, arrays, tile, mixture, chains/, tables, parts, loop.
 
 cdef enum:
-    PASSES_BETWEEN_TRIALS = 8  # of segments, for a chain that did not forget within one
+    PASSES_BETWEEN_TRIALS = 8  # of warm-ups, for a chain that did not forget within a segment
 
 
 @cython.final
@@ -72,7 +72,8 @@ cdef class ChainLoop(Loop):
         cdef PackedChain chain = PackedChain(self.log_start, self.log_transitions)
         joined = np.zeros(len(self.edges), np.uint8)
         cdef Checkpoints points = Checkpoints(chain, self.bounds, self.edges, joined)
-        self.trellis = Trellis(self.family.emission, self.rows, points)
+        # A small fit has too few passes to learn the length of a warm-up, if it can do without.
+        self.trellis = Trellis(self.family.emission, self.rows, points, not suits_transfer(chain))
         return self.trellis.begin_smoothing(True)
 
     cdef int load_chain(self, const double* parameters) except -1 nogil:
@@ -87,7 +88,8 @@ cdef class ChainLoop(Loop):
         memset(self.trellis.counts, 0, count_vectors(self.trellis.chain) * sizeof(vec))
         if self.trellis.segments is not None:
             self.trellis.segments.read_matrix()
-            self.trellis.segments.worthwhile |= self.n_passes % PASSES_BETWEEN_TRIALS == 0
+            if self.n_passes % PASSES_BETWEEN_TRIALS == 0:
+                self.trellis.segments.forgets = not suits_transfer(self.trellis.chain)
         return 0
 
     cdef int expect(self, Iterate step) except -1 nogil:

@@ -34,7 +34,7 @@ def test_chains_that_forget_at_any_speed(k, leaving, short_blocks):
     check_everything(*lingering_case(k, 1850, leaving))
 
 
-@pytest.mark.parametrize("n", [511, 512, 513, 575, 576, 577, 639])
+@pytest.mark.parametrize("n", [191, 192, 255, 256, 511, 512, 513, 575, 576, 577, 639])
 def test_any_padding(n):
     check_everything(*lingering_case(3, n, 0.3))
 
@@ -49,6 +49,17 @@ def test_sequences_that_begin_anywhere(k, lengths, short_blocks):
     """Segments are multiples of eight rows long, so some begin exactly where a segment does."""
     model, X = lingering_case(k, sum(lengths), 0.3)
     model.startprob_ = oracles.normalised(np.arange(k) + (lengths[0] == 1))
+    check_everything(model, X, lengths)
+
+
+@pytest.mark.parametrize("k", [2, 3, 4])
+@pytest.mark.parametrize("leaving", [0.3, 1e-4, 1e-45])
+@pytest.mark.parametrize(
+    "lengths", [[250], [1] * 240 + [10], [32, 100, 1, 67, 56], [700, 900]], ids=len
+)
+def test_segments_that_are_crossed_by_their_products(k, leaving, lengths):
+    model, X = lingering_case(k, sum(lengths), leaving)
+    model.startprob_ = oracles.normalised(np.arange(k) + (len(lengths) == 2))
     check_everything(model, X, lengths)
 
 
