@@ -19,7 +19,7 @@ Estimator = TypeVar("Estimator", bound=BaseEstimator)
 Key = TypeVar("Key", bound=Hashable)
 
 # Batches depend only on the number of data sets, so results do not depend on the threads.
-_FEWEST_BATCHES, _MOST_IN_A_BATCH = 32, 16
+_FEWEST_BATCHES, _MOST_IN_A_BATCH = 32, 48
 _FAILURES_SHOWN = 3
 
 

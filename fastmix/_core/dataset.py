@@ -99,7 +99,8 @@ class Data:
     @property
     def variances(self) -> Array:
         """The population variance of each column."""
-        return self.columns.scatter[:, 0] / self.columns.weights
+        columns = self.columns
+        return columns.scatter[:, 0] / columns.weights
 
     def take(self, index: Array | slice) -> "Dataset":
         """Return some of the rows in memory, as one sequence."""
@@ -232,8 +233,8 @@ def _check_cells(data: Dataset) -> None:
 
 def _column_moments(data: Dataset) -> Moments:
     def measure(span: tuple[int, int]) -> Moments:
-        weights, means, scatter = kernels.column_moments(data.rows, *span)
-        return Moments(weights, means[:, None], scatter[:, None])
+        found = kernels.column_moments(data.rows, *span)
+        return Moments(found[0], found[1, :, None], found[2, :, None])
 
     parts = parallel_map(measure, spans(data.n_rows, 8 * data.n_features, most=8))
     if data.accept == "finite":

@@ -56,6 +56,13 @@ class Model(Generic[Packed]):
         start = Start(data, self.n_states, random_state, restart)
         return {**given, **self.structure.start(given, start), **self.family.start(given, start)}
 
+    def is_started(self, given: Parameters) -> bool:
+        """Return whether `given` is a complete start. Degrees of freedom start from a setting."""
+        for name, constraint in self.layout().items():
+            if name not in given and constraint.role is Role.LEARNED and name != "dof":
+                return False
+        return True
+
     def expect(self, parameters: Parameters, data: Data) -> Statistics:
         """Do the E-step."""
         return self.structure.expect(parameters, self.family, data)

@@ -45,12 +45,7 @@ class Found(NamedTuple):
 
 def is_worthwhile(model: Model, given: Parameters, n_iter: int) -> bool:
     """Return whether to search: not after a complete start, nor under a tiny limit."""
-    learned = (
-        name for name, constraint in model.layout().items() if constraint.role is Role.LEARNED
-    )
-    return n_iter >= FEWEST_ITERATIONS and not all(
-        name in given for name in learned if name != "dof"
-    )
+    return n_iter >= FEWEST_ITERATIONS and not model.is_started(given)
 
 
 def row_weight(data: Data) -> float:

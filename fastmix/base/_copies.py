@@ -22,6 +22,7 @@ from fastmix.base._subclass_fit import is_customised
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_TOGETHER = 6  # fits, whose workspaces should all stay in the cache
 _IMMUTABLE = (str, int, float, type(None))
 
 
@@ -48,15 +49,10 @@ def fit_copies(
     binding: HookBinding, calls: Sequence[Arguments], generator: np.random.RandomState | None
 ) -> list[AbstractHMM | Exception]:
     """Return a fitted copy for each call, or its error. `generator` replaces a missing seed."""
-    copies, estimator = _Copies(binding, generator), binding.estimator
+    copies = _Copies(binding, generator)
+    groups = (calls[at : at + _TOGETHER] for at in range(0, len(calls), _TOGETHER))
     with np.errstate(under="ignore"):
-        begun = [attempt(copies.begin, call) for call in calls]
-        shortcut = shortcut_for(estimator.monitor_)
-        if shortcut is not None:
-            firsts = [one.fit.first for one in begun if not isinstance(one, Exception)]
-            steppers = [first.stepper for first in firsts if first is not None]
-            run_ahead(steppers, estimator.n_iter, shortcut.least_gain)
-        return [one if isinstance(one, Exception) else attempt(copies.finish, one) for one in begun]
+        return [result for group in groups for result in copies.fit_together(group)]
 
 
 def attempt(function: Callable[[Item], Result], item: Item) -> Result | Exception:
@@ -83,6 +79,15 @@ class _Copies:
         self.mutable = [name for name in self.state if not isinstance(self.state[name], _IMMUTABLE)]
         self.given: dict[int, Parameters] = {}  # for each number of columns
 
+    def fit_together(self, calls: Sequence[Arguments]) -> list[AbstractHMM | Exception]:
+        estimator, begun = self.binding.estimator, [attempt(self.begin, call) for call in calls]
+        shortcut = shortcut_for(estimator.monitor_)
+        if shortcut is not None:
+            firsts = [one.fit.first for one in begun if not isinstance(one, Exception)]
+            steppers = [first.stepper for first in firsts if first is not None]
+            run_ahead(steppers, estimator.n_iter, shortcut.least_gain)
+        return [one if isinstance(one, Exception) else attempt(self.finish, one) for one in begun]
+
     def begin(self, call: Arguments) -> _Begun:
         binding, made = self.binding, object.__new__(type(self.binding.estimator))
         made.__dict__.update(self.state)
@@ -97,6 +102,8 @@ class _Copies:
         # A frozen parameter becomes an attribute, which no other copy may share.
         given = {name: array.copy() for name, array in self.given[data.n_features].items()}
         random_state = self.generator or as_random_state(made.random_state)
+        if self.generator is None and binding.model.is_started(given):
+            self.generator = random_state  # none of these fits draws from it
         return _Begun(made, _fitting.chain_fit(binding, defaults, given, data, random_state))
 
     def finish(self, begun: _Begun) -> AbstractHMM:

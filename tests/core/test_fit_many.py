@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from model_cases import MODELS, STRICT, assigned, each, levels, unfitted
+from model_cases import HMMS, MODELS, STRICT, assigned, each, levels, unfitted
 from numpy.testing import assert_array_equal, assert_equal
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
@@ -65,6 +65,13 @@ def test_seeded_fits_equal_a_loop_to_the_bit(cls):
 )
 def test_assigned_starts_are_kept_in_batches(estimator):
     assert_like_a_loop(estimator, datasets(n_sets=70))
+
+
+@each(HMMS)
+def test_a_fitted_model_can_be_the_start_of_every_fit(cls):
+    sets = datasets(cls, 70)
+    estimator = unfitted(cls, n_iter=2).fit(sets[0]).set_params(init_params="")
+    assert_like_a_loop(estimator, sets)
 
 
 @each([GaussianHMM, GaussianMixture])
