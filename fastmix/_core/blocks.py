@@ -24,7 +24,7 @@ _CHECKPOINT_BYTES_PER_STATE = 64  # four messages a block, with a mantissa and a
 _FEW_STATES = 8  # fewer take as much room as this many
 # Rows in a block, so that its messages stay in the L2 cache.
 _BLOCK_ROWS, _FEW_STATES_BLOCK_ROWS = 1024, 2048
-_SEGMENTED_BLOCK_CELLS = 24_576  # likewise, in rows times states, for blocks that run in segments
+_SEGMENTED_BLOCK_CELLS = 32_768  # likewise, in rows times states, for blocks that run in segments
 _SEGMENTED_BLOCK_WORK = 2_000_000  # in multiplications; blocks of costly rows stay short, to share
 _LONGEST_WHOLE = 25_000  # rows, past which the cache misses of one block outweigh Python's time
 _LEAST_WARM_UP = 96  # rows, in which an ordinary chain forgets where it began

@@ -5,6 +5,7 @@ within states. A tied matrix is shared along the last of those axes.
 """
 
 import math
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastmix._kernels import kernels
 
 Shape = tuple[int, ...]
 Axis = TypeVar("Axis")  # a length, or the name of one
+Result = TypeVar("Result")
 
 # No direction keeps less than this share of a column's variance, so that Cholesky succeeds.
 LEAST_SHARE = 1e-13
@@ -226,17 +228,11 @@ class Full(Diagonal):
 
     def factorised(self, covariances: Array) -> tuple[Array, float]:
         """Return the factors, and the largest trace of an inverse correlation matrix."""
-        d = covariances.shape[-1]
-        stack = np.ascontiguousarray(covariances).reshape(-1, d, d)
-        factors = np.empty(stack.shape)
-        traces = parallel_map(
-            lambda part: kernels.precision_factors(stack[slice(*part)], factors[slice(*part)]),
-            ranges(len(stack), 4 * stack.size * d),
-        )
-        return factors.reshape(covariances.shape), max(traces)
+        factors, traces = _each_matrix(kernels.precision_factors, covariances)
+        return factors, max(traces)
 
     def precisions(self, factors: Array) -> Array:
-        return factors @ factors.swapaxes(-1, -2)
+        return _each_matrix(kernels.factor_products, factors)[0]
 
     def log_volumes(self, factors: Array, d: int) -> Array:
         return super().log_volumes(factors.diagonal(0, -2, -1), d)
@@ -265,8 +261,10 @@ class Full(Diagonal):
         return factors
 
     def factors_of_precisions(self, precisions: Array) -> Array:
-        # Reversing the columns turns the usual lower factor into an upper one.
-        return np.linalg.cholesky(precisions[..., ::-1, ::-1])[..., ::-1, ::-1].copy()
+        factors, found = _each_matrix(kernels.upper_roots, precisions)
+        if not all(found):
+            raise ValueError("The precisions should be symmetric, positive-definite")
+        return factors
 
     def roots(self, covariances: Array, component_shape: Shape, d: int) -> Array:
         # NumPy's multivariate_normal takes this root, so seeded samples agree with it. Columns
@@ -343,6 +341,20 @@ class Tied(Full):
     def replace_variances(self, covariances: Array, where: Array, variances: Array) -> Array:
         everywhere = np.asarray(where.all(axis=-2))
         return super().replace_variances(covariances, everywhere, variances.min(axis=-2))
+
+
+def _each_matrix(
+    kernel: Callable[[Array, Array], Result], matrices: Array
+) -> tuple[Array, list[Result]]:
+    """Return what ``kernel(matrices, out)`` writes, and what it returns in each thread's task."""
+    d = matrices.shape[-1]
+    stack = np.ascontiguousarray(matrices, float).reshape(-1, d, d)
+    out = np.empty(stack.shape)
+    results = parallel_map(
+        lambda part: kernel(stack[slice(*part)], out[slice(*part)]),
+        ranges(len(stack), 4 * stack.size * d),
+    )
+    return out.reshape(matrices.shape), results
 
 
 Form = Diagonal

@@ -17,7 +17,7 @@ cdef struct Meeting:
     vec later[LOCKSTEP_STATES * MET_STEPS]  # the next step's message, or zero in another sequence
     vec joint[LOCKSTEP_STATES * MET_STEPS]  # the forward message times the prediction
     vec shares[LOCKSTEP_STATES * MET_STEPS]  # as `meet` leaves them
-    vec scales[MET_STEPS]  # one over the total of `joint`
+    vec scales[MET_STEPS]  # the total of `joint`, and then one over that
 
 
 cdef struct Lockstep:
@@ -224,7 +224,7 @@ cdef inline void backward_steps(
             joint = lanes.forward[k * lanes.pitch + first + t] * predicted[k]
             meeting.joint[k * MET_STEPS + t] = joint
             total += joint
-        meeting.scales[t] = splat(1) / total
+        meeting.scales[t] = total
     for k in range(n):
         lanes.leaving[LOCKSTEP_STATES + k] = message[k]
 
@@ -236,6 +236,8 @@ cdef inline void meet_steps(
     cdef vec square[8]
     cdef Py_ssize_t t, at
     cdef int i, k
+    for t in range(n_steps):  # apart, since what waits for a division would stall the rest
+        meeting.scales[t] = splat(1) / meeting.scales[t]
     for t from 0 <= t < n_steps by LANES:
         for k in range(n):
             at = k * lanes.pitch + first + t

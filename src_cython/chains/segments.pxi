@@ -44,6 +44,7 @@ cdef class Segments:
     cdef Lockstep lanes
     cdef Py_ssize_t n_states, n_rows, n_steps
     cdef Py_ssize_t warm_up  # steps, which follow what recent blocks needed
+    cdef Py_ssize_t least_warm_up
     cdef Py_ssize_t n_runs  # that the block has needed in either direction
     cdef bint forgets  # until the chain proves not to, within a segment
     cdef bint is_guessed  # whether the current block's messages are, from a warm-up
@@ -55,7 +56,8 @@ cdef class Segments:
     def __cinit__(self, PackedChain chain, Py_ssize_t capacity, bint forgets):
         cdef Py_ssize_t i, n = chain.n_states
         self.chain, self.n_states, self.memory = chain, n, Memory()
-        self.warm_up, self.forgets = 2 * LEAST_WARM_UP, forgets
+        self.forgets = forgets
+        self.expect_warm_up(0)
         self.lanes.n_states, self.lanes.pitch = n, steps_for(capacity) + 1
         self.slots = self.memory.indices(self.lanes.pitch)
         self.lanes.evidence, self.lanes.posteriors = self.columns(n), self.columns(n)
@@ -82,6 +84,11 @@ cdef class Segments:
             row = <const double*> (self.chain.matrices[FORWARD].rows + i * self.chain.pitch)
             for j in range(self.n_states):
                 matrix[i * LOCKSTEP_STATES + j] = splat(row[j])
+
+    cdef void expect_warm_up(self, Py_ssize_t n_steps) noexcept nogil:
+        """Begin from a warm-up of which half has passed trials, or from a default for zero."""
+        self.warm_up = max(n_steps, 2 * LEAST_WARM_UP)
+        self.least_warm_up = self.warm_up // 2
 
     cdef vec* columns(self, Py_ssize_t n) except NULL:
         return <vec*> self.memory.bytes(n * self.lanes.pitch, sizeof(vec), False)
@@ -260,10 +267,11 @@ cdef class Segments:
 
     cdef void adapt(self) noexcept nogil:
         """Double the warm-up after a wrong guess, and let it shrink slowly after a right one."""
+        cdef Py_ssize_t shorter = self.warm_up - self.warm_up // WARM_UP_MEMORY
         if not self.is_guessed:
             return
         if self.n_runs == 1:
-            self.warm_up = max(self.warm_up - self.warm_up // WARM_UP_MEMORY, LEAST_WARM_UP)
+            self.warm_up = max(shorter, self.least_warm_up)
         elif self.n_runs == 2 and self.warm_up < self.n_steps:
             self.warm_up *= 2
         else:

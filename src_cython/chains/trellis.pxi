@@ -83,6 +83,8 @@ cdef class Trellis:
 
     cdef int enter(self, Py_ssize_t block, bint carry, Py_ssize_t warm_up) except -1 nogil:
         """Fetch a block's forward message, and load it."""
+        if warm_up and not carry and self.segments is not None:
+            self.segments.expect_warm_up(warm_up)
         self.fetch(FORWARD, block, carry, warm_up)
         return self.load(block)
 

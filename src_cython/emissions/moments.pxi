@@ -363,14 +363,3 @@ cdef class Moments:
                 second[i * d + j] += product
         if self.cross:
             mirror_lower(second, d)
-
-
-cdef void mirror_lower(double* matrix, Py_ssize_t d) noexcept nogil:
-    """Copy the lower triangle to the upper, in whole squares where they fit."""
-    cdef Py_ssize_t i, j, whole = d - d % LANES
-    for i from 0 <= i < whole by LANES:
-        for j from i + LANES <= j < whole by LANES:
-            transpose_square(<const double*> matrix + j * d + i, d, matrix + i * d + j, d)
-    for i in range(d):
-        for j in range(i - i % LANES if i < whole else 0, i):
-            matrix[j * d + i] = matrix[i * d + j]

@@ -1,7 +1,6 @@
 # From sums to moments: each column's own, and a Gaussian family's.
 #
-# Uses: vector, tile, checks, arrays, emission (column_sum), moments (mirror_lower),
-# gaussian (the layout of its sums).
+# Uses: vector, tile, checks, arrays, emission (column_sum), gaussian (the layout of its sums).
 
 cdef extern from *:
     """

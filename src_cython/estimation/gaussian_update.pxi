@@ -211,17 +211,19 @@ cdef class GaussianUpdate:
     cdef void pool(self, Components* found) noexcept nogil:
         """Make the scatter compact."""
         cdef Py_ssize_t k, i, member, d = found.d
-        cdef double total
+        cdef double* pooled
+        cdef const double* own
         if self.form == SPHERICAL:
             for k in range(found.n):
                 found.scatter[k] = total_of(found.scatter + k * d, d) / d
         elif self.form == TIED:
             for k in range(self.n_matrices):
-                for i in range(d * d):
-                    total = 0
-                    for member in range(k * self.n_sharing, (k + 1) * self.n_sharing):
-                        total += found.scatter[member * d * d + i]
-                    found.scatter[k * d * d + i] = total
+                pooled = found.scatter + k * d * d
+                memmove(pooled, scatter_of(found, k * self.n_sharing), d * d * sizeof(double))
+                for member in range(k * self.n_sharing + 1, (k + 1) * self.n_sharing):
+                    own = scatter_of(found, member)
+                    for i in range(d * d):
+                        pooled[i] += own[i]
 
     cdef void add_prior(self, Components* found) noexcept nogil:
         cdef Py_ssize_t at, i, owner, size = self.compact_size // self.n_divisors

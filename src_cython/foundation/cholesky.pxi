@@ -129,18 +129,79 @@ def precision_factors(const double[:, :, ::1] covariances, double[:, :, ::1] out
     return worst
 
 
+def upper_roots(const double[:, :, ::1] precisions, double[:, :, ::1] out):
+    """Write upper-triangular U with U @ U.T = precision, and return whether each has one."""
+    cdef Py_ssize_t k, i, j, d = precisions.shape[1]
+    cdef Factoriser space = Factoriser(d)
+    cdef const double* row
+    with nogil:
+        for k in range(precisions.shape[0]):
+            # Reversing the rows and the columns turns the usual lower factor into an upper one.
+            for i in range(d):
+                for j in range(i, d):
+                    out[k, i, j] = precisions[k, d - 1 - j, d - 1 - i]
+            if not factorise(&out[k, 0, 0], d, space.pitch, space.lower, space.upper, space.row):
+                with gil:
+                    return False
+            for i in range(d):
+                row = <const double*> (space.lower + (d - 1 - i) * space.pitch)
+                for j in range(d):
+                    out[k, i, j] = row[d - 1 - j]
+    return True
+
+
+def factor_products(const double[:, :, ::1] factors, double[:, :, ::1] out):
+    """Write F @ F.T for each square F. Leading zeros, as of an upper triangle, cost nothing."""
+    cdef Py_ssize_t k, i, j, v, first, stop, d = factors.shape[1]
+    cdef Py_ssize_t pitch = staggered(padded_pitch(d))
+    cdef Memory memory = Memory()
+    cdef vec* columns = memory.vectors(d * pitch)
+    cdef vec* sums = memory.vectors(FACTOR_BLOCK * pitch)
+    with nogil:
+        for k in range(factors.shape[0]):
+            transpose(&factors[k, 0, 0], d, <double*> columns, pitch * LANES)
+            for i from 0 <= i < d by FACTOR_BLOCK:
+                first, stop = i, min(i + FACTOR_BLOCK, d)
+                for j in range(i, stop):
+                    first = leading_zeros(&factors[k, j, 0], first)
+                memset(sums, 0, (stop - i) * pitch * sizeof(vec))
+                for v from 0 <= v < vectors_for(stop) by PRODUCT_WIDTH:
+                    add_product_panel(
+                        <double*> (columns + first * pitch) + i, columns + first * pitch + v,
+                        d - first, pitch, stop - i, min(vectors_for(stop) - v, PRODUCT_WIDTH),
+                        False, sums + v,
+                    )
+                for j in range(i, stop):
+                    memcpy(&out[k, j, 0], sums + (j - i) * pitch, (j + 1) * sizeof(double))
+            mirror_lower(&out[k, 0, 0], d)
+
+
+cdef inline Py_ssize_t leading_zeros(const double* values, Py_ssize_t most) noexcept nogil:
+    cdef Py_ssize_t n = 0
+    while n < most and values[n] == 0:
+        n += 1
+    return n
+
+
+cdef void transpose(
+    const double* matrix, Py_ssize_t d, double* out, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t i, j, whole = d - d % LANES
+    for i from 0 <= i < whole by LANES:
+        for j from 0 <= j < whole by LANES:
+            transpose_square(matrix + j * d + i, d, out + i * stride + j, stride)
+    for i in range(d):
+        for j in range(whole if i < whole else 0, d):
+            out[i * stride + j] = matrix[j * d + i]
+
+
 def transposed(const double[:, :, ::1] matrices):
     """Return each square matrix's transpose, a few times sooner than NumPy if they are large."""
-    cdef Py_ssize_t k, i, j, d = matrices.shape[1], whole = d - d % LANES
+    cdef Py_ssize_t k, d = matrices.shape[1]
     result = np.empty((matrices.shape[0], d, d))
     cdef double[:, :, ::1] out = result
     for k in range(matrices.shape[0]):
-        for i from 0 <= i < whole by LANES:
-            for j from 0 <= j < whole by LANES:
-                transpose_square(&matrices[k, j, i], d, &out[k, i, j], d)
-        for i in range(d):
-            for j in range(whole if i < whole else 0, d):
-                out[k, i, j] = matrices[k, j, i]
+        transpose(&matrices[k, 0, 0], d, &out[k, 0, 0], d)
     return result
 
 

@@ -4,16 +4,6 @@
 
 #include "vector.h"
 
-#if LANES == 1
-
-#define SINGLE_LANES 1
-typedef float single_vec;
-PRIMITIVE single_vec splat_single(float x) { return x; }
-PRIMITIVE vec sum_halves(single_vec x) { return x; }
-PRIMITIVE void store_floats(float *out, vec x) { *out = (float)x; }
-
-#else
-
 #define SINGLE_LANES (2 * LANES)
 typedef float single_vec __attribute__((vector_size(8 * LANES), aligned(4)));
 typedef float half_vec __attribute__((vector_size(4 * LANES), aligned(4)));
@@ -30,7 +20,5 @@ PRIMITIVE vec sum_halves(single_vec x) {
 PRIMITIVE void store_floats(float *out, vec x) {
     *(half_vec *)out = __builtin_convertvector(x, half_vec);
 }
-
-#endif
 
 #endif

@@ -121,6 +121,17 @@ cdef void transpose_squares(vec* column, Py_ssize_t n_vectors) noexcept nogil:
         transpose_square(<const double*> (column + v), LANES, <double*> (column + v), LANES)
 
 
+cdef void mirror_lower(double* matrix, Py_ssize_t d) noexcept nogil:
+    """Copy the lower triangle to the upper, in whole squares where they fit."""
+    cdef Py_ssize_t i, j, whole = d - d % LANES
+    for i from 0 <= i < whole by LANES:
+        for j from i + LANES <= j < whole by LANES:
+            transpose_square(<const double*> matrix + j * d + i, d, matrix + i * d + j, d)
+    for i in range(d):
+        for j in range(i - i % LANES if i < whole else 0, i):
+            matrix[j * d + i] = matrix[i * d + j]
+
+
 cdef inline vec exp2_fraction(vec f) noexcept nogil:
     """2^f for |f| <= 1/2: a Chebyshev fit, good to 7e-18 before rounding."""
     # Odd and even powers go side by side, which halves the chain of dependent operations.
@@ -263,8 +274,11 @@ cdef void add_product_panel(
     `height` counts as the next multiple of four. If `lower`, the panel starts on the diagonal,
     and what lies above that may be left out.
     """
-    cdef Py_ssize_t i, needed
+    cdef Py_ssize_t i, row, v, needed
     for i in range(0, height, 4):
+        for row in range(i, i + 4):  # a large matrix of sums lies beyond the L2 cache
+            for v from 0 <= v < width by 8 // LANES:  # a cache line
+                prefetch(sums + row * pitch + v)
         needed = min(vectors_for(i + 4), width) if lower and LANES >= 4 else width
         if PRODUCT_WIDTH == 4 and needed == 4:
             outer_block(left + i, right, n, pitch, sums + i * pitch, 4, 4)

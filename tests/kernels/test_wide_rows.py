@@ -157,6 +157,18 @@ def test_precision_factors_of_any_size(d):
     assert not np.tril(factors[::2], -1).any()
 
 
+@pytest.mark.parametrize("d", [1, 3, 8, 16, 21, 50, 128])
+def test_products_and_roots_of_any_size(d):
+    form, general = FORMS["full"], np.random.default_rng(d).normal(size=(2, d, d))
+    upper = np.triu(general, 1) / d + np.eye(d)
+    for factors in (general, upper, upper.swapaxes(1, 2)):
+        assert_allclose(form.precisions(factors), factors @ factors.swapaxes(1, 2), 0, 1e-12)
+    assert_allclose(form.factors_of_precisions(upper @ upper.swapaxes(1, 2)), upper, 0, 1e-14)
+    assert_array_equal(kernels.transposed(general), general.swapaxes(1, 2))
+    with pytest.raises(ValueError, match="positive-definite"):
+        form.factors_of_precisions(-np.eye(d))
+
+
 def large_model(form, dtype=np.float64, cls=GaussianMixture):
     """Return a model whose parameters are too large to cache, and rows."""
     n, d, k = (400, 131, 2) if FORMS[form].cross else (60, 2051, 9)
