@@ -1,7 +1,9 @@
 """Dask arrays give the in-memory results, on a cluster of two local processes too."""
 
 import copy
+import ctypes
 import os
+import sys
 
 import dask
 import dask.array as da
@@ -30,11 +32,14 @@ from fastmix.hmm import MultinomialHMM
 
 pytestmark = STRICT
 LENGTHS = [70, 1, 229, 150, 150]
+WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 both = each([GaussianMixture, GaussianHMM])
 
 
 @pytest.fixture(scope="module")
 def cluster():
+    if WINE and sys.version_info < (3, 13):
+        pytest.skip("Dask waits for ever for Windows's coarse clock, which Wine does not have")
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         yield cluster
