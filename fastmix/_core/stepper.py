@@ -64,8 +64,8 @@ class Stepper:
         with np.errstate(all="ignore"):
             leapt = dataclasses.replace(
                 statistics[-1],
-                structure=_extrapolated([found.structure for found in statistics], length),
-                family=_extrapolated([found.family for found in statistics], length),
+                structure=extrapolated([found.structure for found in statistics], length),
+                family=extrapolated([found.family for found in statistics], length),
             )
             return self.step(self.model.update(steps[-1].after, leapt))
 
@@ -109,12 +109,13 @@ class CompiledStepper(Stepper):
 
     def leap(self, steps: Sequence[Step], length: float) -> Step:
         iterates = [step.iterate for step in steps if isinstance(step, _CompiledStep)]
-        if len(iterates) == len(steps):
-            first, second, third = iterates
-            start = self.loop.leap(first, second, third, length)
-            if start is not None:
-                return self._completed(self.loop.advance(start, 1, math.inf))
-        return super().leap(steps, length)
+        if len(iterates) < len(steps):
+            return super().leap(steps, length)
+        first, second, third = iterates
+        start = self.loop.leap(first, second, third, length)
+        if start is None:  # the steps needed no repair, so a leap that does has overshot
+            raise ValueError("The leap leads to covariances that would need a repair.")
+        return self._completed(self.loop.advance(start, 1, math.inf))
 
     def source(self, parameters: Parameters, previous: float = -math.inf) -> kernels.Iterate:
         """Return what the loop can advance from. `previous` is the log-likelihood so far."""
@@ -184,7 +185,9 @@ def run_ahead(steppers: Iterable[Stepper], n_iter: int, least_gain: float) -> No
         stepper.ahead = iterate
 
 
-def _extrapolated(summaries: list[Summary], length: float) -> Summary:
+def extrapolated(summaries: list[Summary], length: float) -> Summary:
+    """Return where three successive summaries are headed, if `length` steps remain."""
+
     def ahead(values: Sequence[Any], *, is_signed: bool = False) -> Any:
         return kernels.extrapolated(values[0], values[1], values[2], length, is_signed)
 

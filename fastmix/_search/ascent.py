@@ -94,8 +94,12 @@ class Ascent:
         """Return whether more iterations would gain less than about `tol`."""
         if not self._gains or not abs(self.history[-1] - self.history[-2]) < tol:
             return False
-        if abs(self._last_plain_gain) < _NEGLIGIBLE * tol:
-            return True
+        return self._is_still(tol) or self._has_settled(tol)
+
+    def _is_still(self, tol: float) -> bool:
+        return abs(self._last_plain_gain) < _NEGLIGIBLE * tol
+
+    def _has_settled(self, tol: float) -> bool:
         return len(self._gains) > 1 and abs(self._gains[-1]) + abs(self._gains[-2]) < tol
 
     def run(
@@ -128,15 +132,18 @@ class Ascent:
         self.tick()
         self.n_passes += 1
 
+    def _plain_step(self) -> None:
+        before = self.objective
+        self._count_pass()
+        self.last = self._stepper.following(self.last)
+        self.objective = self._stepper.objective(self.last)
+        self._last_plain_gain = self.objective - before
+
     def _iterate(self, tol: float) -> None:
         steps, gains = [self.last], []
         for _ in range(2):
-            before = self.objective
-            self._count_pass()
-            self.last = self._stepper.following(self.last)
-            self.objective = self._stepper.objective(self.last)
-            self._last_plain_gain = self.objective - before
-            if abs(self._last_plain_gain) < _NEGLIGIBLE * tol:
+            self._plain_step()
+            if self._is_still(tol):
                 return
             steps.append(self.last)
             gains.append(self._last_plain_gain)

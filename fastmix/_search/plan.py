@@ -24,6 +24,7 @@ from fastmix._search.features import Features
 from fastmix._search.moves import Moves
 from fastmix._search.openings import Openings, matching_numbers
 from fastmix._search.sample import LEAST_ROWS, draw_sample, sample_size
+from fastmix._search.secant import ascent_for_large_data
 
 FEWEST_ITERATIONS = 10  # under a lower limit, the user is counting steps
 _TOL, _TOL_ON_A_SAMPLE = 0.1, 0.5  # of the margin; enough to tell optima that far apart
@@ -167,7 +168,7 @@ class _Plan:
             contest.crown(first)
         is_continued = self.is_sampled and contest.best is first
         if is_continued:  # a sample is too small to say how far the holder has to go
-            best = Ascent(model, start, self.data, rules, tick=self.tick, history=history)
+            best = self._ascent_on_all_rows(start, history)
         else:
             best = self._on_all_rows(self._in_users_order(contest.best))
         if self.is_sampled:
@@ -358,7 +359,11 @@ class _Plan:
             return best
         # A symbol or transition that the sample lacks must not be ruled out.
         start = reopened(self.model, best.parameters, best.last.statistics, allowed=self.template)
-        return Ascent(self.model, start, self.data, self.rules, tick=self.tick)
+        return self._ascent_on_all_rows(start)
+
+    def _ascent_on_all_rows(self, start: Parameters, history: Sequence[float] = ()) -> Ascent:
+        ascent = ascent_for_large_data(self.model, start)
+        return ascent(self.model, start, self.data, self.rules, tick=self.tick, history=history)
 
     def _finish(self, best: Ascent) -> Found:
         report = self.rules.report
