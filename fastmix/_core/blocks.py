@@ -126,14 +126,17 @@ class Blocks:
 
     def stretches(self) -> list[tuple[int, int]]:
         """Return ranges of blocks that share no sequence, about one for each task."""
+        if len(self.data.bounds) == 2:
+            return [(0, len(self.edges) - 1)]
         cuts = np.flatnonzero(self.joined == 0)
         edges = cuts[np.searchsorted(cuts, [0, *(stop for _, stop in self.tasks)])].tolist()
         return list(itertools.pairwise(dict.fromkeys(edges)))
 
     def score(self) -> float:
         """Return the log-probability of all the sequences."""
-        scores = self.scores()
-        return float(scores[0] if len(scores) == 1 else scores.sum())
+        scores = self.points.scores
+        score = scores[0] if len(scores) == 1 else scores.sum()
+        return float(score + self.points.continued.sum() if self.split else score)
 
     def scores(self) -> Array:
         """Return the log-probability of each sequence."""

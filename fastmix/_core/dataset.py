@@ -236,7 +236,7 @@ def _column_moments(data: Dataset) -> Moments:
         found = kernels.column_moments(data.rows, *span)
         return Moments(found[0], found[1, :, None], found[2, :, None])
 
-    parts = parallel_map(measure, spans(data.n_rows, 8 * data.n_features, most=8))
+    parts = parallel_map(measure, spans(data.n_rows, 16 * data.n_features, most=8))
     if data.accept == "finite":
         data.rows.trust()
     return functools.reduce(Moments.merge, parts)

@@ -8,6 +8,7 @@
 cdef enum:
     PANEL = 4  # whitened coordinates computed together
     PANEL_VECTORS = REGISTERS // 8  # and for how many vectors of rows
+    COLUMNS_BETWEEN_CHECKS = 12  # of whether a distance still matters
 
 
 cdef inline void whiten_panel(
@@ -101,11 +102,39 @@ cdef inline void strip_distances(
     const vec* x, Py_ssize_t d, const double* means, const double* scales, int n, vec* squares
 ) noexcept nogil:
     """One strip's distances to `n` means, with a scale for each column unless that is NULL."""
-    cdef vec y
-    cdef Py_ssize_t j, k, s
+    cdef Py_ssize_t s
     for s in range(n * STRIP):
         squares[s] = splat(0)
-    for j in range(d):
+    add_squares(x, d, 0, d, means, scales, n, squares)
+
+
+cdef inline void capped_distances(
+    const vec* x, Py_ssize_t d, const double* means, int n, const vec* caps, vec* squares
+) noexcept nogil:
+    """The lesser of each row's cap and its Euclidean `strip_distances`, which can end early."""
+    cdef Py_ssize_t first, s
+    cdef vec room
+    for s in range(n * STRIP):
+        squares[s] = splat(0)
+    for first from 0 <= first < d by COLUMNS_BETWEEN_CHECKS:
+        add_squares(x, d, first, min(first + COLUMNS_BETWEEN_CHECKS, d), means, NULL, n, squares)
+        if first + COLUMNS_BETWEEN_CHECKS < d:
+            room = splat(0)
+            for s in range(n * STRIP):
+                room = vmax(caps[s % STRIP] - squares[s], room)
+            if not greater_lanes(room, splat(0)):
+                break
+    for s in range(n * STRIP):
+        squares[s] = vmin(squares[s], caps[s % STRIP])
+
+
+cdef inline void add_squares(
+    const vec* x, Py_ssize_t d, Py_ssize_t first, Py_ssize_t stop, const double* means,
+    const double* scales, int n, vec* squares,
+) noexcept nogil:
+    cdef vec y
+    cdef Py_ssize_t j, k, s
+    for j in range(first, stop):
         for k in range(n):
             for s in range(STRIP):
                 y = x[j * PITCH + s] - means[k * d + j]

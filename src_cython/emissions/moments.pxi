@@ -155,7 +155,8 @@ cdef class Moments:
             for k in range(TILE):  # only the padding needs a value
                 memset(<double*> (self.rows + k * pitch) + d, 0, (pitch * LANES - d) * 8)
             self.bounds = self.memory.vectors(2 * pitch)
-            self.batch = <vec*> self.memory.bytes(2 * BATCH * pitch, sizeof(vec), False)
+            if cross:
+                self.batch = <vec*> self.memory.bytes(2 * BATCH * pitch, sizeof(vec), False)
         self.sums = self.memory.vectors(self.n_components * self.size)
         self.pivots = self.memory.vectors(self.n_components * pitch)
         self.set_pivots(&pivots[0, 0])

@@ -305,13 +305,14 @@ cdef class Tile:
         self.has_missing = whole.has_missing and not self.is_finite()
 
     cdef inline void look_ahead(self, Py_ssize_t v) noexcept nogil:
-        """Start fetching the strip at vector `v` of the next tile, while this one is worked on.
+        """Start fetching the strip at vector `v` of the tile after next.
 
-        Only narrow rows need it, and a whole tile at once would stall.
+        Only narrow rows need it. Their next tile comes too soon, and a whole one would stall.
         """
-        cdef Py_ssize_t i, step = self.rows.view.strides[0], row = self.start + TILE + v * LANES
+        cdef Py_ssize_t i, step = self.rows.view.strides[0], row = self.start + 2 * TILE + v * LANES
         if step <= CACHE_LINE and row + STRIP * LANES <= self.rows.n_rows:
-            for i from 0 <= i < STRIP * LANES * step by CACHE_LINE:
+            # By their last bytes, since NumPy's arrays seldom begin where a cache line does.
+            for i from CACHE_LINE - 1 <= i < STRIP * LANES * step by CACHE_LINE:
                 prefetch(<const char*> self.rows.view.buf + row * step + i)
 
     cdef int spend(self, Py_ssize_t work) except -1 nogil:

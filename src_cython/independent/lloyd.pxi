@@ -94,9 +94,13 @@ cdef class Reassignment:
         cdef int32_t* clusters = &self.clusters[0]
         cdef Py_ssize_t i, first, label, n = self.tile.n_rows, start = self.tile.start
         if self.bounding:
-            self.find_nearest(True)
+            self.find_nearest(self.tile.n_columns, True)
+        elif self.tile.n_columns == 2:  # a constant size lets the compiler unroll
+            self.find_nearest(2, False)
+        elif self.tile.n_columns == 3:
+            self.find_nearest(3, False)
         else:
-            self.find_nearest(False)
+            self.find_nearest(self.tile.n_columns, False)
         for i in range(n):
             found[i] = <int32_t> (<double*> self.nearest)[i]
         if self.tile.rows.labelled:
@@ -124,10 +128,10 @@ cdef class Reassignment:
             move_row(self.tile, i, &self.origin[0], 1, &self._changes[found, 0])
             cluster[0] = found
 
-    cdef inline void find_nearest(self, bint with_second) noexcept nogil:
+    cdef inline void find_nearest(self, Py_ssize_t d, bint with_second) noexcept nogil:
         cdef Nearest strip
         cdef const double* centres = &self.centres[0, 0]
-        cdef Py_ssize_t v, k, s, d = self.tile.n_columns, n_centres = self.centres.shape[0]
+        cdef Py_ssize_t v, k, s, n_centres = self.centres.shape[0]
         for v from 0 <= v < self.tile.n_vectors by STRIP:
             self.tile.look_ahead(v)
             for s in range(STRIP):

@@ -63,14 +63,14 @@ cdef class Seeding:
         cdef vec squares[8]  # two strips
         cdef vec totals[2]
         cdef const vec* closest = self.closest + tile.start // LANES
-        cdef Py_ssize_t c, v, s
+        cdef Py_ssize_t c, v
         totals[0] = totals[1] = splat(0)
         for v from 0 <= v < tile.n_vectors by STRIP:
             self.look_ahead(tile, first // 2, v)
-            strip_distances(tile.x + v, self.d, self.candidates + first * self.d, NULL, n, squares)
+            capped_distances(
+                tile.x + v, self.d, self.candidates + first * self.d, n, closest + v, squares
+            )
             for c in range(n):
-                for s in range(STRIP):
-                    squares[c * STRIP + s] = vmin(squares[c * STRIP + s], closest[v + s])
                 totals[c] += column_product(squares + c * STRIP, tile.weights + v, STRIP)
         for c in range(n):
             self.potentials[(first + c) * self.n_tiles + tile.start // TILE] = lane_sum(totals[c])
@@ -91,11 +91,9 @@ cdef class Seeding:
         for v from 0 <= v < tile.n_vectors by STRIP:
             tile.look_ahead(v)
             if self.started:
-                strip_distances(tile.x + v, self.d, self.newest, NULL, 1, squares)
+                capped_distances(tile.x + v, self.d, self.newest, 1, closest + v, squares)
             for s in range(STRIP):
-                closest[v + s] = (
-                    vmin(squares[s], closest[v + s]) if self.started else splat(DBL_MAX)
-                )
+                closest[v + s] = squares[s] if self.started else splat(DBL_MAX)
 
     def choose(self, const double[::1] uniforms):
         """Take the best candidate and return its row, then draw a candidate for each uniform."""

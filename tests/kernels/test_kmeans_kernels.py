@@ -55,6 +55,13 @@ def test_seeding_and_lloyd(n, d, k, weighted, shift):
     assert_allclose(start(X + shift, k, "kmeans", **annotations).means_ - shift, centres, 0, 1e-6)
 
 
+@pytest.mark.parametrize("d", [12, 13, 40])
+def test_seeding_of_wide_clusters_whose_distances_are_cut_short(d):
+    rng = np.random.default_rng(d)
+    X = rng.normal(0, 3, (12, d)).repeat(70, axis=0) + rng.normal(size=(840, d))
+    assert_allclose(start(X, 20, "k-means++").means_, greedy_seeds(X, 20, np.ones(840)), 0, 1e-6)
+
+
 def test_fewer_distinct_rows_than_clusters():
     model = start(np.repeat([[1.0], [5.0]], 20, axis=0), 4, "kmeans")
     assert_allclose(np.sort(model.weights_), [0, 0, 0.5, 0.5], 0, 1e-12)
