@@ -44,6 +44,8 @@ def prepare(problem, package, **options):
         options |= {"search": False} if package == "fastmix" else {}
     if workload.task in ("fit", "plain", "seeded"):
         return partial(_whole_fit, partial(cls, random_state=0, **options), problem)
+    if workload.is_mixture:  # found once, since BLAS threads would spin on into the timed fit
+        options["precisions_init"] = _precisions(problem)
     started = partial(_started_mixture if workload.is_mixture else _started_hmm, cls, problem)
     if workload.task == "em":
         return partial(_iterate, partial(started, verbose=2, **options), problem)
@@ -141,16 +143,19 @@ def _parameters(model):
     return {name: np.asarray(getattr(model, name)) for name in _COMPARED if hasattr(model, name)}
 
 
-def _started_mixture(cls, problem, **options):
+def _precisions(problem):
     covariances = problem.covariances()
     is_matrix = problem.workload.covariance_type in ("full", "tied")
-    precisions = np.linalg.inv(covariances) if is_matrix else 1 / covariances
+    return np.linalg.inv(covariances) if is_matrix else 1 / covariances
+
+
+def _started_mixture(cls, problem, precisions_init, **options):
     # A float64 start would turn scikit-learn's work on float32 rows into float64.
     dtype = problem.X.dtype
     return cls(
         weights_init=problem.startprob.astype(dtype),
         means_init=problem.means.astype(dtype),
-        precisions_init=precisions.astype(dtype),
+        precisions_init=precisions_init.astype(dtype),
         reg_covar=1e-6,
         max_iter=problem.workload.n_iter or ITERATIONS,
         tol=0,
