@@ -5,7 +5,7 @@ from scipy.special import digamma, i0e, i1e, zeta
 
 from fastmix._core.validation import Array
 
-_NEWTON_STEPS = 8
+_NEWTON_STEPS = 4
 _LEAST_GAP = 1e-16
 # Below this gap, the first terms of a series are good to 1e-11, and Newton's slope is not.
 _SERIES_BELOW = 1e-4
@@ -15,7 +15,7 @@ def gamma_shape(gaps: Array) -> Array:
     """Return the x for which log(x) - digamma(x) equals each of the `gaps`."""
     gaps = np.maximum(gaps, _LEAST_GAP)
     wide = np.maximum(gaps, _SERIES_BELOW)
-    x = 0.5 / wide  # a lower bound, from which Newton's method rises to the root
+    x = 2 / (wide - 3 + np.hypot(wide - 3, np.sqrt(24 * wide)))  # within 1.5% (Minka, 2002)
     for _ in range(_NEWTON_STEPS):
         x = x - (np.log(x) - digamma(x) - wide) / (1 / x - zeta(2, x))
     return np.where(gaps < wide, 0.5 / gaps + 1 / 6 - gaps / 9, x)
@@ -31,7 +31,7 @@ def concentration(resultants: Array) -> Array:
     gaps = np.maximum(1 - resultants, _LEAST_GAP)
     r = np.clip(resultants, _LEAST_GAP, 1 - _SERIES_BELOW)
     x = r * (2 - r * r) / (1 - r * r)  # within a few percent of the root
-    for _ in range(_NEWTON_STEPS // 2):
+    for _ in range(_NEWTON_STEPS):
         found = mean_resultant(x)
         x = x - (found - r) / (1 - found * found - found / x)
     return np.where(gaps < _SERIES_BELOW, 0.5 / gaps + 1 / 4 + 3 * gaps / 8, x) * (resultants > 0)

@@ -47,7 +47,9 @@ class Caution:
             return self.suits_the_data()
         if not self.has_heavy_tails():
             return True
-        return self._with_tails(contest.best.parameters) > self._held_with_tails + self._chance
+        bar = contest.standing.objective
+        ours = self._reached(self._with_tails(contest.best.parameters), bar)
+        return ours > self._reached(self._held_with_tails, bar) + self._chance
 
     def has_heavy_tails(self) -> bool:
         """Return whether as many Student components are clearly likelier than the best fit."""
@@ -55,14 +57,17 @@ class Caution:
         if contest.model.family.is_heavy_tailed:  # and so they do it no harm
             return False
         bar = contest.standing.objective + self._chance
-        return self._held_with_tails > bar or self._afresh_with_tails > bar
+        return (
+            self._reached(self._held_with_tails, bar) > bar
+            or self._reached(self._afresh_with_tails, bar) > bar
+        )
 
     @functools.cached_property
-    def _held_with_tails(self) -> float:
+    def _held_with_tails(self) -> Ascent | None:
         return self._with_tails(self.held)
 
     @functools.cached_property
-    def _afresh_with_tails(self) -> float:
+    def _afresh_with_tails(self) -> Ascent | None:
         # The held fit may have spent components on single outliers, which this start leaves out.
         layout = self.contest.model.layout()
         fixed = {
@@ -70,8 +75,8 @@ class Caution:
         }
         return self._with_tails(fixed)
 
-    def _with_tails(self, start: Parameters) -> float:
-        """Return the log-likelihood that Student components reach from a start, once complete."""
+    def _with_tails(self, start: Parameters) -> Ascent | None:
+        """Begin a run of Student components from a start, once complete."""
         contest, family = self.contest, self.contest.model.family
         assert isinstance(family, Gaussian)
         student = Student(
@@ -85,10 +90,17 @@ class Caution:
         start = {**start, "dof": student.first_dof(model.n_states)}
         try:
             start = model.start(start, contest.rows, as_random_state(0), restart=1)
-            ascent = Ascent(model, start, contest.rows, rules, tick=contest.tick)
-            ascent.run(contest.tol, to_beat=contest.standing.objective)
+            return Ascent(model, start, contest.rows, rules, tick=contest.tick)
         except ValueError:  # without a ridge, a component can collapse
+            return None
+
+    def _reached(self, ascent: Ascent | None, to_beat: float) -> float:
+        """Go on with a run while it has hope of `to_beat`, and return its log-likelihood."""
+        if ascent is None:
             return -math.inf
-        return ascent.objective - student.unearned(
-            ascent.last.before, ascent.last.statistics.family
-        )
+        try:
+            ascent.run(self.contest.tol, to_beat=to_beat)
+        except ValueError:  # likewise
+            return -math.inf
+        last = ascent.last
+        return ascent.objective - ascent.model.family.unearned(last.before, last.statistics.family)

@@ -180,8 +180,14 @@ class Moves:
         merges = [
             Merge(*merge) for merge in zip(first.tolist(), second.tolist(), losses, strict=True)
         ]
-        merges = [merge._replace(loss=merge.loss - self._saved_by(merge)) for merge in merges]
-        return sorted(merges, key=lambda merge: merge.loss)[:_N_MERGES]
+        least_losses = losses - totals * math.log(2)  # a merge saves at most one bit for each row
+        cheapest: list[Merge] = []
+        for at in np.argsort(least_losses, kind="stable"):
+            if len(cheapest) == _N_MERGES and least_losses[at] > cheapest[-1].loss:
+                break
+            cheapest.append(merges[at]._replace(loss=losses[at] - self._saved_by(merges[at])))
+            cheapest = sorted(cheapest, key=lambda merge: merge.loss)[:_N_MERGES]
+        return cheapest
 
     def _saved_by(self, merge: Merge) -> float:
         """Return the information that a merge saves, by no longer saying which state it is."""
