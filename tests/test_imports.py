@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+import fastmix
+
+ROOT = Path(fastmix.__file__).parents[1]  # the checkout, or where the wheel was installed
 
 # The table of docs/architecture.md. A part may import from its own layer and from earlier ones.
 LAYERS = {

@@ -160,7 +160,7 @@ def _standardised(changes: Array, at: Statistics, row_weight: float) -> Array:
     """Return changes of statistics in units of their standard errors, were the states known."""
     parts = []
     for change, entry in zip(_cut(changes, at), _entries(at), strict=True):
-        if isinstance(entry, Moments):
+        if isinstance(change, Moments) and isinstance(entry, Moments):
             parts += _standardised_moments(change, entry, row_weight)
         else:  # counts
             parts.append(change / np.sqrt(np.abs(entry) + row_weight))

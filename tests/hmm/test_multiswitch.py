@@ -162,9 +162,15 @@ def test_constant_switches_give_the_categorical_hmm(normalize):
     model.transmat_ = plain.transmat_ = random.dirichlet(np.ones(5), 5)
     plain.emissionprob_ = random.dirichlet(np.ones(6), 5)
     model.emissionprob_, model.switchprob_ = [plain.emissionprob_], [[1]]
-    for method in ("score", "predict_proba", "predict"):
+    for method in ("score", "predict_proba"):
         expected = getattr(plain, method)(X, lengths)
         assert_allclose(getattr(model, method)(X, lengths), expected, rtol=1e-11)
+    # Paths over symbols can tie, so the path is judged by its probability.
+    path, firsts = model.predict(X, lengths), np.cumsum([0, *lengths[:-1]])
+    arrivals = plain.transmat_[np.roll(path, 1), path]
+    arrivals[firsts] = plain.startprob_[path[firsts]]
+    found = np.log(arrivals * plain.emissionprob_[path, X[:, 0]]).sum()
+    assert found == pytest.approx(plain.decode(X, lengths)[0], rel=1e-11)
     model.fit(X, lengths), plain.fit(X, lengths)
     assert_allclose(model.startprob_, plain.startprob_, rtol=1e-9)
     assert_allclose(model.transmat_[0], plain.transmat_, rtol=1e-9)

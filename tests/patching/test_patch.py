@@ -118,7 +118,10 @@ def test_private_functions_of_installed_libraries_remain():
     assert_allclose(_compute_precision_cholesky(np.array([4.0]), "spherical"), [0.5])
 
 
-def test_missing_hmmlearn_passes_dependency_checks(no_hmmlearn):
+@pytest.mark.parametrize("with_backport", [False, True])
+def test_missing_hmmlearn_passes_dependency_checks(no_hmmlearn, with_backport, monkeypatch):
+    if with_backport:  # importing importlib_metadata does this
+        monkeypatch.delattr("importlib.machinery.PathFinder.find_distributions", raising=False)
     fastmix.patch()
     import hmmlearn
 

@@ -41,8 +41,9 @@ if __name__ == "__main__":
 
 
 def python(*arguments, **environment):
+    environment = os.environ | environment | {"PYTHONIOENCODING": "utf-8"}
     done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, env=os.environ | environment
+        [sys.executable, *arguments], capture_output=True, encoding="utf-8", env=environment
     )
     return done.returncode, done.stdout.splitlines(), done.stderr.splitlines()
 
@@ -50,6 +51,7 @@ def python(*arguments, **environment):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8")  # which is how capfd reads
     (tmp_path / "my tools").mkdir()
     for path in ("describe.py", "my tools/describe.py"):
         (tmp_path / path).write_text(DESCRIBE)

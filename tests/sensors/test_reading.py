@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import sys
@@ -443,7 +444,10 @@ def test_an_unpacked_export_is_its_own_folder(tmp_path):
 
 def test_linked_folders_are_read_once(tmp_path):
     put(tmp_path, {"all/a.csv": text_of(), "elsewhere/b.csv": text_of()})
-    (tmp_path / "all/link").symlink_to(tmp_path / "elsewhere")
+    with contextlib.suppress(OSError):
+        (tmp_path / "all/link").symlink_to(tmp_path / "elsewhere")
+    if not (tmp_path / "all/link").exists():
+        pytest.skip("this system makes no symbolic links, or needs a privilege for them")
     (tmp_path / "all/loop").symlink_to(tmp_path / "all")
     assert [r.name for r in read_recordings(tmp_path / "all")] == ["a.csv", "b.csv"]
 

@@ -9,7 +9,7 @@ from __future__ import annotations  # any Python that inherits the environment r
 import os
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 TYPE_CHECKING = False  # importing typing would slow every start
@@ -30,7 +30,7 @@ class HmmlearnMetadata:
 
     def find_distributions(self, context: DistributionFinder.Context) -> Iterator[Distribution]:
         """Yield a distribution with only a name and a version, if `context` asks for it."""
-        from importlib.metadata import Distribution, DistributionFinder
+        from importlib.metadata import Distribution, DistributionFinder, MetadataPathFinder
         from pathlib import Path
 
         class StandIn(Distribution):
@@ -42,8 +42,9 @@ class HmmlearnMetadata:
                 return Path(__file__).parent / path
 
         is_wanted = (context.name or "hmmlearn").lower() == "hmmlearn" and context.path == sys.path
-        installed = PathFinder.find_distributions(DistributionFinder.Context(name="hmmlearn"))
-        if is_wanted and not any(installed):
+        # Not by PathFinder, whose method the importlib_metadata package deletes.
+        hmmlearn = DistributionFinder.Context(name="hmmlearn")
+        if is_wanted and not any(MetadataPathFinder().find_distributions(hmmlearn)):
             yield StandIn()
 
 

@@ -16,6 +16,7 @@ from fastmix.routes._road_map.roads import RoadMap
 from fastmix.routes._trip import Trip
 
 if TYPE_CHECKING:
+    from osmium.io import File, FileBuffer
     from osmium.osm import Location, TagList, Way
 
 _MAIN_ROADS = ("motorway", "trunk", "primary", "secondary", "tertiary")
@@ -61,19 +62,29 @@ def read_map(
         The roads.
     """
     osmium = require("osmium", "routes")
-    # osmium would fetch a name that looks like a URL, and an absolute path never does.
-    file = Path(path).absolute()
+    file = Path(path)
     if file.stat().st_size > _LARGEST_FILE:
         raise ValueError(f"{path}: it is over {_LARGEST_FILE >> 30} GB. Use a smaller region.")
     boxes = None if near is None else _boxes_around(near)
     try:
-        ways = [part for way in _located_ways(str(file), paths) for part in _parts(way, boxes)]
+        located = _located_ways(_source(file), paths)
+        ways = [part for way in located for part in _parts(way, boxes)]
     except (RuntimeError, osmium.InvalidLocationError) as error:
         raise ValueError(f"{path}: it is not a readable OpenStreetMap file ({error}).") from None
     road_map = _straight_roads(ways)
     if not len(road_map.roads):
         raise ValueError(f"{path}: it has no roads{'' if near is None else ' near these trips'}.")
     return road_map
+
+
+def _source(file: Path) -> "File | FileBuffer":
+    osmium = require("osmium", "routes")
+    # osmium would fetch a name that looks like a URL, and an absolute path never does.
+    name = str(file.absolute())
+    try:
+        return osmium.io.File(name.encode("mbcs") if os.name == "nt" else name)
+    except UnicodeEncodeError:  # on Windows, osmium opens only names that fit the code page
+        return osmium.io.FileBuffer(file.read_bytes(), "".join(file.suffixes[-2:]))
 
 
 def _boxes_around(trips: Sequence[Trip]) -> set[tuple[float, ...]]:
@@ -88,7 +99,7 @@ def _wanted(tags: "TagList", paths: bool) -> bool:
     return tags.get("area") != "yes" and (kind in _STREETS or on_paths)
 
 
-def _located_ways(file: str, paths: bool) -> Iterator[_MappedWay]:
+def _located_ways(file: "File | FileBuffer", paths: bool) -> Iterator[_MappedWay]:
     """Yield the ways that are wanted, wherever in the file their nodes are."""
     osmium = require("osmium", "routes")
     ways = osmium.FileProcessor(file, osmium.osm.WAY)
@@ -110,7 +121,7 @@ def _located_ways(file: str, paths: bool) -> Iterator[_MappedWay]:
             yield _MappedWay([node.ref for node in way.nodes], points, _direction(way))
 
 
-def _new_nodes(file: str) -> dict[int, Point | None]:
+def _new_nodes(file: "File | FileBuffer") -> dict[int, Point | None]:
     """Return the nodes that an editor numbered below zero, which osmium's index leaves out."""
     osmium = require("osmium", "routes")
     nodes = osmium.FileProcessor(file, osmium.osm.NODE)

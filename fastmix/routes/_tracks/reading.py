@@ -101,7 +101,7 @@ def _by_file(paths: Sequence[Path], reader: FileReader) -> list[list[Trip]]:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    for file in sorted(folder.rglob("*")):
+    for file in sorted(folder.rglob("*"), key=lambda file: file.parts):  # alike on every system
         goes_with_a_track = file.name == LABELS_FILE or file.match(str(CLOCK_FILE))
         if file.is_file() and not file.name.startswith(".") and not goes_with_a_track:
             yield file

@@ -122,7 +122,7 @@ def list_members(path: Path) -> Iterator[Member]:
 def _in_folder(folder: Path, seen: set[Path]) -> Iterator[Member]:
     """Unlike rglob, follow links and fail on a folder that cannot be listed."""
     seen.add(folder.resolve())
-    for entry in sorted(folder.iterdir()):
+    for entry in sorted(folder.iterdir(), key=str):  # Windows's paths would sort without case
         if _is_hidden(PurePath(entry.name)):
             continue
         if entry.is_file():
