@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from fastmix._patching.counterparts import counterpart
+from fastmix._unedited import is_hmmlearns_default
 from fastmix.base import BaseHMM, ConvergenceMonitor, VariationalBaseHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
 
@@ -59,6 +60,8 @@ def convert(model: BaseEstimator) -> BaseEstimator:
     public = {name: value for name, value in vars(model).items() if not name.startswith("_")}
     if (covars := _compact_covars(model)) is not None:
         public["covars_"] = covars
+    if is_hmmlearns_default(public.get("min_covar")):
+        public["min_covar"] = None
     converted: BaseEstimator = object.__new__(cls)
     converted.__setstate__(copy.deepcopy(public))
     monitor = getattr(converted, "monitor_", None)

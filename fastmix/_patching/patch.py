@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 from types import ModuleType
 
+from fastmix import _unedited
 from fastmix._patching import stand_ins, subclasses, workers
 from fastmix._patching.counterparts import MODULES, counterpart, is_replaced
 from fastmix._public import blank
@@ -50,6 +51,8 @@ def patch() -> None:
                 undo.callback(setattr, module, "__class__", ModuleType)
         stand_ins.install([name for name in MODULES if name not in installed], undo)
         workers.enable(undo)
+        _unedited.is_patched = True
+        undo.callback(setattr, _unedited, "is_patched", False)
         _undo = undo.pop_all()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from fastmix import _unedited
 from fastmix._core.covariance import Form, Shape, are_ordinary, default_units
 from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import outer
@@ -99,10 +100,11 @@ Kind = TypeVar("Kind", bound=_CovarsPrior)
 
 def prior_of(estimator: BaseEstimator, kind: type[Kind]) -> Kind:
     """Return the prior that an estimator's settings describe."""
+    is_unset = _unedited.is_patched and _unedited.is_hmmlearns_default(estimator.min_covar)
     return kind(
         means=estimator.means_prior,
         means_weight=estimator.means_weight,
-        min_covar=estimator.min_covar,
+        min_covar=None if is_unset else estimator.min_covar,
         covars_prior=estimator.covars_prior,
         covars_weight=estimator.covars_weight,
     )

@@ -25,8 +25,9 @@ def test_converted_model_has_the_same_scores_and_settings(name):
     theirs, X = fitted(name)
     ours = fastmix.convert(theirs)
     assert_is_twin(ours, theirs, X)
+    assert ours.get_params().get("min_covar") is None  # hmmlearn's default would be a floor here
     for setting, value in theirs.get_params().items():
-        if setting != "random_state":
+        if setting not in ("random_state", "min_covar"):
             assert_array_equal(ours.get_params()[setting], value)
 
 
