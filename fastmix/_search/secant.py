@@ -52,9 +52,10 @@ class SecantAscent(Ascent):
         self._secants: deque[_Secant] = deque(maxlen=_MEMORY)
         self._best: _Secant | None = None  # that of `last`
         self._recent_gains = deque([math.inf], maxlen=_STEPS_TO_SETTLE)
+        self._was_held_back = False  # whether the last leap that gained would have gone further
 
     def _has_settled(self, tol: float) -> bool:
-        return sum(map(abs, self._recent_gains)) < tol
+        return sum(map(abs, self._recent_gains)) < tol and not self._was_held_back
 
     def _iterate(self, tol: float) -> None:
         start = self.objective
@@ -90,7 +91,8 @@ class SecantAscent(Ascent):
         if not objective >= self.objective:
             self._longest = max(length / _SHRINKAGE, 2)
             return False
-        if length == self._longest:
+        self._was_held_back = length == self._longest
+        if self._was_held_back:
             self._longest *= _GROWTH
         self.last, self.objective, self._best = step, objective, self._secants[-1]
         return True
