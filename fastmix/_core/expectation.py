@@ -42,7 +42,10 @@ def _added(values: tuple[Any, ...]) -> Any:
         return tuple(_added(items) for items in zip(*values, strict=True))
     if isinstance(first, dict):
         return {name: _added(tuple(value[name] for value in values)) for name in first}
-    return sum(values[1:], first)
+    added = first + values[1]
+    for value in values[2:]:
+        added += value  # in place, since a wide model's sums take megabytes
+    return added
 
 
 def expect(

@@ -152,11 +152,15 @@ cdef class Lattice:
             largest_scores(scores + v, self.chain.n_states, top)
             for s in range(STRIP):
                 shifts[v + s] = top[s]
+                # An impossible row counts for every state alike; its shift of -inf tells.
+                if rarely(greater_lanes(splat(-DBL_MAX), top[s])):
+                    for at from v + s <= at < self.chain.n_states * PITCH by PITCH:
+                        scores[at] = if_greater(top[s], splat(-INFINITY), scores[at], splat(0))
+                    top[s] = if_greater(top[s], splat(-INFINITY), top[s], splat(0))
             for k in range(self.chain.n_states):
                 for s in range(STRIP):
                     at = k * PITCH + v + s
-                    # An impossible row counts for every state alike; its shift of -inf tells.
-                    gap = if_greater(top[s], splat(-INFINITY), scores[at] - top[s], splat(0))
+                    gap = scores[at] - top[s]
                     if arithmetic == SCALED:
                         scores[at] = vexp(gap)
                     elif arithmetic == WIDE:

@@ -12,20 +12,13 @@ cdef enum:
     MET_STEPS = 16  # few enough that their backward messages stay in L1
 
 
-cdef struct Meeting:
-    # Up to MET_STEPS steps of the way back, with state k's value at step t at [k * MET_STEPS + t].
-    vec later[LOCKSTEP_STATES * MET_STEPS]  # the next step's message, or zero in another sequence
-    vec joint[LOCKSTEP_STATES * MET_STEPS]  # the forward message times the prediction
-    vec shares[LOCKSTEP_STATES * MET_STEPS]  # as `meet` leaves them
-    vec scales[MET_STEPS]  # the total of `joint`, and then one over that
-
-
 cdef struct Lockstep:
     # State k's value at step t is at [k * pitch + t].
     Py_ssize_t n_states, n_steps, pitch
     vec* evidence
     vec* forward  # from step -1, which repeats the messages that enter
     vec* posteriors
+    uint8_t* rescaled  # whether the forward messages were, at each step
     # Few steps are marked, and only those have a value in the next two.
     uint8_t* marked  # up to step n_steps
     vec* opens  # one in the lanes where a sequence begins
@@ -33,19 +26,30 @@ cdef struct Lockstep:
     # A message for each direction, LOCKSTEP_STATES vectors apart.
     vec* entering
     vec* leaving
-    Meeting* meeting
+    # Up to MET_STEPS steps of the way back, with state k's value at step t at [k * MET_STEPS + t].
+    vec* later  # the next step's message, or zero in another sequence
+    vec* joint  # the forward message times the prediction
     uint8_t* stays  # Viterbi: the lanes in which a state's one best predecessor is itself
     const vec* matrix  # each entry in every lane, in rows of LOCKSTEP_STATES
 
 
-cdef inline vec rescale_lanes(Arithmetic arithmetic, int n, vec* message) noexcept nogil:
-    """Keep each lane's message in range. Return the exponent, or logarithm, that was removed."""
-    cdef vec factor, top = message[0]
+cdef inline vec largest_lanes(int n, const vec* message) noexcept nogil:
+    cdef vec top = message[0]
     cdef int k
     for k in range(1, n):
         top = vmax(message[k], top)
-    if not rarely(greater_lanes(splat(BEST_LOW if arithmetic == BEST else SCALED_LOW), top)):
-        return splat(-0.0)
+    return top
+
+
+cdef inline bint has_sunk(Arithmetic arithmetic, int n, const vec* message) noexcept nogil:
+    cdef vec low = splat(BEST_LOW if arithmetic == BEST else SCALED_LOW)
+    return rarely(greater_lanes(low, largest_lanes(n, message)))
+
+
+cdef inline vec rescale_lanes(Arithmetic arithmetic, int n, vec* message) noexcept nogil:
+    """Put each lane's message at the top of its range. Return the exponent or log removed."""
+    cdef vec factor, top = largest_lanes(n, message)
+    cdef int k
     if arithmetic == BEST:
         for k in range(n):
             message[k] -= top
@@ -86,11 +90,11 @@ cdef inline void predict_best_lanes(
         predicted[j] = vmax(staying, predicted[j])
 
 
-cdef inline vec step_lanes(
+cdef inline void step_lanes(
     Arithmetic arithmetic, int direction, int n, const Lockstep* lanes, vec* message,
     vec* predicted, Py_ssize_t t,
 ) noexcept nogil:
-    """Take `message`, which is in registers, to step `t`. Return what was removed from it."""
+    """Take `message`, which is in registers, to step `t`."""
     cdef vec ones = splat(0 if arithmetic == BEST else SCALED_HIGH)
     cdef int k
     if arithmetic == BEST:
@@ -105,7 +109,6 @@ cdef inline vec step_lanes(
             message[k] = predicted[k] + lanes.evidence[k * lanes.pitch + t]
         else:
             message[k] = predicted[k] * lanes.evidence[k * lanes.pitch + t]
-    return rescale_lanes(arithmetic, n, message)
 
 
 cdef inline void warm_steps(
@@ -121,8 +124,12 @@ cdef inline void warm_steps(
     for t in range(n_steps):
         if forward:
             step_lanes(arithmetic, FORWARD, n, &lanes, ahead, predicted, first + t)
+            if has_sunk(arithmetic, n, ahead):
+                rescale_lanes(arithmetic, n, ahead)
         if backward:
             step_lanes(arithmetic, BACKWARD, n, &lanes, behind, predicted, n_steps - 1 - t)
+            if has_sunk(arithmetic, n, behind):
+                rescale_lanes(arithmetic, n, behind)
     for k in range(n):
         if forward:
             lanes.leaving[k] = ahead[k]
@@ -137,10 +144,14 @@ cdef inline void forward_steps(Arithmetic arithmetic, int n, Lockstep lanes) noe
     cdef Py_ssize_t t, k
     for k in range(n):
         message[k] = lanes.forward[k * lanes.pitch - 1] = lanes.entering[k]
+    memset(lanes.rescaled, False, lanes.n_steps + 1)
     for t in range(lanes.n_steps):
         if rarely(lanes.marked[t]):
             lanes.removed[t] = removed
-        removed += step_lanes(arithmetic, FORWARD, n, &lanes, message, predicted, t)
+        step_lanes(arithmetic, FORWARD, n, &lanes, message, predicted, t)
+        if has_sunk(arithmetic, n, message):
+            removed += rescale_lanes(arithmetic, n, message)
+            lanes.rescaled[t] = True
         for k in range(n):
             lanes.forward[k * lanes.pitch + t] = message[k]
     lanes.removed[lanes.n_steps] = removed
@@ -203,93 +214,92 @@ cdef void advance_lanes(Arithmetic arithmetic, const Lockstep* lanes) noexcept n
 
 
 cdef inline void backward_steps(
-    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps, Meeting* meeting
+    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
-    """Take the backward message in `leaving` down to step `first`."""
+    """Take the backward message in `leaving` down to step `first`.
+
+    The products of forward messages and backward predictions have the same total at each step of
+    a sequence, unless one was rescaled. So that total is seldom found, and is set to SHARE_SCALE.
+    """
     cdef vec message[LOCKSTEP_STATES]
     cdef vec predicted[LOCKSTEP_STATES]
-    cdef vec total, joint
-    cdef Py_ssize_t t, k
+    cdef vec opens, scale
+    cdef Py_ssize_t t, k, at
     for k in range(n):
         message[k] = lanes.leaving[LOCKSTEP_STATES + k]
     for t in range(n_steps - 1, -1, -1):
-        for k in range(n):
-            meeting.later[k * MET_STEPS + t] = message[k]
-        if rarely(lanes.marked[first + t + 1]):
+        at = first + t
+        predict_lanes(BACKWARD, n, lanes.matrix, message, predicted)
+        if rarely(lanes.marked[at + 1] | lanes.rescaled[at + 1] | (t == n_steps - 1)):
+            opens = lanes.opens[at + 1] if lanes.marked[at + 1] else splat(0)
+            scale = splat(-0.0)
             for k in range(n):
-                meeting.later[k * MET_STEPS + t] *= 1.0 - lanes.opens[first + t + 1]
-        step_lanes(SCALED, BACKWARD, n, &lanes, message, predicted, first + t)
-        total = splat(-0.0)
+                predicted[k] = if_greater(opens, splat(0), splat(SCALED_HIGH), predicted[k])
+                scale += lanes.forward[k * lanes.pitch + at] * predicted[k]
+            scale = splat(SHARE_SCALE) / scale
+            for k in range(n):
+                predicted[k] *= scale
+                message[k] *= scale * (1.0 - opens)
         for k in range(n):
-            joint = lanes.forward[k * lanes.pitch + first + t] * predicted[k]
-            meeting.joint[k * MET_STEPS + t] = joint
-            total += joint
-        meeting.scales[t] = total
+            lanes.later[k * MET_STEPS + t] = message[k]
+            lanes.joint[k * MET_STEPS + t] = lanes.forward[k * lanes.pitch + at] * predicted[k]
+            message[k] = predicted[k] * lanes.evidence[k * lanes.pitch + at]
     for k in range(n):
         lanes.leaving[LOCKSTEP_STATES + k] = message[k]
 
 
-cdef inline void meet_steps(
-    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps, Meeting* meeting
+cdef inline void write_steps(
+    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
-    """Write the posteriors, in transposed squares, and the shares."""
+    """Write the posteriors, in transposed squares."""
     cdef vec square[8]
-    cdef Py_ssize_t t, at
+    cdef vec* out
+    cdef Py_ssize_t t
     cdef int i, k
-    for t in range(n_steps):  # apart, since what waits for a division would stall the rest
-        meeting.scales[t] = splat(1) / meeting.scales[t]
     for t from 0 <= t < n_steps by LANES:
         for k in range(n):
-            at = k * lanes.pitch + first + t
             for i in range(LANES):
-                square[i] = meeting.joint[k * MET_STEPS + t + i] * meeting.scales[t + i]
-                meeting.shares[k * MET_STEPS + t + i] = (
-                    lanes.forward[at + i] * (SHARE_SCALE * meeting.scales[t + i])
-                )
-            transpose_square(<double*> square, LANES, <double*> (lanes.posteriors + at), LANES)
+                square[i] = lanes.joint[k * MET_STEPS + t + i] * (1 / SHARE_SCALE)
+            out = lanes.posteriors + k * lanes.pitch + first + t
+            transpose_square(<double*> square, LANES, <double*> out, LANES)
 
 
 cdef inline void count_steps(
-    int n, int height, const vec* shares, const vec* later, Py_ssize_t n_steps, vec* counts
+    int n, int height, Lockstep lanes, Py_ssize_t state, Py_ssize_t first, Py_ssize_t n_steps,
+    vec* counts,
 ) noexcept nogil:
-    """Add the transitions out of `height` states, whose sums fit in registers."""
+    """Add the transitions out of `height` states from `state` on, whose sums fit in registers."""
+    cdef const vec* forward = lanes.forward + state * lanes.pitch + first
     cdef vec sums[LOCKSTEP_STATES][LOCKSTEP_STATES]
     cdef Py_ssize_t t
     cdef int i, j
     for i in range(height):
         for j in range(n):
-            sums[i][j] = counts[i * LOCKSTEP_STATES + j]
+            sums[i][j] = counts[(state + i) * LOCKSTEP_STATES + j]
     for t in range(n_steps):
         for j in range(n):
             for i in range(height):
-                sums[i][j] += shares[i * MET_STEPS + t] * later[j * MET_STEPS + t]
+                sums[i][j] += forward[i * lanes.pitch + t] * lanes.later[j * MET_STEPS + t]
     for i in range(height):
         for j in range(n):
-            counts[i * LOCKSTEP_STATES + j] = sums[i][j]
+            counts[(state + i) * LOCKSTEP_STATES + j] = sums[i][j]
 
 
 cdef inline void meet_lanes_of_size(int n, const Lockstep* lanes, vec* counts) noexcept nogil:
     cdef int i, height = min(n, (REGISTERS - 1) // (n + 1), 4)
     cdef Py_ssize_t first, stop = lanes.n_steps
-    cdef Meeting* meeting = lanes.meeting
     copy_vectors(lanes.entering + LOCKSTEP_STATES, lanes.leaving + LOCKSTEP_STATES, n)
     while stop:
         first = max(stop - MET_STEPS, 0)
-        backward_steps(n, lanes[0], first, stop - first, meeting)
-        meet_steps(n, lanes[0], first, stop - first, meeting)
+        backward_steps(n, lanes[0], first, stop - first)
+        write_steps(n, lanes[0], first, stop - first)
         if counts != NULL:
             for i from 0 <= i <= n - height by height:
-                count_steps(
-                    n, height, meeting.shares + i * MET_STEPS, meeting.later, stop - first,
-                    counts + i * LOCKSTEP_STATES,
-                )
+                count_steps(n, height, lanes[0], i, first, stop - first, counts)
             if n % height:
-                i = n - n % height
-                count_steps(
-                    n, n % height, meeting.shares + i * MET_STEPS, meeting.later, stop - first,
-                    counts + i * LOCKSTEP_STATES,
-                )
+                count_steps(n, n % height, lanes[0], n - n % height, first, stop - first, counts)
         stop = first
+    rescale_lanes(SCALED, n, lanes.leaving + LOCKSTEP_STATES)
 
 
 cdef void meet_lanes(const Lockstep* lanes, vec* counts) noexcept nogil:

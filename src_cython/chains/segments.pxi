@@ -66,7 +66,9 @@ cdef class Segments:
         self.lanes.opens, self.lanes.removed = self.columns(1), self.columns(1)
         self.lanes.entering = self.memory.vectors(2 * LOCKSTEP_STATES)
         self.lanes.leaving = self.memory.vectors(2 * LOCKSTEP_STATES)
-        self.lanes.meeting = <Meeting*> self.memory.bytes(1, sizeof(Meeting), False)
+        self.lanes.later = <vec*> self.memory.bytes(2 * n * MET_STEPS, sizeof(vec), False)
+        self.lanes.joint = self.lanes.later + n * MET_STEPS
+        self.lanes.rescaled = <uint8_t*> self.memory.bytes(self.lanes.pitch, 1, False)
         self.lanes.stays = <uint8_t*> self.memory.bytes(self.lanes.pitch, LOCKSTEP_STATES, False)
         self.messages = self.memory.vectors(2 * chain.pitch)
         for i in range(2):

@@ -10,17 +10,6 @@ cdef enum:
     TRANSFER_STATES = 4
 
 
-cdef inline void lift_lanes(int size, vec* values) noexcept nogil:
-    """Bring each lane's largest value near SCALED_HIGH."""
-    cdef vec top = values[0]
-    cdef int k
-    for k in range(1, size):
-        top = vmax(values[k], top)
-    cdef vec factor = SCALED_HIGH * (mantissa_of(top) / top)
-    for k in range(size):
-        values[k] *= factor
-
-
 cdef inline void multiply_steps(int n, Lockstep lanes, vec* out) noexcept nogil:
     """Write the product of each lane's steps after its first, as n rows of n, up to a factor."""
     cdef vec product[TRANSFER_STATES * TRANSFER_STATES]
@@ -42,7 +31,8 @@ cdef inline void multiply_steps(int n, Lockstep lanes, vec* out) noexcept nogil:
                     predicted[k] = if_greater(lanes.opens[t], splat(0), total, predicted[k])
             for k in range(n):
                 product[i * n + k] = predicted[k] * lanes.evidence[k * lanes.pitch + t]
-        rescale_lanes(SCALED, n * n, product)
+        if has_sunk(SCALED, n * n, product):
+            rescale_lanes(SCALED, n * n, product)
     copy_vectors(product, out, n * n)
 
 
@@ -72,4 +62,4 @@ cdef void cross_lanes(int direction, const Lockstep* lanes, const vec* product) 
             leaving[k] += message[i] * product[i * n + k if direction == FORWARD else k * n + i]
         if direction == BACKWARD:
             leaving[k] *= lanes.evidence[k * lanes.pitch]
-    lift_lanes(n, leaving)
+    rescale_lanes(SCALED, n, leaving)
