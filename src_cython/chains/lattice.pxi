@@ -76,7 +76,7 @@ cdef class Lattice:
         cdef Py_ssize_t at, start = self.stop, width = self.chain.width, pitch = self.chain.pitch
         self.stop = stop
         for at from start <= at < stop by TILE:
-            self.encode_tile(at)
+            self.encode_tile(at, self.emission.scores, PITCH)
             if self.chain.arithmetic == WIDE:
                 transpose_to_rows(
                     self.exponents, self.tile.n_rows, width,
@@ -95,16 +95,15 @@ cdef class Lattice:
         self.start, self.stop = start, stop
         segments.begin(stop - start)
         for at from start <= at < stop by TILE:
-            self.encode_tile(at)
-            segments.take(at - start, self.emission.scores, self.tile.n_vectors)
+            self.encode_tile(at, <vec*> (segments.in_order(0) + at - start), segments.lanes.pitch)
         cdef Py_ssize_t sequence = self.first_sequence_from(start)
         while self.bounds[sequence] < stop:
             segments.open_sequence(self.bounds[sequence] - start)
             sequence += 1
         return 0
 
-    cdef int encode_tile(self, Py_ssize_t start) except -1 nogil:
-        """Leave the evidence of the tile at `start` in the emission's scores."""
+    cdef int encode_tile(self, Py_ssize_t start, vec* out, Py_ssize_t pitch) except -1 nogil:
+        """Write the evidence of the tile at `start`, in columns that lie `pitch` vectors apart."""
         cdef Py_ssize_t k, sequence = self.first_sequence_from(start)
         cdef double* scores = <double*> self.emission.scores
         self.tile.load(start, self.stop)
@@ -118,13 +117,13 @@ cdef class Lattice:
                 scores[k * STRIDE + self.bounds[sequence] - start] += self.chain.log_start[k]
             sequence += 1
         if self.chain.arithmetic == SCALED and self.chain.n_states == 2:
-            self.encode_two_states()
+            self.encode_two_states(out, pitch)
         elif self.chain.arithmetic == SCALED:
-            self.encode(SCALED)
+            self.encode(SCALED, out, pitch)
         elif self.chain.arithmetic == BEST:
-            self.encode(BEST)
+            self.encode(BEST, out, pitch)
         else:
-            self.encode(WIDE)
+            self.encode(WIDE, out, pitch)
         return 0
 
     cdef void raise_to_weights(self) noexcept nogil:
@@ -136,7 +135,7 @@ cdef class Lattice:
             for v in range(self.tile.n_vectors):
                 scores[v] = if_greater(weights[v], splat(0), weights[v] * scores[v], splat(0))
 
-    cdef inline void encode(self, Arithmetic arithmetic) noexcept nogil:
+    cdef inline void encode(self, Arithmetic arithmetic, vec* out, Py_ssize_t pitch) noexcept nogil:
         """Turn the tile's log-densities into evidence.
 
         The columns that pad a row stay as they are: zero, or as a logarithm finite. The matrices
@@ -162,13 +161,13 @@ cdef class Lattice:
                     at = k * PITCH + v + s
                     gap = scores[at] - top[s]
                     if arithmetic == SCALED:
-                        scores[at] = vexp(gap)
+                        out[k * pitch + v + s] = vexp(gap)
                     elif arithmetic == WIDE:
-                        scores[at] = vexp_wide(gap, self.exponents + at)
+                        out[k * pitch + v + s] = vexp_wide(gap, self.exponents + at)
                     else:
-                        scores[at] = vmax(gap, splat(-INFINITY))
+                        out[k * pitch + v + s] = vmax(gap, splat(-INFINITY))
 
-    cdef inline void encode_two_states(self) noexcept nogil:
+    cdef inline void encode_two_states(self, vec* out, Py_ssize_t pitch) noexcept nogil:
         """Do `encode(SCALED)` with one exponential, since the larger of two values becomes one."""
         cdef vec first, second, top, lesser
         cdef vec* scores = self.emission.scores
@@ -181,8 +180,8 @@ cdef class Lattice:
                 second = vmax(scores[PITCH + at], splat(-INFINITY))
                 shifts[at] = top = vmax(first, second)
                 lesser = vexp(vmin(first, second) - top)
-                scores[at] = if_greater(second, first, lesser, splat(1))
-                scores[PITCH + at] = if_greater(first, second, lesser, splat(1))
+                out[at] = if_greater(second, first, lesser, splat(1))
+                out[pitch + at] = if_greater(first, second, lesser, splat(1))
 
     cdef void write_posterior(
         self, const vec* forward, const vec* backward, double* out

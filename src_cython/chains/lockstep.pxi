@@ -17,7 +17,7 @@ cdef struct Lockstep:
     Py_ssize_t n_states, n_steps, pitch
     vec* evidence
     vec* forward  # from step -1, which repeats the messages that enter
-    vec* posteriors
+    vec* in_order  # a column of rows for each state: their evidence, and then their posteriors
     uint8_t* rescaled  # whether the forward messages were, at each step
     # Few steps are marked, and only those have a value in the next two.
     uint8_t* marked  # up to step n_steps
@@ -251,17 +251,17 @@ cdef inline void backward_steps(
 cdef inline void write_steps(
     int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps
 ) noexcept nogil:
-    """Write the posteriors, in transposed squares."""
+    """Write the posteriors."""
     cdef vec square[8]
-    cdef vec* out
+    cdef double* out
     cdef Py_ssize_t t
     cdef int i, k
     for t from 0 <= t < n_steps by LANES:
         for k in range(n):
             for i in range(LANES):
                 square[i] = lanes.joint[k * MET_STEPS + t + i] * (1 / SHARE_SCALE)
-            out = lanes.posteriors + k * lanes.pitch + first + t
-            transpose_square(<double*> square, LANES, <double*> out, LANES)
+            out = <double*> (lanes.in_order + k * lanes.pitch) + first + t
+            transpose_square(<double*> square, LANES, out, lanes.n_steps)
 
 
 cdef inline void count_steps(

@@ -35,8 +35,7 @@ cdef inline Py_ssize_t steps_for(Py_ssize_t n_rows) noexcept nogil:
 cdef class Segments:
     """One thread's workspace for a block of up to `capacity` rows. Its first row is row 0.
 
-    Row r is lane r // n_steps of step r % n_steps. Tiles come and go as vectors of consecutive
-    rows, each in the slot from which transposing squares of LANES slots takes it there.
+    Row r is lane r // n_steps of step r % n_steps. Tiles come and go through `lanes.in_order`.
     """
 
     cdef PackedChain chain
@@ -48,7 +47,6 @@ cdef class Segments:
     cdef Py_ssize_t n_runs  # that the block has needed in either direction
     cdef bint forgets  # until the chain proves not to, within a segment
     cdef bint is_guessed  # whether the current block's messages are, from a warm-up
-    cdef Py_ssize_t* slots
     cdef double links[8]  # log of the factor between the messages either side of a segment's start
     cdef vec* messages  # two with states across lanes
     cdef vec* counts
@@ -59,8 +57,7 @@ cdef class Segments:
         self.forgets = forgets
         self.expect_warm_up(0)
         self.lanes.n_states, self.lanes.pitch = n, steps_for(capacity) + 1
-        self.slots = self.memory.indices(self.lanes.pitch)
-        self.lanes.evidence, self.lanes.posteriors = self.columns(n), self.columns(n)
+        self.lanes.evidence, self.lanes.in_order = self.columns(n), self.columns(n)
         self.lanes.forward = self.columns(n) + 1
         self.lanes.marked = <uint8_t*> self.memory.bytes(self.lanes.pitch, 1, False)
         self.lanes.opens, self.lanes.removed = self.columns(1), self.columns(1)
@@ -98,9 +95,8 @@ cdef class Segments:
     cdef inline double* cell(self, const vec* column, Py_ssize_t row) noexcept nogil:
         return <double*> (column + row % self.n_steps) + row // self.n_steps
 
-    cdef inline double* slot(self, const vec* column, Py_ssize_t row) noexcept nogil:
-        """Where a row lies while its column is in vectors of consecutive rows."""
-        return <double*> (column + self.slots[row // LANES]) + row % LANES
+    cdef inline double* in_order(self, Py_ssize_t state) noexcept nogil:
+        return <double*> (self.lanes.in_order + state * self.lanes.pitch)
 
     cdef inline bint suit(self, Py_ssize_t n_rows) noexcept nogil:
         if suits_transfer(self.chain):
@@ -108,14 +104,10 @@ cdef class Segments:
         return self.forgets and n_rows >= LEAST_GUESSED_ROWS
 
     cdef void begin(self, Py_ssize_t n_rows) noexcept nogil:
-        """Prepare for a block, whose tiles then go to `take`."""
-        cdef Py_ssize_t segment, square, n_squares = steps_for(n_rows) // LANES
+        """Prepare for a block, whose evidence is then written `in_order`."""
         self.n_rows, self.n_steps = n_rows, steps_for(n_rows)
         self.lanes.n_steps = self.n_steps
         self.is_guessed = self.forgets and n_rows >= LEAST_GUESSED_ROWS
-        for segment in range(LANES):
-            for square in range(n_squares):
-                self.slots[segment * n_squares + square] = square * LANES + segment
         memset(self.lanes.marked, False, self.n_steps + 1)
         self.mark(0)
         self.mark(self.n_steps)
@@ -125,16 +117,6 @@ cdef class Segments:
         if not self.lanes.marked[step]:
             self.lanes.marked[step], self.lanes.opens[step] = True, splat(0)
 
-    cdef void take(self, Py_ssize_t row, const vec* columns, Py_ssize_t n_vectors) noexcept nogil:
-        """Take the evidence of the tile that starts at `row`."""
-        cdef const Py_ssize_t* slots = self.slots + row // LANES
-        cdef Py_ssize_t k, v
-        cdef vec* column
-        for k in range(self.n_states):
-            column = self.lanes.evidence + k * self.lanes.pitch
-            for v in range(n_vectors):
-                column[slots[v]] = columns[k * PITCH + v]
-
     cdef void open_sequence(self, Py_ssize_t row) noexcept nogil:
         self.mark(row % self.n_steps)
         self.cell(self.lanes.opens, row)[0] = 1
@@ -143,20 +125,22 @@ cdef class Segments:
 
     cdef void finish(self, const vec* backward) noexcept nogil:
         """Complete the evidence, given the backward message that enters the block, or NULL."""
-        cdef Py_ssize_t k, row
+        cdef Py_ssize_t k, t, row, n_steps = self.n_steps
         cdef double top, even = 0 if self.chain.arithmetic == BEST else 1
-        cdef vec* column
+        cdef double* rows
+        cdef vec* steps
         for row in range(self.n_rows + (backward != NULL), self.n_steps * LANES):
             self.open_sequence(row)
         (<double*> (self.lanes.opens + self.n_steps))[LANES - 1] = 1
         for k in range(self.n_states):
-            column = self.lanes.evidence + k * self.lanes.pitch
-            for row in range(self.n_rows, self.n_steps * LANES):
-                self.slot(column, row)[0] = even
+            rows, steps = self.in_order(k), self.lanes.evidence + k * self.lanes.pitch
+            for row in range(self.n_rows, n_steps * LANES):
+                rows[row] = even
             if backward != NULL:
                 top = lane_max(row_max(backward, self.chain.width))
-                self.slot(column, self.n_rows)[0] = (<const double*> backward)[k] / top
-            transpose_squares(column, self.n_steps)
+                rows[self.n_rows] = (<const double*> backward)[k] / top
+            for t from 0 <= t < n_steps by LANES:
+                transpose_square(<const double*> rows + t, n_steps, <double*> (steps + t), LANES)
 
     cdef inline vec* extract(self, const double* value, Py_ssize_t pitch, int which) noexcept nogil:
         """Copy a value of each state, `pitch` vectors apart, into one of the two `messages`."""
@@ -175,7 +159,7 @@ cdef class Segments:
         return self.extract(<const double*> (self.lanes.leaving + LOCKSTEP_STATES), 1, 0)
 
     cdef inline const vec* posterior(self, Py_ssize_t row) noexcept nogil:
-        return self.extract(self.slot(self.lanes.posteriors, row), self.lanes.pitch, 0)
+        return self.extract(self.in_order(0) + row, self.lanes.pitch, 0)
 
     cdef inline double* entering(self, int direction, Py_ssize_t segment) noexcept nogil:
         return <double*> (self.lanes.entering + direction * LOCKSTEP_STATES) + segment
@@ -303,7 +287,7 @@ cdef class Segments:
         cdef const double* values
         for row from 0 <= row < self.n_rows by LANES:
             for k in range(n):
-                values = self.slot(self.lanes.posteriors + k * self.lanes.pitch, row)
+                values = self.in_order(k) + row
                 if row + LANES <= self.n_rows:  # a constant lets the compiler unroll
                     for i in range(LANES):
                         out[(row + i) * n + k] = values[i]
@@ -324,13 +308,9 @@ cdef class Segments:
 
     cdef void give(self, Tile tile, Py_ssize_t row, vec* columns) noexcept nogil:
         """Write the posteriors of the tile that starts at `row`, with zeros for its padding."""
-        cdef const Py_ssize_t* slots = self.slots + row // LANES
-        cdef Py_ssize_t k, v, i, n_vectors = tile.n_vectors
-        cdef const vec* column
+        cdef Py_ssize_t k, i, n_vectors = tile.n_vectors
         for k in range(self.n_states):
-            column = self.lanes.posteriors + k * self.lanes.pitch
-            for v in range(n_vectors):
-                columns[k * PITCH + v] = column[slots[v]]
+            memcpy(columns + k * PITCH, self.in_order(k) + row, n_vectors * sizeof(vec))
             for i in range(tile.n_rows, n_vectors * LANES):
                 (<double*> columns)[k * STRIDE + i] = 0
 

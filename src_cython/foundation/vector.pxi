@@ -114,13 +114,6 @@ cdef inline void transpose_square(
         (<vec*> (target + i * target_stride))[0] = row[i]
 
 
-cdef void transpose_squares(vec* column, Py_ssize_t n_vectors) noexcept nogil:
-    """Transpose in place each square of LANES consecutive vectors."""
-    cdef Py_ssize_t v
-    for v from 0 <= v < n_vectors by LANES:
-        transpose_square(<const double*> (column + v), LANES, <double*> (column + v), LANES)
-
-
 cdef void mirror_lower(double* matrix, Py_ssize_t d) noexcept nogil:
     """Copy the lower triangle to the upper, in whole squares where they fit."""
     cdef Py_ssize_t i, j, whole = d - d % LANES
