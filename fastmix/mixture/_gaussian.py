@@ -170,8 +170,8 @@ class PointBinding(MixtureBinding):
             given["means"] = as_floats("means", estimator.means_init, (*shape, n_columns)).copy()
         if estimator.precisions_init is not None:
             name = f"{form.name} precision"
-            precisions = form.check(name, estimator.precisions_init, shape, n_columns)
-            given["covariances"] = form.invert(precisions)
+            precisions = as_floats(name, estimator.precisions_init, form.shape(shape, n_columns))
+            given["covariances"] = form.precisions(form.checked_factors(name, precisions))
             given["factors"] = form.factors_of_precisions(precisions)
         return given
 

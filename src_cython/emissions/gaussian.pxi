@@ -283,7 +283,8 @@ cdef class Gaussian(Emission):
     def sums(self):
         """Return rows of: count, tail, gap entropy, weight, first and second moments.
 
-        The weight and moments of all rows together, if they were summed, fill further rows.
+        Only the lower triangle of a component's products counts. The weight and moments of all
+        rows together, if they were summed, fill further rows.
         """
         cdef Py_ssize_t k, i, n_second = self.d * self.d if self.cross else self.d
         cdef Py_ssize_t further = 0 if self.overall is None else self.d // 2 + 1
@@ -292,6 +293,7 @@ cdef class Gaussian(Emission):
         with nogil:
             if further:
                 self.overall.export(0, &out[self.n_states, 0])
+                mirror_lower(&out[self.n_states, 0] + 1 + self.d, self.d)
             for k in range(self.n_states):
                 for i in range(N_EXTRAS):
                     out[k, i] = lane_sum(self.extras[k * N_EXTRAS + i])

@@ -140,6 +140,7 @@ cdef class LinkedRegression(Emission):
         cdef double[:, ::1] total = totals, moment = moments
         for k in range(self.n_states):
             self.information.export(k, &moment[k, 0])
+            mirror_lower(&moment[k, 0] + 1 + p, p)
             for i in range(total.shape[1]):
                 total[k, i] = lane_sum(self.totals[k * total.shape[1] + i])
         information = np.empty((self.n_states, 1 + p, 1 + p))

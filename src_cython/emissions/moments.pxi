@@ -344,7 +344,7 @@ cdef class Moments:
             centre_rows(self.rows + v, chosen, n, w, pivot, self.pitch, 1, sums, kept)
 
     cdef void export(self, Py_ssize_t k, double* out) noexcept nogil:
-        """Add to `out` the weight, d first moments, and d squares or d x d products."""
+        """Add to `out` the weight, d first moments, and d squares or a lower d x d triangle."""
         cdef const vec* sums = self.sums + k * self.size
         cdef const double* wide = <const double*> (sums + 1)
         cdef Py_ssize_t i, j, d = self.d, stride = self.pitch * LANES
@@ -362,5 +362,3 @@ cdef class Moments:
                 else:
                     product = lane_sum(sums[2 + i * (d + 1) + j])
                 second[i * d + j] += product
-        if self.cross:
-            mirror_lower(second, d)
