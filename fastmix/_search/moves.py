@@ -1,5 +1,6 @@
 """Split-and-merge moves (Ueda and others, 2000), proposed from Gaussian fits to the features."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -92,12 +93,11 @@ class Moves:
 
         If a model `may_empty` a state, a merge alone is a move too.
         """
-        merges = self.merges()
-        splits = {state: self.split(self.members[state]) for state in self.least_gaussian()}
+        merges, splits = self.merges(), self._splits
         found: list[tuple[float, Merge, Split | None]] = []
         for rank, merge in enumerate(merges):
             pair = (merge.kept, merge.freed)
-            options = [split for state, split in splits.items() if split and state not in pair]
+            options = [split for state, split in splits.items() if state not in pair]
             if rank < _N_RESPLITS:
                 again = self.split(self._union(merge))
                 if again is not None and not self._changes_nothing(again, merge):
@@ -117,8 +117,14 @@ class Moves:
 
     def has_clear_split(self) -> bool:
         """Return whether a state is clearly better as two, or if heavy-tailed as two modes."""
-        splits = (self.split(self.members[state]) for state in self.least_gaussian())
-        return any(s and s.is_clear and (s.is_bimodal or not self.heavy_tailed) for s in splits)
+        splits = self._splits.values()
+        return any(s.is_clear and (s.is_bimodal or not self.heavy_tailed) for s in splits)
+
+    @functools.cached_property
+    def _splits(self) -> dict[int, Split]:
+        """The splits of the least Gaussian states."""
+        splits = {state: self.split(self.members[state]) for state in self.least_gaussian()}
+        return {state: split for state, split in splits.items() if split}
 
     def _union(self, merge: Merge) -> Array:
         return np.sort(

@@ -119,6 +119,7 @@ class _Plan:
     ) -> None:
         self.model, self.settings, self.given, self.data = model, settings, given, data
         self.random_state, self.rules, self.tick = random_state, rules, tick
+        self._last_moves: tuple[Ascent, Moves] | None = None
 
     def from_scratch(self) -> Found:
         """Search, beginning with the user's hints or else the model's own start."""
@@ -290,10 +291,13 @@ class _Plan:
         return {name: found[name] for name in self.model.layout() if name in found} | {**self.given}
 
     def _moves(self) -> Moves | None:
+        """Return the moves from the best fit, which are worked out once for each."""
         if self.features is None or not self.features.values.size:
             return None
+        if self._last_moves is not None and self._last_moves[0] is self.contest.best:
+            return self._last_moves[1]
         states, posteriors = self.contest.states(self.random_state)
-        return Moves(
+        moves = Moves(
             self.features,
             states,
             posteriors,
@@ -301,6 +305,8 @@ class _Plan:
             cross=self.model.family.is_correlated,
             heavy_tailed=self.model.family.is_heavy_tailed,
         )
+        self._last_moves = self.contest.best, moves
+        return moves
 
     def _move(self) -> None:
         """Split and merge, unless that would disturb the user's numbering."""
