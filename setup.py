@@ -1,6 +1,7 @@
 """Compile the kernels, once for each instruction set.
 
-FASTMIX_SANITIZE=1 selects the checked build that .ci/sanitize runs.
+FASTMIX_BUILD names the only one to compile, and FASTMIX_SANITIZE=1 selects the checked build that
+.ci/sanitize runs.
 """
 
 import importlib.resources
@@ -24,6 +25,10 @@ INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if X86:
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512vl"]
+if ONLY := os.environ.get("FASTMIX_BUILD"):
+    if ONLY not in INSTRUCTION_SETS:
+        raise SystemExit(f"FASTMIX_BUILD must be one of {list(INSTRUCTION_SETS)}, not {ONLY!r}.")
+    INSTRUCTION_SETS = {ONLY: INSTRUCTION_SETS[ONLY]}
 
 # Never -ffast-math or -march=native: the kernels rely on IEEE infinities, and wheels travel.
 FLAGS = ["-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"]
