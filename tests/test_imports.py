@@ -15,7 +15,7 @@ ROOT = Path(fastmix.__file__).parents[1]  # the checkout, or where the wheel was
 
 # The table of docs/architecture.md. A part may import from its own layer and from earlier ones.
 LAYERS = {
-    "plumbing": {"_extras", "_io", "_progress", "_public", "_unedited"},
+    "plumbing": {"_extras", "_io", "_progress", "_public", "_tables", "_unedited"},
     "kernels": {"_kernels"},
     "core": {"_core", "_config"},
     "parts": {"families", "structures"},

@@ -1,1 +1,1 @@
-"""Reading and writing files: model files, tables, and writes that fail safely."""
+"""Reading and writing model files, writes that fail safely, and long arrays."""

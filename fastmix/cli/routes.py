@@ -121,7 +121,7 @@ def _note(text: str) -> None:
 
 
 def _print_csv(table: "DataFrame") -> None:
-    from fastmix._io.tables import write_csv
+    from fastmix._tables import write_csv
 
     if sys.stdout.isatty():
         table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)

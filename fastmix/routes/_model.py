@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from fastmix._io.expected import ArrayOf, check_holds
-from fastmix._io.zones import find_zone
 from fastmix._progress import progress_bar
+from fastmix._tables.zones import find_zone
 from fastmix.routes._cleaning import goes_somewhere, without_spikes
 from fastmix.routes._destinations.history import History, Trace, history_of, trace
 from fastmix.routes._destinations.learned import Learned

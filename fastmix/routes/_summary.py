@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastmix._extras import require
-from fastmix._io.zones import find_zone, local_time
+from fastmix._tables.zones import find_zone, local_time
 from fastmix.routes._cleaning import goes_somewhere, without_spikes
 from fastmix.routes._geo import Floats, Integers, distances, to_degrees
 from fastmix.routes._model import RouteModel, check_inputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmix._io.atomic import replacing
 from fastmix._io.model_files import save
-from fastmix._io.tables import write_csv
+from fastmix._tables import write_csv
 from fastmix.sensors._clock import clock_times
 from fastmix.sensors._findings import Findings
 from fastmix.sensors._report import render_report

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastmix._extras import require
 from fastmix._io.atomic import replacing
-from fastmix._io.tables import write_csv
+from fastmix._tables import write_csv
 from fastmix.sensors._recording import GRAVITY, Recording
 
 

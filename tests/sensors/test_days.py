@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from simulated_days import simulate_hour
 
 from fastmix._io import long_arrays
-from fastmix._io.tables import reading
+from fastmix._tables import reading
 from fastmix.cli import main
 from fastmix.sensors import (
     ActivitySegmenter,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastmix._io.tables import open_table, reading, write_csv
+from fastmix._tables import open_table, reading, write_csv
 
 CLEAN = "time,x,label\n0.5,-1.25,007\n1.5,2.5,NA\n2.5,,\n"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmix._io.zones import find_zone, local_time
+from fastmix._tables.zones import find_zone, local_time
 from fastmix.routes._geo import Floats, Point, distances
 
 _NEAR_START = 800.0  # Metres at which a past start counts a quarter.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastmix._io.zones import find_zone
+from fastmix._tables.zones import find_zone
 from fastmix.routes._cleaning import split_trips, without_spikes
 from fastmix.routes._tracks.contents import Contents, NoTrackError, Track
 from fastmix.routes._tracks.formats import fit, geolife, markup, nmea, table

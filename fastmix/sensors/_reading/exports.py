@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from fastmix._io.tables import NoTableError
+from fastmix._tables import NoTableError
 from fastmix.sensors._reading.devices import Device, find_device
 from fastmix.sensors._reading.errors import NotAccelerometerError, OtherDataError
 from fastmix.sensors._reading.formats import refuse_known_format

@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from typing import IO, Any
 
 from fastmix._extras import require
-from fastmix._io.tables import Table, heading_key, open_table
+from fastmix._tables import Table, heading_key, open_table
 from fastmix.sensors._results import is_result
 
 GENEACTIV_SIGNATURE = b"Device Identity"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from math import isfinite
 
-from fastmix._io.zones import find_zone
+from fastmix._tables.zones import find_zone
 from fastmix.sensors._recording import GRAVITY
 
 UNITS = {"m/s^2": 1.0, "g": GRAVITY, "mg": GRAVITY / 1000, "cm/s^2": 0.01, "ft/s^2": 0.3048}

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from fastmix._io.cells import time_unit as stated_time_unit
+from fastmix._tables.cells import time_unit as stated_time_unit
 from fastmix.sensors._reading import idle, mending
 from fastmix.sensors._reading.exports import Export, find_exports
 from fastmix.sensors._reading.labels import labels_from_paths

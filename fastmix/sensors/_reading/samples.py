@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmix._io.long_arrays import kept_rows, pieces
-from fastmix._io.zones import local_offsets
+from fastmix._tables.zones import local_offsets
 from fastmix.sensors._recording import Floats, Source
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fastmix._io.tables import Table
+from fastmix._tables import Table
 from fastmix.routes._tracks.contents import NoTrackError
 
 _LATITUDES = (

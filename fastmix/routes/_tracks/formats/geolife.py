@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._extras import require
-from fastmix._io.tables import open_table
+from fastmix._tables import open_table
 from fastmix.routes._geo import Floats
 from fastmix.routes._tracks.contents import UNREADABLE, Contents, Track
 from fastmix.routes._tracks.formats.columns import MODES, required_column

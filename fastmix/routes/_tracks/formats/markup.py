@@ -15,7 +15,7 @@ from xml.parsers.expat import errors
 
 import numpy as np
 
-from fastmix._io.zones import local_offsets
+from fastmix._tables.zones import local_offsets
 from fastmix.routes._geo import Floats
 from fastmix.routes._tracks.contents import UNREADABLE, Contents, RawFix, counted
 from fastmix.routes._trip import is_in_range

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastmix._io.tables import open_table
+from fastmix._tables import open_table
 from fastmix.routes._geo import Floats
 from fastmix.routes._tracks.formats.columns import required_column
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastmix._extras import require
-from fastmix._io.cells import MISSING
-from fastmix._io.tables import NoTableError, Table, heading_key, open_table
+from fastmix._tables import NoTableError, Table, heading_key, open_table
+from fastmix._tables.cells import MISSING
 from fastmix.routes._tracks.contents import Contents, NoTrackError, Track, counted
 from fastmix.routes._tracks.formats.columns import Columns, find_columns
 from fastmix.routes._tracks.formats.table_times import DatedRows, check_clock, read_dated_rows

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastmix._io.cells import TimeColumn
-from fastmix._io.tables import Table
-from fastmix._io.zones import stated_offset
+from fastmix._tables import Table
+from fastmix._tables.cells import TimeColumn
+from fastmix._tables.zones import stated_offset
 from fastmix.routes._geo import Floats
 from fastmix.routes._tracks.formats import phyphox
 from fastmix.routes._tracks.formats.columns import Columns

@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 
 from fastmix._io.long_arrays import ArrayBuilder
-from fastmix._io.zones import stated_offset
 from fastmix._progress import progress_bar
+from fastmix._tables.zones import stated_offset
 from fastmix.sensors._reading.devices import decoder
 from fastmix.sensors._reading.members import Member
 from fastmix.sensors._reading.options import Options

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmix._io.long_arrays import ArrayBuilder
-from fastmix._io.zones import stated_offset
 from fastmix._progress import progress_bar
+from fastmix._tables.zones import stated_offset
 from fastmix.sensors._reading.members import ZIP_DAMAGE, Member
 from fastmix.sensors._reading.options import Options
 from fastmix.sensors._reading.samples import Samples

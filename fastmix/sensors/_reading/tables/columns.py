@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fastmix._io.cells import time_unit
-from fastmix._io.tables import Table, heading_key
+from fastmix._tables import Table, heading_key
+from fastmix._tables.cells import time_unit
 from fastmix.sensors._reading.errors import NotAccelerometerError, OtherDataError
 from fastmix.sensors._reading.options import UNITS
 from fastmix.sensors._recording import Floats

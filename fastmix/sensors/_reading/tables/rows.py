@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastmix._io.long_arrays import pieces
-from fastmix._io.tables import Columns, Table
+from fastmix._tables import Columns, Table
 from fastmix.sensors._reading import idle, mending
 from fastmix.sensors._reading.labels import one_spelling
 from fastmix.sensors._reading.options import Options

@@ -4,7 +4,7 @@ import csv
 import io
 from dataclasses import dataclass
 
-from fastmix._io.tables import heading_key
+from fastmix._tables import heading_key
 from fastmix.sensors._reading.members import Member
 
 _LONGEST_METADATA = 1 << 16

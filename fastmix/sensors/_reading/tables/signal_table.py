@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fastmix._io.tables import Table
+from fastmix._tables import Table
 from fastmix.sensors._reading.tables.columns import Axes
 
 

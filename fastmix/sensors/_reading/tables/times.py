@@ -5,10 +5,10 @@ from datetime import UTC
 
 import numpy as np
 
-from fastmix._io.cells import TimeColumn, time_unit
 from fastmix._io.long_arrays import ArrayBuilder
-from fastmix._io.tables import Table
-from fastmix._io.zones import find_zone
+from fastmix._tables import Table
+from fastmix._tables.cells import TimeColumn, time_unit
+from fastmix._tables.zones import find_zone
 from fastmix.sensors._reading.options import Options
 from fastmix.sensors._reading.samples import Samples, fixed_zone, offset_at
 from fastmix.sensors._reading.tables import columns

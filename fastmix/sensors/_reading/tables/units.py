@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastmix._io.long_arrays import PIECE_ROWS, ArrayBuilder, pieces
-from fastmix._io.tables import heading_key
+from fastmix._tables import heading_key
 from fastmix.sensors._reading.errors import OtherDataError
 from fastmix.sensors._reading.options import UNITS, Options
 from fastmix.sensors._reading.samples import Samples

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from fastmix._io.tables import Table
+from fastmix._tables import Table
 from fastmix.sensors._reading.errors import OtherDataError
 from fastmix.sensors._reading.members import Member
 from fastmix.sensors._reading.tables.columns import Axes, find_axes

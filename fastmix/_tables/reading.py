@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 
 from fastmix._extras import require
-from fastmix._io.cells import MISSING, CellError, Floats, TimeColumn, to_numbers
 from fastmix._io.long_arrays import ArrayBuilder
-from fastmix._io.tables.layout import Layout, Rows, find_layout, is_cut_short
 from fastmix._progress import progress_bar
+from fastmix._tables.cells import MISSING, CellError, Floats, TimeColumn, to_numbers
+from fastmix._tables.layout import Layout, Rows, find_layout, is_cut_short
 
 _TOP_CHARACTERS = 1 << 16
 _TOP_ROWS = 200

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from fastmix._extras import require
 from fastmix._io.long_arrays import ArrayBuilder, pieces
-from fastmix._io.minutes import split_minutes
-from fastmix._io.zones import STATED_ZONE, find_zone, local_offsets, stated_offset
+from fastmix._tables.minutes import split_minutes
+from fastmix._tables.zones import STATED_ZONE, find_zone, local_offsets, stated_offset
 
 Floats = NDArray[np.float64]
 

@@ -9,7 +9,7 @@ Opening a table reads only its top, to find the separator, decimal mark and head
 Every error is a ValueError of one line that starts with the table's name.
 """
 
-from fastmix._io.tables.reading import Columns, NoTableError, Table, heading_key, open_table
-from fastmix._io.tables.writing import write_csv
+from fastmix._tables.reading import Columns, NoTableError, Table, heading_key, open_table
+from fastmix._tables.writing import write_csv
 
 __all__ = ["Columns", "NoTableError", "Table", "heading_key", "open_table", "write_csv"]
