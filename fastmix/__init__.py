@@ -1,6 +1,8 @@
 """Fast, exact Gaussian mixtures, Bayesian mixtures and hidden Markov models."""
 
 from fastmix import families
+from fastmix._composed.hmm import HMM
+from fastmix._composed.mixture import Mixture
 from fastmix._config import __version__, show_config
 from fastmix._core.threads import threads
 from fastmix._io.model_files import load, save
@@ -9,8 +11,6 @@ from fastmix._patching.convert import convert
 from fastmix._patching.patch import patch, unpatch
 from fastmix.hmm import GaussianHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
-from fastmix.model._hmm import HMM
-from fastmix.model._mixture import Mixture
 
 __all__ = [
     "HMM",

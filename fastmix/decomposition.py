@@ -13,8 +13,8 @@ from fastmix._core.dataset import Dataset, as_readable
 from fastmix._core.distributed import is_dask_array
 from fastmix._core.independent import overall_moments
 from fastmix._core.validation import Seed, check_integer, check_option
-from fastmix.model._input import read_table
-from fastmix.model._protocol import all_or_nothing
+from fastmix._estimator.input import read_table
+from fastmix._estimator.protocol import all_or_nothing
 
 __all__ = ["PCA"]
 from fastmix._io.expected import ArrayOf, check_holds

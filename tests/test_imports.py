@@ -21,7 +21,10 @@ LAYERS = {
     "parts": {"families", "structures"},
     "search": {"_search"},
     "estimators": {
-        "model",
+        "_estimator",
+        "_composed",
+        "_reports",
+        "_multiswitch",
         "mixture",
         "base",
         "hmm",
@@ -60,7 +63,7 @@ OWN_IMPORTS = [
     for name in names
     if module != "fastmix" and name.startswith("fastmix.")
 ]
-INTERNAL = r"\._|^fastmix\.(cli|model|structures)\b"
+INTERNAL = r"\._|^fastmix\.(cli|structures)\b"
 PUBLIC_MODULES = sorted(name for name in IMPORTS if not re.search(INTERNAL, name))
 
 
@@ -78,11 +81,14 @@ def test_no_part_imports_from_a_later_layer():
 
 def test_parts_do_not_import_each_other_in_a_circle():
     graph = graphlib.TopologicalSorter()
-    for module, name in OWN_IMPORTS:
-        if part_of(module) != part_of(name):
-            graph.add(part_of(module), part_of(name))
+    # Reports read an estimator's tables, and are its methods too.
+    together = {"_composed": "_estimator", "_reports": "_estimator"}
+    for pair in OWN_IMPORTS:
+        importer, imported = (together.get(part_of(name), part_of(name)) for name in pair)
+        if importer != imported:
+            graph.add(importer, imported)
     order = list(graph.static_order())  # raises CycleError
-    assert order.index("model") < order.index("base") < order.index("hmm")
+    assert order.index("_estimator") < order.index("base") < order.index("hmm")
 
 
 def test_tools_and_applications_use_only_public_names_and_plumbing():

@@ -10,8 +10,8 @@ from bench import report
 from bench.contenders.estimators import quiet
 from bench.footprint import added_memory
 from bench.timing import Run, measure
+from fastmix._estimator.input import read_data
 from fastmix.families import Gaussian
-from fastmix.model._input import read_data
 
 _N_ROWS = 1_000_000
 _RATES, _LONGEST = np.array([20, 40, 70]), 100

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from fastmix._core.covariance import Form, form_of
 from fastmix._core.parts import Frozen
 from fastmix._core.validation import Array, as_floats
-from fastmix.model._binding import Attribute
+from fastmix._estimator.binding import Attribute
 
 _SAME = 1e-9  # relative difference up to which repeated entries count as equal
 

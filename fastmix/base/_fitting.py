@@ -15,13 +15,13 @@ from fastmix._core.dataset import Data
 from fastmix._core.em import Run
 from fastmix._core.parameters import Parameters
 from fastmix._core.validation import as_random_state, check_integer, check_option
+from fastmix._estimator.input import lengths_by_name, read_data
+from fastmix._estimator.memory import read_memory, write_memory
+from fastmix._estimator.protocol import all_or_nothing
+from fastmix._estimator.sequences import ALGORITHMS
 from fastmix.base._chain_fit import ChainFit
 from fastmix.base._hooks import AbstractHMM, HookBinding
 from fastmix.base._subclass_fit import fill_in_attributes, fit_customised, is_customised, is_hooked
-from fastmix.model._input import lengths_by_name, read_data
-from fastmix.model._memory import read_memory, write_memory
-from fastmix.model._protocol import all_or_nothing
-from fastmix.model._sequences import ALGORITHMS
 
 Estimator = TypeVar("Estimator", bound=AbstractHMM)
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cholesky
 
 from fastmix._core.validation import Array
-from fastmix.model._protocol import State
+from fastmix._estimator.protocol import State
 
 # Left over from the last E-step of a variational fit.
 _SCRATCH = ("startprob_subnorm_", "transmat_subnorm_", "emissionprob_log_subnorm_")

@@ -22,15 +22,15 @@ from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Role
 from fastmix._core.parts import Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Statistics, Summary, merged
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer, log
+from fastmix._estimator.binding import Attribute
+from fastmix._estimator.input import marginalizes, read_data
+from fastmix._estimator.protocol import State, store_arguments
+from fastmix._estimator.sequences import PackedHMM, SequenceBinding, SequenceModel
 from fastmix.base._attributes import COMPANIONS, POINT_ESTIMATES, frozen_by
 from fastmix.base._hmmlearn_state import from_hmmlearn
 from fastmix.base._monitor import ConvergenceMonitor
 from fastmix.base._raw_statistics import from_raw, to_raw
 from fastmix.families import Categorical, Multinomial, Poisson
-from fastmix.model._binding import Attribute
-from fastmix.model._input import marginalizes, read_data
-from fastmix.model._protocol import State, store_arguments
-from fastmix.model._sequences import PackedHMM, SequenceBinding, SequenceModel
 from fastmix.structures import Markov
 
 logger = logging.getLogger("fastmix")

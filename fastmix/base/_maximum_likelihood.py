@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from fastmix._core.parameters import STATES
 from fastmix._core.tables import Table
 from fastmix._core.validation import Seed
+from fastmix._estimator.binding import require
 from fastmix._public import public
 from fastmix.base import _fitting
 from fastmix.base._hooks import AbstractHMM, store_hmm_arguments
-from fastmix.model._binding import require
 from fastmix.structures import Markov
 
 

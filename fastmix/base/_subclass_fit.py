@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from fastmix._core.chain import Chain
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.em import best_of, run_em
 from fastmix._core.emissions import Emission
@@ -17,6 +16,8 @@ from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import Statistics
 from fastmix._core.stepper import Stepper
 from fastmix._core.validation import Array, as_random_state
+from fastmix._estimator.memory import write_memory
+from fastmix._estimator.protocol import Snapshot
 from fastmix._kernels import kernels
 from fastmix.base._hooks import (
     EM_HOOKS,
@@ -31,8 +32,7 @@ from fastmix.base._hooks import (
 )
 from fastmix.base._monitor import ConvergenceMonitor
 from fastmix.base._raw_statistics import to_raw
-from fastmix.model._memory import write_memory
-from fastmix.model._protocol import Snapshot
+from fastmix.structures._passes.chain import Chain
 
 
 def is_customised(binding: HookBinding) -> bool:

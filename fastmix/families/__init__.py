@@ -14,11 +14,11 @@ from fastmix._core.support import Support
 from fastmix.families._bernoulli import Bernoulli
 from fastmix.families._categorical import Categorical
 from fastmix.families._gamma import Gamma
-from fastmix.families._gaussian import Gaussian
+from fastmix.families._gaussian.family import Gaussian
+from fastmix.families._gaussian.student import Student
 from fastmix.families._multinomial import Multinomial
 from fastmix.families._negative_binomial import NegativeBinomial
 from fastmix.families._poisson import Poisson
-from fastmix.families._student import Student
 from fastmix.families._von_mises import VonMises
 
 __all__ = [

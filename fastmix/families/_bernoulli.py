@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 from scipy import stats
 
-from fastmix._core.columnwise_emissions import BernoulliEmission
 from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
@@ -18,6 +17,7 @@ from fastmix._core.validation import Array
 from fastmix._public import public
 from fastmix.families._categorical import softened
 from fastmix.families._clustered import Clustered, averages
+from fastmix.families._columnwise_emissions import BernoulliEmission
 from fastmix.families._linked import LinkedRegression
 
 

@@ -6,18 +6,18 @@ import numpy as np
 from scipy import stats
 from scipy.special import digamma
 
-from fastmix._core.columnwise_emissions import GammaEmission
 from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
 from fastmix._core.marginals import Marginal, WithZeros
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Positive, Probability
 from fastmix._core.parts import Frozen, Sampler
-from fastmix._core.special import gamma_shape
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
 from fastmix._public import public
 from fastmix.families._clustered import Peaked, averages, in_each_state
+from fastmix.families._columnwise_emissions import GammaEmission
+from fastmix.families._special import gamma_shape
 
 _TINY = float(np.finfo(float).tiny)
 _POSITIVE = Support("positive numbers, or zero_mass=True for zeros", lowest=_TINY)

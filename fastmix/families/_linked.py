@@ -11,17 +11,17 @@ from fastmix._core.independent import Assignment
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import STATES, Layout, Parameters, Real, Role, Sizes
 from fastmix._core.parts import Frozen
-from fastmix._core.regression_emissions import (
-    LinkedEmission,
-    recentred_lines,
-    safe_lengths,
-    solve_normal_equations,
-)
 from fastmix._core.statistics import Summary
 from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array
 from fastmix.families._clustered import Clustered
 from fastmix.families._regression import INPUT_MEANS, INPUTS
+from fastmix.families._regression_emissions import (
+    LinkedEmission,
+    recentred_lines,
+    safe_lengths,
+    solve_normal_equations,
+)
 
 _RANGES = "input ranges"
 _N_FIRST_STEPS = 3  # of Newton's method, toward rows whose states are known

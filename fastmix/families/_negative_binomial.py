@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 from scipy import stats
 
-from fastmix._core.columnwise_emissions import NegativeBinomialEmission
 from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
@@ -17,6 +16,7 @@ from fastmix._core.support import COUNTS
 from fastmix._core.validation import Array
 from fastmix._public import public
 from fastmix.families._clustered import Clustered, averages, in_each_state
+from fastmix.families._columnwise_emissions import NegativeBinomialEmission
 
 
 @public("fastmix.families")

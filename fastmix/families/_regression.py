@@ -12,19 +12,19 @@ from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Real, Role, Sizes
 from fastmix._core.parts import Frozen, Start
-from fastmix._core.regression_emissions import (
+from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
+from fastmix._core.validation import Array, as_random_state
+from fastmix.families._clustered import Peaked, in_each_state
+from fastmix.families._regression_emissions import (
     RegressionEmission,
     sheared,
     slopes,
     solve_normal_equations,
 )
-from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
-from fastmix._core.validation import Array, as_random_state
-from fastmix.families._clustered import Peaked, in_each_state
 from fastmix.families._regularisers import FLOOR
 
 if TYPE_CHECKING:
-    from fastmix.families._gaussian import Gaussian
+    from fastmix.families._gaussian.family import Gaussian
 
 Value = TypeVar("Value")
 

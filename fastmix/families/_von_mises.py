@@ -5,18 +5,18 @@ import dataclasses
 import numpy as np
 from scipy.special import i0e
 
-from fastmix._core.angles import Angles
-from fastmix._core.columnwise_emissions import VonMisesEmission
 from fastmix._core.dataset import Data
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Real
 from fastmix._core.parts import Frozen, Sampler
-from fastmix._core.special import concentration, mean_resultant
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
 from fastmix._public import public
+from fastmix.families._angles import Angles
 from fastmix.families._clustered import Peaked, averages
+from fastmix.families._columnwise_emissions import VonMisesEmission
+from fastmix.families._special import concentration, mean_resultant
 
 _LARGEST_ANGLE = 1e6  # up to which the kernel takes off whole turns exactly
 # Past this, a state's angles agree to five digits, and the sums no longer tell their spread.

@@ -3,13 +3,13 @@
 from numpy.typing import ArrayLike
 
 from fastmix._core.validation import Array, Seed
+from fastmix._estimator import sequences
+from fastmix._estimator.protocol import State
 from fastmix._public import public
 from fastmix.base import BaseHMM
 from fastmix.base._hooks import store_hmm_arguments
 from fastmix.families import Multinomial, Poisson
 from fastmix.hmm._categorical import CategoricalHMM
-from fastmix.model import _sequences
-from fastmix.model._protocol import State
 
 
 @public("fastmix.hmm")
@@ -199,7 +199,7 @@ class PoissonHMM(BaseHMM):
     ) -> None:
         store_hmm_arguments(self, locals())
 
-    impute = _sequences.impute
+    impute = sequences.impute
 
     def __fastmix_family__(self) -> Poisson:
         return Poisson(prior_total=self.lambdas_prior, prior_rows=self.lambdas_weight)

@@ -4,13 +4,13 @@ from numpy.typing import ArrayLike
 
 from fastmix._core.covariance import form_of
 from fastmix._core.validation import Array, Seed
+from fastmix._estimator import sequences
 from fastmix._public import public
 from fastmix.base import BaseHMM
 from fastmix.base._attributes import CompactCovars
 from fastmix.base._hooks import store_hmm_arguments
-from fastmix.families._gaussian_groups import GaussianGroups
+from fastmix.families._gaussian.groups import GaussianGroups
 from fastmix.hmm._priors import GroupsPrior, prior_of
-from fastmix.model import _sequences
 
 
 @public("fastmix.hmm")
@@ -144,7 +144,7 @@ class GMMHMM(BaseHMM):
     ) -> None:
         store_hmm_arguments(self, locals())
 
-    impute = _sequences.impute
+    impute = sequences.impute
 
     def __fastmix_family__(self) -> GaussianGroups:
         return GaussianGroups(

@@ -7,7 +7,7 @@ from fastmix._core.covariance import Form
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import Parameters
 from fastmix._core.validation import Array
-from fastmix.model._binding import Attribute, Binding
+from fastmix._estimator.binding import Attribute, Binding
 
 _ROUNDED = ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_")
 # Past this sum of variance inflations, float32 could leave a covariance indefinite.

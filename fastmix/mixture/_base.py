@@ -24,14 +24,14 @@ from fastmix._core.validation import (
     check_number,
     check_option,
 )
+from fastmix._estimator.input import read_data
+from fastmix._estimator.memory import read_memory, write_memory
+from fastmix._estimator.protocol import State, all_or_nothing
+from fastmix._estimator.rows import MixtureModel
 from fastmix.mixture._attributes import MixtureBinding, round_to_float32, write_precisions
 from fastmix.mixture._monitor import BoundMonitor
 from fastmix.mixture._search import BY_LIKELIHOOD, searched
 from fastmix.mixture._start import INIT_PARAMS, first_parameters
-from fastmix.model._input import read_data
-from fastmix.model._memory import read_memory, write_memory
-from fastmix.model._protocol import State, all_or_nothing
-from fastmix.model._rows import MixtureModel
 
 
 class BaseMixture(MixtureModel):

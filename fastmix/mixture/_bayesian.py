@@ -6,14 +6,14 @@ from numpy.typing import ArrayLike
 from fastmix._core.covariance import form_of
 from fastmix._core.model import Model, Step
 from fastmix._core.validation import Array, Seed, check_number, check_option
+from fastmix._estimator.binding import require
+from fastmix._estimator.input import read_data
+from fastmix._estimator.protocol import store_arguments
 from fastmix._public import public
 from fastmix.families._regularisers import Ridge
 from fastmix.mixture._attributes import MixtureBinding
 from fastmix.mixture._base import BaseMixture
 from fastmix.mixture._posterior import BayesianComponents
-from fastmix.model._binding import require
-from fastmix.model._input import read_data
-from fastmix.model._protocol import store_arguments
 from fastmix.structures import Independent
 from fastmix.structures._weights import DirichletWeights, StickBreakingWeights
 

@@ -6,14 +6,14 @@ from fastmix._core.covariance import form_of
 from fastmix._core.model import Model
 from fastmix._core.parameters import Parameters
 from fastmix._core.validation import Array, Seed, as_floats
+from fastmix._estimator import rows as _rows
+from fastmix._estimator.binding import require
+from fastmix._estimator.protocol import store_arguments
 from fastmix._public import public
 from fastmix.families import Gaussian
 from fastmix.families._regularisers import Ridge
 from fastmix.mixture._attributes import MixtureBinding
 from fastmix.mixture._base import BaseMixture
-from fastmix.model import _rows
-from fastmix.model._binding import require
-from fastmix.model._protocol import store_arguments
 from fastmix.structures import Independent
 from fastmix.structures._weights import PaddedWeights
 

@@ -15,8 +15,8 @@ from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.independent import overall_moments
 from fastmix._core.parameters import COLUMNS, Layout, Parameters, Real, Role, Shape
 from fastmix._core.validation import Array, as_floats, check_number, log
-from fastmix.families._bayesian_gaussian import BayesianGaussian
-from fastmix.families._gaussian import unbiased_count
+from fastmix.families._gaussian.bayesian import BayesianGaussian
+from fastmix.families._gaussian.family import unbiased_count
 
 _BLOCK_ROWS = 65_536
 

@@ -5,12 +5,12 @@ from numpy.typing import ArrayLike
 from fastmix._core.covariance import form_of
 from fastmix._core.model import Model
 from fastmix._core.validation import Seed
+from fastmix._estimator.protocol import store_arguments
 from fastmix._public import public
 from fastmix.families import Student
 from fastmix.families._regularisers import Ridge
 from fastmix.mixture._attributes import MixtureBinding
 from fastmix.mixture._gaussian import GaussianMixture, PointBinding
-from fastmix.model._protocol import store_arguments
 from fastmix.structures import Independent
 from fastmix.structures._weights import PaddedWeights
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, ndtri
 
 from fastmix._core.validation import check_integer
-from fastmix.model.reports.curves import Observed
+from fastmix._reports.curves import Observed
 from fastmix.plot._style import (
     MAX_NAMED_STATES,
     Names,

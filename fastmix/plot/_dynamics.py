@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._core.validation import as_floats, check_integer
-from fastmix.model.reports import curves
+from fastmix._reports import curves
 from fastmix.plot._style import (
     Names,
     add_legend,

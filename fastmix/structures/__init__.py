@@ -3,6 +3,5 @@
 from fastmix.structures._choice import chain_structure
 from fastmix.structures._independent import Independent
 from fastmix.structures._markov import Markov
-from fastmix.structures._switching import Switching
 
-__all__ = ["Independent", "Markov", "Switching", "chain_structure"]
+__all__ = ["Independent", "Markov", "chain_structure"]

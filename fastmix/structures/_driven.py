@@ -23,10 +23,10 @@ from fastmix._core.parameters import (
 from fastmix._core.parts import Frozen, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import ranges_of
-from fastmix._core.sweep import SweptChain
 from fastmix._core.validation import Array, log
 from fastmix._kernels import kernels
 from fastmix.structures._allowed import check_zeros, tells_states_apart
+from fastmix.structures._passes.sweep import SweptChain
 from fastmix.structures._stationary import log_stationary, passage_times, start_gradient
 from fastmix.structures._swept import Swept
 

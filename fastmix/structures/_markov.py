@@ -6,8 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from fastmix._core.blocks import whole_sequence_edges
-from fastmix._core.chain import Chain
 from fastmix._core.conjugate import cumulative_shares, normalised
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.expectation import expect
@@ -20,6 +18,8 @@ from fastmix._core.tables import Table
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 from fastmix.structures._allowed import AllowedTransitions, tells_states_apart
+from fastmix.structures._passes.blocks import whole_sequence_edges
+from fastmix.structures._passes.chain import Chain
 
 _MOST_SQUARINGS = 1100  # 2 ** 1100 steps leave even a transition of 1e-308 behind
 _SETTLED = 1e-13

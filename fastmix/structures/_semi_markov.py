@@ -12,11 +12,11 @@ from fastmix._core.independent import Assignment
 from fastmix._core.parameters import Layout, Parameters
 from fastmix._core.parts import Frozen, Start
 from fastmix._core.statistics import Summary, of_states
-from fastmix._core.sweep import SweptChain
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 from fastmix.structures._durations import Durations, NegativeBinomialDurations, PoissonDurations
 from fastmix.structures._markov import long_run_shares
+from fastmix.structures._passes.sweep import SweptChain
 from fastmix.structures._swept import Swept
 
 

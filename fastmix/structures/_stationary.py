@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from fastmix._core.chain import Chain
 from fastmix._core.conjugate import likeliest_shares, normalised
 from fastmix._core.parameters import STATES, Layout, Parameters, Role, Simplex
 from fastmix._core.parts import Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array, log
 from fastmix.structures._markov import Markov, long_run_shares
+from fastmix.structures._passes.chain import Chain
 
 _MOST_STEPS = 200  # of one M-step. A few suffice unless the sequences are very short.
 _MOST_HALVINGS = 20

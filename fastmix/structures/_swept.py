@@ -9,9 +9,9 @@ from fastmix._core.expectation import expect
 from fastmix._core.parameters import Parameters
 from fastmix._core.parts import Family
 from fastmix._core.statistics import Statistics
-from fastmix._core.sweep import SweptChain, unobserved
 from fastmix._core.validation import Array, log
 from fastmix.structures._markov import Markov
+from fastmix.structures._passes.sweep import SweptChain, unobserved
 
 
 @dataclasses.dataclass

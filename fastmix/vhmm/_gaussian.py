@@ -4,12 +4,12 @@ from numpy.typing import ArrayLike
 
 from fastmix._core.covariance import form_of
 from fastmix._core.validation import Array, Seed
+from fastmix._estimator import sequences
 from fastmix._public import public
 from fastmix.base import VariationalBaseHMM
 from fastmix.base._attributes import CompactCovars, CovarianceMatrices
 from fastmix.base._hooks import store_hmm_arguments
-from fastmix.families._bayesian_gaussian import BayesianGaussian
-from fastmix.model import _sequences
+from fastmix.families._gaussian.bayesian import BayesianGaussian
 
 
 @public("fastmix.vhmm")
@@ -133,7 +133,7 @@ class VariationalGaussianHMM(VariationalBaseHMM):
     ) -> None:
         store_hmm_arguments(self, locals())
 
-    impute = _sequences.impute
+    impute = sequences.impute
 
     @property
     def means_(self) -> Array:

@@ -9,8 +9,8 @@ from scipy.special import logsumexp
 
 import fastmix
 from fastmix import HMM, Mixture, hmm, mixture, vhmm
-from fastmix._core.eigen import CONSTRAINTS
 from fastmix.families import Gaussian, Student
+from fastmix.families._gaussian.eigen import CONSTRAINTS
 
 # mclust's counts for three components in four columns, without means and weights.
 N_FREE = {

@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.special import i0e
 
 from fastmix import Mixture
-from fastmix._core.special import concentration, gamma_shape, mean_resultant
 from fastmix.families import Bernoulli, Gamma, NegativeBinomial, Poisson, VonMises
+from fastmix.families._special import concentration, gamma_shape, mean_resultant
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,7 +14,7 @@ from fastmix import HMM, Mixture
 from fastmix._core import independent
 from fastmix._core.dataset import Dataset
 from fastmix.families import Gaussian, Poisson, Student
-from fastmix.families._factor_analyser import FactorEmission
+from fastmix.families._gaussian.factor_analyser import FactorEmission
 from fastmix.selection import ModelSelector
 
 

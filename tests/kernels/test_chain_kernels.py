@@ -17,9 +17,9 @@ from model_cases import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastmix._core import blocks
 from fastmix._kernels import kernels
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM, StudentHMM
+from fastmix.structures._passes import blocks
 
 pytestmark = STRICT
 SHAPES = ("dense", "sticky", "tiny", "sparse", "cycle", "left to right")

@@ -7,9 +7,9 @@ from model_cases import STRICT, assigned, check_everything, check_step, random_c
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastmix
-from fastmix._core import blocks
 from fastmix._kernels import kernels
 from fastmix.hmm import CategoricalHMM, GaussianHMM
+from fastmix.structures._passes import blocks
 
 pytestmark = STRICT
 

@@ -188,7 +188,7 @@ def test_a_few_rows_get_the_results_of_many_without_packing(form, cls, dtype, mo
     model, X = large_model(form, dtype, cls)
     methods = (model.score_samples, model.predict_proba, model.predict)
     expected, tolerance = [method(X) for method in methods], 1e-6 if dtype == "f4" else 1e-11
-    monkeypatch.delattr("fastmix.model._rows._packed")
+    monkeypatch.delattr("fastmix._estimator.rows._packed")
     for rows in (slice(1), slice(5, 12, 2)):
         for method, values in zip(methods, expected, strict=True):
             assert method(X[rows]).dtype == values.dtype

@@ -23,7 +23,6 @@ from fastmix import HMM, Mixture
 from fastmix.families import Categorical, Gaussian, Multinomial, Poisson, Student
 from fastmix.hmm import GMMHMM, PoissonHMM
 from fastmix.mixture import GaussianMixture
-from fastmix.model.reports import _residuals
 
 pytestmark = STRICT
 
@@ -74,7 +73,7 @@ SCORES = (
 
 @pytest.fixture(params=[2**20, 8], ids=["one block", "small blocks"])
 def any_blocks(request, monkeypatch):
-    monkeypatch.setattr(_residuals, "_BLOCK_CELLS", request.param)
+    monkeypatch.setattr("fastmix._reports.residuals._BLOCK_CELLS", request.param)
 
 
 def test_residuals_of_each_kind_of_column(any_blocks):

@@ -74,7 +74,7 @@ LONG = {
 @pytest.mark.parametrize("kind", LONG)
 def test_no_stay_is_too_long_or_too_short(kind, spread, monkeypatch):
     """Stays far from their means, over several blocks, with clear and with vague evidence."""
-    monkeypatch.setattr("fastmix._core.sweep._BLOCK_ROWS", 256)
+    monkeypatch.setattr("fastmix.structures._passes.sweep._BLOCK_ROWS", 256)
     model = semi_markov(kind, LONG[kind])
     model.covariances_ = np.full((3, 1), spread**2)
     states = np.repeat([0, 2, 1, 0, 1, 0], [500, 3, 40, 2, 155, 400])

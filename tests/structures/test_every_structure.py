@@ -13,10 +13,10 @@ from sklearn.base import clone
 import fastmix
 from fastmix import HMM
 from fastmix._core.parameters import Role
-from fastmix._core.sweep import SweptChain
+from fastmix._estimator.input import read_data
 from fastmix.families import Gaussian
-from fastmix.model._input import read_data
 from fastmix.selection import ModelSelector
+from fastmix.structures._passes.sweep import SweptChain
 
 SETTINGS = {
     "stationary": {"start": "stationary"},

@@ -1,0 +1,1 @@
+"""`Mixture` and `HMM`, and how they read a table."""

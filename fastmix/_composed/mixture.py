@@ -1,0 +1,226 @@
+"""The mixture of any families."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastmix._composed import learning
+from fastmix._composed.composition import Alias, Composed, ComposedBinding
+from fastmix._composed.design import Design
+from fastmix._composed.results import draw_table, read_inputs, with_gaps_filled
+from fastmix._core.parts import Family
+from fastmix._core.validation import Array, Seed, as_random_state, check_integer
+from fastmix._estimator import rows as _rows
+from fastmix._estimator.binding import require
+from fastmix._estimator.protocol import store_arguments
+from fastmix._estimator.rows import MixtureModel
+from fastmix._public import public
+from fastmix.families._categorical import category_chooser
+from fastmix.structures import Independent
+
+
+@public("fastmix")
+class Mixture(Composed, MixtureModel):
+    """A mixture whose components have a family of distributions for each group of columns.
+
+    `X` is a pandas or polars frame, an array, a memory map or a Dask array. Columns that no
+    family names are ignored.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of components.
+    emission : Family or list of Family, optional
+        What each component emits, from `fastmix.families`. Several families are independent given
+        the component. By default, ``Gaussian()``.
+    init : dict, optional
+        Starting values, under the names that they have in ``parameters_``.
+    frozen : list of str, default=()
+        The parameters that keep their values from `init`.
+    search : bool, default=True
+        Whether to look for the best optimum. Otherwise EM runs from one start.
+    max_iter : int, default=1000
+        The most iterations in one run of EM. Zero keeps the start.
+    tol : float, default=0.01
+        EM stops when the total log-likelihood is within this of its limit.
+    missing : {"error", "marginalize"}, default="error"
+        What to do about missing values in the modelled columns. Inputs cannot be missing.
+    random_state : int or RandomState, optional
+        The seed for initialisation and sampling. An integer makes results repeatable.
+
+    Attributes
+    ----------
+    parameters_ : dict of ndarray
+        Every parameter by name, which you may edit. With several families, a family's names
+        begin with its first column and a dot, as in ``"count.rates"``.
+    weights_ : ndarray
+        Another name for the parameter "weights".
+    means_, covariances_ : ndarray
+        The same for "means" and "covariances", where the model has those names.
+    categories_ : dict of ndarray
+        The sorted categories of each ``Categorical`` column.
+    log_likelihood_ : float
+        The total on the data of `fit`.
+    converged_ : bool
+        Whether the fit converged within `max_iter`.
+    n_iter_ : int
+        The number of iterations of the fit that was kept.
+    n_features_in_ : int
+        The number of columns in the training data.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, after fitting a data frame.
+
+    Notes
+    -----
+    Components come in ascending order of the first family's first parameter, such as the mean of
+    its first column. Later values break ties. If `labels`, `init` or a setting tells the components
+    apart, they keep those numbers instead.
+
+    Examples
+    --------
+    Two kinds of customer, described by a positive amount and a count:
+
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Gamma, Poisson
+    >>> random = np.random.default_rng(0)
+    >>> is_regular = np.arange(1000) < 300
+    >>> customers = pd.DataFrame({
+    ...     "spend": random.gamma(5, np.where(is_regular, 12, 2)),
+    ...     "visits": random.poisson(np.where(is_regular, 8, 1)),
+    ... })
+    >>> model = Mixture(2, [Gamma("spend"), Poisson("visits")], random_state=0).fit(customers)
+    >>> model.weights_.round(1)
+    array([0.7, 0.3])
+    >>> model.parameters_["visits.rates"].ravel().round()
+    array([1., 8.])
+    """
+
+    weights_ = Alias("weights")
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        emission: Family | Sequence[Family] | None = None,
+        *,
+        init: Mapping[str, ArrayLike] | None = None,
+        frozen: Collection[str] = (),
+        search: bool = True,
+        max_iter: int = 1000,
+        tol: float = 0.01,
+        missing: str = "error",
+        random_state: Seed = None,
+    ) -> None:
+        store_arguments(self, locals())
+
+    def __fastmix__(self) -> ComposedBinding[Array]:
+        return ComposedBinding(self, Independent())
+
+    def __fastmix_design__(self) -> Design:
+        design = super().__fastmix_design__()
+        if design.n_conditioned:
+            raise ValueError(
+                "A mixture's rows have no order, so its families cannot have lags. Use HMM, or "
+                "add the earlier values to X and name them as inputs."
+            )
+        return design
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Find the parameters of greatest likelihood. A fit that fails leaves the model as it was.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            An integer weight has the effect of repeating the row.
+        labels : array-like of shape (n_samples,), optional
+            Each row's known component, or -1 where it is unknown.
+        progress : bool, default=False
+            Whether to show a progress bar. It needs the ``progress`` extra.
+
+        Returns
+        -------
+        self
+        """
+        learning.fit(
+            self, X, progress, sequential=False, sample_weight=sample_weight, labels=labels
+        )
+        return self
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: object = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from one more batch of rows, by stepwise EM.
+
+        An unfitted model is fitted to the batch, so the first should hold every component.
+
+        Parameters
+        ----------
+        X, y, sample_weight, labels
+            As in `fit`. Batches should come in random order.
+
+        Returns
+        -------
+        self
+        """
+        learning.partial_fit(self, X, sequential=False, sample_weight=sample_weight, labels=labels)
+        return self
+
+    aic = _rows.aic
+    bic = _rows.bic
+
+    def impute(self, X: ArrayLike) -> Any:
+        """Replace each missing value of the modelled columns by its mean given the rest of its row.
+
+        Parameters
+        ----------
+        X : frame or array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        frame or ndarray
+            A copy of `X`.
+        """
+        return with_gaps_filled(self, X, super().impute(X), slice(None))
+
+    def sample(self, n_samples: int = 1, *, inputs: ArrayLike | None = None) -> tuple[Any, Array]:
+        """Draw rows from the mixture.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        inputs : frame or array-like of shape (n_samples, n_features), optional
+            A table like `X`, from which families with inputs read them.
+
+        Returns
+        -------
+        X : frame or ndarray
+            Like the training table. A frame lacks the unused columns, and an array has NaN there.
+        y : ndarray of shape (n_samples,)
+            Each row's component.
+        """
+        require(self, "parameters_")
+        check_integer("n_samples", n_samples, 1)
+        binding, random_state = self.__fastmix__(), as_random_state(self.random_state)
+        given = read_inputs(binding, inputs, n_samples)
+        choose = category_chooser(binding["weights"][None])
+        uniforms = random_state.random_sample(n_samples)
+        states = np.asarray(choose(np.zeros(n_samples, np.int64), uniforms))
+        return draw_table(binding, states, given, random_state), states

@@ -1,0 +1,1 @@
+"""The multiswitch HMM, whose observed streams choose its transition matrix."""

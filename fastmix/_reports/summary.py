@@ -1,0 +1,81 @@
+"""The table of estimates, standard errors and confidence intervals."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+
+from fastmix._core.parameters import Role, Shape
+from fastmix._core.validation import Array
+from fastmix._extras import require
+from fastmix._reports.columns import (
+    axis_labels,
+    check_known_densities,
+    fitted_binding,
+    read_rows,
+)
+from fastmix._reports.information import standard_errors
+
+_MOST_SHORTFALL = 0.5  # in log-likelihood: the maximum is then one standard error away
+
+
+def summary(estimator: BaseEstimator, X: Any, level: float, **reading: Any) -> Any:
+    """Do the work of ``summary``. `X` is read with the keywords of `read_data`."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level must lie between 0 and 1, got {level!r}.")
+    binding, pandas = fitted_binding(estimator), require("pandas", "reports")
+    if any(name.endswith(" posterior") for name in binding.layout):
+        raise ValueError(
+            f"{type(estimator).__name__} is fitted by variational inference, so it has no "
+            "standard errors. Its posterior describes the uncertainty."
+        )
+    check_known_densities(binding, "summary")
+    learned = {
+        name: binding[name] for name, kind in binding.layout.items() if kind.role is Role.LEARNED
+    }
+    data = read_rows(binding, X, **reading)
+    parameters = {**binding.model.defaults(data), **binding}  # they may have been set by hand
+    errors, shortfall = standard_errors(binding.model, parameters, data)
+    if shortfall > _MOST_SHORTFALL:
+        warnings.warn(
+            f"The log-likelihood of X could still rise by about {shortfall:.3g}, but standard "
+            "errors hold at its maximum. Use the training data, and fit with a smaller tol or "
+            "more iterations. A variance that has collapsed onto its floor has this effect too.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    labels, reach = axis_labels(binding), ndtri((1 + level) / 2)
+    names, tables = [], []
+    for name, estimates in learned.items():
+        constraint, spread = binding.layout[name], errors.get(name, np.full_like(estimates, np.nan))
+        with np.errstate(all="ignore"):  # values on a bound have no logarithm, and no error
+            ends = [constraint.shifted(estimates, side * reach * spread) for side in (-1, 1)]
+        shown = constraint.distinct(estimates)
+        tables.append(np.stack([estimates, spread, *ends], axis=-1)[shown])
+        names += _entry_names(binding.attributes[name].name, constraint.shape, shown, labels)
+    return pandas.DataFrame(
+        np.concatenate(tables),
+        index=pandas.Index(names, name="parameter"),
+        columns=["estimate", "std_error", "lower", "upper"],
+    )
+
+
+def _entry_names(
+    name: str, shape: Shape, shown: Array, labels: Mapping[str, Sequence[object]]
+) -> list[str]:
+    """Return names such as "means[0, height]"."""
+    if not shape:
+        return [name]
+    axes = [
+        labels.get(str(axis), range(length))
+        for axis, length in zip(shape, shown.shape, strict=True)
+    ]
+    return [
+        f"{name}[{', '.join(str(axis[i]) for axis, i in zip(axes, entry, strict=True))}]"
+        for entry in np.argwhere(shown).tolist()
+    ]

@@ -1,0 +1,1 @@
+"""Gaussian and Student components: their covariance models, factors and Bayesian form."""

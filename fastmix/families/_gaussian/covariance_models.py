@@ -1,0 +1,104 @@
+"""What a Gaussian's setting `covariance` names: a form, and how covariances in it are estimated."""
+
+import dataclasses
+
+from fastmix._core.charts import Chart
+from fastmix._core.covariance import FORMS, Form
+from fastmix._core.dataset import Data
+from fastmix._core.parameters import Covariance, Parameters, Shape
+from fastmix._core.validation import Array, check_option
+from fastmix.families._gaussian.eigen import CONSTRAINTS, FORM_CODES, EigenConstraint
+from fastmix.families._regularisers import FLOOR, Regulariser
+
+FACTOR = "factor"  # which is a family of its own, since it never holds a matrix
+
+
+@dataclasses.dataclass(eq=False)
+class CovarianceModel:
+    """Any covariances of a form."""
+
+    form: Form
+
+    def constraint(self, component_shape: Shape) -> Covariance:
+        """Return the constraint on the parameter "covariances"."""
+        return Covariance(self.form, component_shape)
+
+    def guards(self, regulariser: Regulariser, data: Data) -> Parameters:
+        """Return the floors that the model needs even without a search."""
+        return {}
+
+    def guarded(self, covariances: Array, factors: Array, floors: Array) -> tuple[Array, Array]:
+        """Return the nearest covariances that respect the `floors`, and their factors."""
+        return self.form.above(covariances, factors, floors)
+
+    def estimate(
+        self,
+        regulariser: Regulariser,
+        parameters: Parameters,
+        scatter: Array,
+        counts: Array,
+        weights: Array,
+    ) -> Parameters:
+        """Return covariances and their factors for compact `scatter`, given the `parameters`."""
+        return regulariser.covariances(parameters, self.form, scatter, counts, weights)
+
+
+@dataclasses.dataclass(eq=False)
+class ConstrainedModel(CovarianceModel):
+    """Covariances that share a volume, a shape or an orientation.
+
+    Repairing one of them would break that tie, so their M-step always works under the floors.
+    """
+
+    shared: EigenConstraint
+
+    def constraint(self, component_shape: Shape) -> Covariance:
+        return EigenCovariance(self.shared, component_shape)
+
+    def guards(self, regulariser: Regulariser, data: Data) -> Parameters:
+        return regulariser.guards(data)
+
+    def guarded(self, covariances: Array, factors: Array, floors: Array) -> tuple[Array, Array]:
+        return covariances, factors
+
+    def estimate(
+        self,
+        regulariser: Regulariser,
+        parameters: Parameters,
+        scatter: Array,
+        counts: Array,
+        weights: Array,
+    ) -> Parameters:
+        covariances, factors = self.shared.estimate(
+            scatter, counts, previous=parameters["covariances"], floors=parameters[FLOOR]
+        )
+        return {"covariances": covariances, "factors": factors}
+
+
+class EigenCovariance(Covariance):
+    """The covariances of a `ConstrainedModel`. A user's own need only be positive definite."""
+
+    def __init__(self, shared: EigenConstraint, component_shape: Shape) -> None:
+        super().__init__(shared.form, component_shape)
+        self.shared = shared
+
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        return self.shared.n_free(n_components=shape[0], d=shape[-1])
+
+    def chart(self, array: Array) -> Chart:
+        return self.shared.chart(array)
+
+
+_MODELS: dict[str, CovarianceModel] = {
+    **{name: CovarianceModel(form) for name, form in FORMS.items()},
+    **{code: CovarianceModel(FORMS[name]) for code, name in FORM_CODES.items()},
+    **{code: ConstrainedModel(shared.form, shared) for code, shared in CONSTRAINTS.items()},
+}
+_NAMES = dict.fromkeys([*_MODELS, FACTOR])
+
+
+def covariance_model(name: str) -> CovarianceModel:
+    """Return the model of that name."""
+    if not (isinstance(name, str) and name in _MODELS):
+        check_option("covariance", name, _NAMES)
+    return _MODELS[name]

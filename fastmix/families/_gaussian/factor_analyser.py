@@ -1,0 +1,231 @@
+"""Factor analysers, which `Gaussian` becomes with ``covariance="factor"``.
+
+A row is its state's mean, plus the loadings times standard normal factors, plus independent noise
+(Ghahramani and Hinton, 1996). Nothing here holds a matrix with a row and a column for each column.
+"""
+
+import dataclasses
+
+import numpy as np
+from scipy import linalg
+
+from fastmix._core import charts, starts
+from fastmix._core.dataset import Data
+from fastmix._core.independent import Assignment
+from fastmix._core.marginals import Marginal
+from fastmix._core.parameters import (
+    COLUMNS,
+    STATES,
+    Layout,
+    Parameters,
+    Positive,
+    Real,
+    Role,
+    Sizes,
+)
+from fastmix._core.parts import ROW_WEIGHT, Family, Frozen, Sampler, Start
+from fastmix._core.statistics import NO_DATA, Moments, Summary
+from fastmix._core.validation import Array, as_random_state
+from fastmix.families._gaussian.factor_emission import (
+    FactorEmission,
+    about_zero,
+    least_noise,
+    residual_squares,
+)
+from fastmix.families._regularisers import FLOOR
+
+RANK = "rank"
+# Steps from arbitrary loadings toward a cluster's own. Each is one of subspace iteration.
+_STARTING_STEPS = 4
+
+
+class Loadings(Real):
+    """Loadings of shape (K, d, q), which any rotation of the factors leaves as likely."""
+
+    def n_free(self, shape: tuple[int, ...]) -> int:
+        n, d, q = shape
+        # With the noise, they cannot have more freedom than a whole matrix.
+        return n * min(d * q - q * (q - 1) // 2, d * (d - 1) // 2)
+
+    def chart(self, array: Array) -> charts.Chart:
+        """Return coordinates for all entries but the few that best pin the rotation down."""
+        n, d, q = array.shape
+        first, second = np.triu_indices(q, 1)
+        pairs, room = np.arange(len(first)), np.full((n, d * q), np.inf)
+        if len(pairs):
+            lengths = np.linalg.norm(array, axis=2, keepdims=True)
+            for state, loadings in enumerate(array / np.where(lengths > 0, lengths, 1)):
+                turns = np.zeros((len(pairs), d, q))  # how each rotation moves the entries
+                turns[pairs, :, first] = loadings[:, second].T
+                turns[pairs, :, second] = -loadings[:, first].T
+                order = linalg.qr(turns.reshape(len(pairs), -1), mode="r", pivoting=True)[1]
+                room[state, order[: len(pairs)]] = 0
+        return charts.entrywise(array, room.reshape(array.shape))
+
+
+@dataclasses.dataclass(kw_only=True)
+class FactorAnalyser(Family):
+    """Real rows with "means" (K, d), "loadings" (K, d, rank) and the variances "noise" (K, d).
+
+    `diagonal` is the Gaussian family without factors, which gives the start and the floors.
+    """
+
+    diagonal: Family
+    rank: int
+
+    def layout(self) -> Layout:
+        fixed = {n: kind for n, kind in self.diagonal.layout().items() if kind.role is Role.FIXED}
+        return {
+            "means": Real((STATES, COLUMNS)),
+            "loadings": Loadings((STATES, COLUMNS, RANK)),
+            "noise": Positive((STATES, COLUMNS)),
+            **fixed,
+        }
+
+    def fixed_sizes(self) -> Sizes:
+        return {RANK: self.rank}
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        return {**self.diagonal.defaults(data, n_states), **self.diagonal.guards(data)}
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Fit each state to the rows that are nearest to its mean, given or from k-means."""
+        if {"means", "loadings", "noise"} <= given.keys():
+            return {}
+        plain = {**given, **self.diagonal.start(given, start)}
+        rows = starts.few_rows(start.data, start.random_state)
+        states = self.diagonal.nearest_states(plain, rows)
+        first = {**self._guess(plain["means"], plain["covariances"]), **given}
+        summary = self.summarise(first, Assignment(rows, start.n_states, states=states))
+        found = self.update(first, summary, frozenset())
+        return {name: value for name, value in found.items() if name not in given}
+
+    def _guess(self, means: Array, variances: Array) -> Parameters:
+        """Return parameters with arbitrary loadings, since EM could never leave those of zero."""
+        directions = as_random_state(0).standard_normal((means.shape[1], self.rank))
+        loadings = np.sqrt(variances / self.rank)[..., None] * directions
+        return {"means": means, "loadings": loadings, "noise": variances}
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        """Return the summary under loadings that suit each state's rows, whatever they were."""
+        plain = _without_correlations(parameters)
+        own = self.diagonal.update(plain, self.diagonal.summarise(plain, assignment), frozenset())
+        guess = {**parameters, **self._guess(own["means"], own["covariances"])}
+        for _ in range(_STARTING_STEPS):
+            guess.update(self.update(guess, super().summarise(guess, assignment), frozenset()))
+        return super().summarise(guess, assignment)
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> FactorEmission:
+        return FactorEmission(
+            parameters["means"], parameters["loadings"], parameters["noise"], missing=missing
+        )
+
+    def pack_expected(self, parameters: Parameters, *, missing: bool) -> FactorEmission:
+        emission = self.pack(parameters, missing=missing)
+        emission.floors = _floors(parameters)
+        return emission
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        """Fit the loadings and the noise about the last means, and then the means.
+
+        The factors' covariance is fitted too, and moved into the loadings. That expansion (Liu,
+        Rubin and Wu, 1998) saves most of the iterations when the noise is small.
+        """
+        is_seen = summary["counts"] > NO_DATA
+        counts = summary["counts"][is_seen, None]
+        squares = summary["squares"][is_seen] / counts
+        products = summary["products"][is_seen] / counts[..., None]
+        factors = summary["factors" if "noise" in frozen else "factors ahead"]
+        moments = factors.scatter[is_seen] / counts[..., None]
+        if "loadings" in frozen:
+            loadings = parameters["loadings"][is_seen]
+            noise = residual_squares(loadings, squares, products, moments)
+        else:
+            loadings = products @ _inverse_roots(moments)
+            noise = squares - np.square(loadings).sum(axis=2)
+        floors = least_noise(_floors(parameters), loadings, squares)
+        # Never more than it had, so that the likelihood cannot fall.
+        floors = np.minimum(floors, parameters["noise"][is_seen])
+        found = {
+            "means": summary["totals"][is_seen] / counts,
+            "loadings": loadings,
+            "noise": np.maximum(noise, floors),
+        }
+        updated = {name: parameters[name].copy() for name in found if name not in frozen}
+        for name, values in updated.items():
+            values[is_seen] = found[name]
+        return updated
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        means, loadings, noise = (parameters[name] for name in ("means", "loadings", "noise"))
+        counts, products = summary["counts"][:, None], summary["products"]
+        factors, shifts = summary["factors"].scatter, summary["totals"] - counts * means
+        projections = self.pack(parameters, missing=False).projections
+        explained = loadings @ (projections @ shifts[..., None])
+        residuals = residual_squares(loadings, summary["squares"], products, factors)
+        return {
+            "means": (shifts - explained[..., 0]) / noise,
+            "loadings": (products - loadings @ factors) / noise[..., None],
+            "noise": (residuals / noise - counts) / (2 * noise),
+        }
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        return self.diagonal.marginal(_without_correlations(parameters), column, X)
+
+    @property
+    def is_correlated(self) -> bool:
+        return True
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        return max(self.diagonal.fewest_rows(parameters), 2 * self.rank + 2)
+
+    def count_small(self, parameters: Parameters, summary: Summary) -> int:
+        rows = summary["counts"] / parameters.get(ROW_WEIGHT, 1.0)
+        return int(np.count_nonzero(rows < self.fewest_rows(parameters)))
+
+    def unearned(self, parameters: Parameters, summary: Summary) -> float:
+        """Return what components gain in the columns where their rows are constant."""
+        moments = Moments(summary["counts"], parameters["means"], summary["squares"])
+        plain = _without_correlations(parameters)
+        return self.diagonal.unearned(plain, {**summary, "moments": moments})
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        factors = about_zero(counts, counts[:, None, None] * np.eye(self.rank))
+        return {
+            "counts": counts,
+            "totals": counts[:, None] * parameters["means"],
+            "squares": counts[:, None] * _without_correlations(parameters)["covariances"],
+            "products": counts[:, None, None] * parameters["loadings"],
+            "factors": factors,
+            "factors ahead": factors,
+        }
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        loadings = parameters["loadings"]
+        plain = self.diagonal.sampler({**parameters, "covariances": parameters["noise"]})
+
+        def draw(states: int | Array, random_state: np.random.RandomState) -> Array:
+            rows = plain(states, random_state)
+            for factor in range(self.rank):
+                values = random_state.standard_normal((*np.shape(states), 1))
+                rows += values * loadings[states, :, factor]
+            return rows
+
+        return draw
+
+
+def _floors(parameters: Parameters) -> Array:
+    if FLOOR not in parameters:
+        raise ValueError(f"A factor analyser needs its parameter {FLOOR!r}.")
+    return parameters[FLOOR]
+
+
+def _without_correlations(parameters: Parameters) -> Parameters:
+    """Return the parameters of the diagonal Gaussians with the same variances."""
+    variances = np.square(parameters["loadings"]).sum(axis=2) + parameters["noise"]
+    return {**parameters, "covariances": variances}
+
+
+def _inverse_roots(moments: Array) -> Array:
+    """Return U with U @ U.T = inv(moments). Without one it raises, and a leap is undone."""
+    return np.linalg.inv(np.linalg.cholesky(moments)).swapaxes(1, 2)

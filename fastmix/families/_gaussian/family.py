@@ -1,0 +1,408 @@
+"""The Gaussian family."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+from scipy import stats
+
+from fastmix._core import starts
+from fastmix._core.covariance import Form
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.gaussian_emission import NARROW, GaussianEmission, moments_about
+from fastmix._core.independent import Assignment, overall_moments
+from fastmix._core.kmeans import Clustering
+from fastmix._core.marginals import Marginal
+from fastmix._core.parameters import (
+    COLUMNS,
+    STATES,
+    Layout,
+    Parameters,
+    PrecisionFactor,
+    Real,
+    Shape,
+)
+from fastmix._core.parts import ROW_WEIGHT, Columns, Family, Frozen, Sampler, Start
+from fastmix._core.sampling import Transform
+from fastmix._core.statistics import Moments, Summary, add_spread
+from fastmix._core.validation import Array, check_integer
+from fastmix._kernels import kernels
+from fastmix._public import public
+from fastmix.families._gaussian.covariance_models import FACTOR, CovarianceModel, covariance_model
+from fastmix.families._gaussian.factor_analyser import FactorAnalyser
+from fastmix.families._regression import LinearRegression
+from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Prior, Regulariser
+
+# A component lies on a floor in a direction where its rows have less than this share of its
+# variance. That matters if another component is this many times wider there.
+_FLAT, _MUCH_WIDER = 0.01, 10
+
+
+@public("fastmix.families")
+@dataclasses.dataclass(kw_only=True)
+class Gaussian(Family):
+    """The multivariate normal distribution, with the parameters "means" and "covariances".
+
+    Parameters
+    ----------
+    columns : str, int or list of those, optional
+        The columns to model, by name or position. By default, all that nothing else uses.
+    covariance : str, default="full"
+        "full", "tied", "diag" or "spherical"; one of mclust's 14 codes from "EII" to "VVV", whose
+        letters say whether volume, shape and orientation are equal, variable or the identity; or
+        "factor", for which "loadings" and "noise" take the place of "covariances".
+    rank : int, optional
+        The number of factors in each state, which ``covariance="factor"`` needs.
+    inputs : str, int or list of those, optional
+        Columns on which each state's means depend linearly. With inputs or lags, "intercepts" and
+        "coefficients" take the place of "means".
+    lags : int, default=0
+        In an HMM, the order of an autoregression on earlier rows of the family's own columns.
+        The lags' coefficients follow those of the inputs, lag by lag.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmix import Mixture
+    >>> from fastmix.families import Gaussian
+    >>> X = np.random.default_rng(0).normal([[1, 2]] * 200 + [[7, 9]] * 200)
+    >>> model = Mixture(2, Gaussian(covariance="diag"), random_state=0).fit(X)
+    >>> model.parameters_["means"].round()
+    array([[1., 2.],
+           [7., 9.]])
+    """
+
+    covariance: str = "full"
+    rank: int | None = None
+    inputs: Columns = None
+    lags: int = 0
+    regulariser: Regulariser = dataclasses.field(default_factory=Prior, repr=False)
+    # Whether diagonal components draw their widest column first, as NumPy's multivariate_normal
+    # does. It changes only which numbers a seed gives.
+    widest_first: bool = dataclasses.field(default=False, repr=False)
+
+    component_shape: ClassVar[Shape] = (STATES,)
+
+    @property
+    def covariance_model(self) -> CovarianceModel:
+        """How the covariances are stored, counted and estimated."""
+        return covariance_model(self.covariance)
+
+    @property
+    def form(self) -> Form:
+        """The form of the covariances."""
+        return self.covariance_model.form
+
+    def reads_one_column(self) -> bool:
+        return False
+
+    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
+        if self.covariance == FACTOR:
+            return self._factor_analyser(n_columns, n_inputs)
+        if self.rank is not None:
+            raise ValueError(f"rank is only for covariance='factor', not {self.covariance!r}.")
+        if not n_inputs and not self.lags:
+            return self
+        cross = self.form.cross
+        return LinearRegression(noise=self, cross=cross, n_columns=n_columns, n_inputs=n_inputs)
+
+    def _factor_analyser(self, n_columns: int, n_inputs: int) -> FactorAnalyser:
+        if self.is_heavy_tailed:
+            raise ValueError("covariance='factor' is for Gaussian only: its noise has no tails.")
+        if n_inputs or self.lags:
+            raise ValueError(
+                "covariance='factor' cannot have inputs or lags: a regression needs the products "
+                "of all pairs of columns, which factors avoid."
+            )
+        check_integer("With covariance='factor', rank", self.rank, 1)
+        assert self.rank is not None
+        if self.rank >= n_columns:
+            raise ValueError(f"rank must be below the {n_columns} columns, got {self.rank}.")
+        diagonal = dataclasses.replace(self, covariance="diag", rank=None)
+        return FactorAnalyser(diagonal=diagonal, rank=int(self.rank))
+
+    def layout(self) -> Layout:
+        return _layout(self.covariance_model, self.component_shape) | self.regulariser.layout()
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        defaults = self.regulariser.defaults(self.form, self.column_variances(data))
+        return {**defaults, **self.covariance_model.guards(self.regulariser, data)}
+
+    def column_variances(self, data: Data) -> Array:
+        """Return the variances that scale the defaults."""
+        return data.variances
+
+    def start(self, given: Parameters, start: Start) -> Parameters:
+        """Start from k-means centres, and the spread within their clusters."""
+        found, clusters = {}, None
+        if "means" not in given:
+            clusters = self.clusters(start)
+            found["means"] = self.first_means(given, clusters, start)
+        if "covariances" not in given:
+            found.update(self.first_covariances({**given, **found}, clusters, start))
+        return found
+
+    def clusters(self, start: Start) -> Clustering:
+        """Cluster the rows into states."""
+        return starts.clusters(
+            start.data, start.n_states, start.random_state, start.restart, method=self.cluster
+        )
+
+    def cluster(
+        self, rows: Dataset, n_clusters: int, random_state: np.random.RandomState, restart: int
+    ) -> Clustering:
+        """Cluster complete rows in memory."""
+        return starts.varied_kmeans(rows, n_clusters, random_state, restart)
+
+    def first_means(self, given: Parameters, clusters: Clustering, start: Start) -> Array:
+        """Return the means of a start."""
+        return clusters.centres
+
+    def first_covariances(
+        self, parameters: Parameters, clusters: Clustering | None, start: Start
+    ) -> Parameters:
+        """Return covariances that all equal the spread within `clusters`, or else overall."""
+        if clusters is None:
+            moments = overall_moments(start.data, self.form.cross)
+        else:
+            moments = clusters.moments(self.form.cross)
+        scatter = self.form.pool(moments.scatter.sum(axis=0, keepdims=True))
+        pooled = scatter / unbiased_count(moments.weights.sum())
+        shape = parameters["means"].shape
+        return self.regulariser.first_covariances(parameters, self.form, pooled, shape)
+
+    def factors(self, parameters: Parameters) -> Array:
+        """Return the upper Cholesky factors of the precisions."""
+        if "factors" in parameters:
+            return parameters["factors"]
+        return self.form.factors(parameters["covariances"])
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
+        means = parameters["means"]
+        return GaussianEmission(self.form, means, self.factors(parameters), missing=missing)
+
+    def score_offsets(self, parameters: Parameters, n_columns: int) -> Array | float:
+        """Return what `pack` adds to each component's Gaussian log-density."""
+        return 0.0
+
+    def pack_expected(self, parameters: Parameters, *, missing: bool) -> GaussianEmission:
+        emission = self.pack(parameters, missing=missing)
+        emission.added_scatter = self.regulariser.least_scatter(parameters, self.form)
+        return emission
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        means = parameters["means"]
+        if assignment.rows.accept == "missing":
+            return super().summarise(parameters, assignment)
+        return assignment.summary(moments_about(means, self.form.cross))
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        weights, means, scatter = summary["moments"]
+        weights, means, scatter, counts = self.rule(parameters, means.shape, frozen).apply(
+            summary["counts"], weights, means, scatter, parameters.get("means")
+        )
+        if "covariances" in frozen:
+            return {"means": means}
+        centred = {**parameters, "means": means}
+        found = self.covariance_model.estimate(self.regulariser, centred, scatter, counts, weights)
+        return {"means": means, **found}
+
+    def rule(
+        self, parameters: Parameters, shape: tuple[int, ...], frozen: Frozen
+    ) -> kernels.GaussianUpdate:
+        """Return the M-step for means of that shape, as far as the covariances' scatter."""
+        form, regulariser = self.form, self.regulariser
+        added, imagined = regulariser.pseudo_rows(parameters, form, shape)
+        return kernels.GaussianUpdate(
+            form=form.name,
+            means=regulariser.mean_prior(shape).rule(shape, frozen="means" in frozen),
+            ridge=regulariser.ridge(parameters),
+            added=added,
+            imagined=imagined,
+            trusted_count=TRUSTED_ROWS if regulariser.is_fading(parameters) else 0,
+        )
+
+    def compiled(
+        self, parameters: Parameters, n_columns: int, frozen: Frozen
+    ) -> kernels.LoopGaussian | None:
+        if type(self) is not Gaussian or type(self.covariance_model) is not CovarianceModel:
+            return None
+        form, shape = self.form, parameters["means"].shape
+        # The loop takes no short cut for a tied matrix.
+        if shape[1] != n_columns or (form.name == "tied" and n_columns > NARROW):
+            return None
+        soundness = self.regulariser.soundness(parameters, form)
+        return kernels.LoopGaussian(
+            self.rule(parameters, shape, frozen),
+            frozen_covariances="covariances" in frozen,
+            floors=soundness.floors,
+            data_variances=soundness.data_variances,
+            rounding=soundness.rounding,
+            most_inflation=soundness.most_inflation,
+            added_scatter=self.regulariser.least_scatter(parameters, form),
+        )
+
+    def derived(self, parameters: Parameters) -> Parameters:
+        return {"factors": self.factors(parameters)}
+
+    def log_prior(self, parameters: Parameters) -> float:
+        form, means = self.form, parameters["means"]
+        added, imagined = self.regulariser.pseudo_rows(parameters, form, means.shape)
+        if self.regulariser.is_fading(parameters):
+            added = 0.0
+        mean_prior = self.regulariser.mean_prior(means.shape)
+        if np.count_nonzero(mean_prior.weights):
+            spread = np.zeros((*means.shape, means.shape[-1]) if form.cross else means.shape)
+            added = added + form.pool(
+                add_spread(spread, mean_prior.weights, means - mean_prior.means)
+            )
+        if not np.count_nonzero(added) and not np.count_nonzero(imagined):
+            return 0.0
+        factors = self.factors(parameters)
+        scatter = np.broadcast_to(added, factors.shape)
+        return float(form.log_likelihoods(factors, scatter, imagined, means.shape[-1]).sum())
+
+    @property
+    def is_correlated(self) -> bool:
+        return self.form.cross
+
+    def guards(self, data: Data) -> Parameters:
+        return self.regulariser.guards(data)
+
+    def guarded(self, parameters: Parameters) -> Parameters:
+        if FLOOR not in parameters:
+            return {}
+        covariances, factors = parameters["covariances"], self.factors(parameters)
+        covariances, factors = self.covariance_model.guarded(
+            covariances, factors, parameters[FLOOR]
+        )
+        return {"covariances": covariances, "factors": factors}
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        d = parameters["means"].shape[-1]
+        return self.n_mix * max(TRUSTED_ROWS, 2 * d + 2 if self.form.name == "full" else 0)
+
+    def count_small(self, parameters: Parameters, summary: Summary) -> int:
+        rows = summary["counts"] / parameters.get(ROW_WEIGHT, 1.0)
+        is_small = rows < self.fewest_rows(parameters) / self.n_mix
+        if self.is_variational:  # it empties components on purpose
+            is_small &= rows > 0.5
+        return int(np.count_nonzero(is_small))
+
+    def unearned(self, parameters: Parameters, summary: Summary) -> float:
+        """Return what components gain where they are flat, over the narrowest that is not.
+
+        So a group of exact zeros wins a state for lying apart, and not for being exact.
+        """
+        form, shape = self.form, parameters["means"].shape
+        if form.name == "tied":
+            return 0.0
+        counts, d = summary["counts"].ravel(), shape[-1]
+        large = counts >= TRUSTED_ROWS * parameters.get(ROW_WEIGHT, 1.0)
+        compact = (len(counts), *form.shape((), d))
+        covariances = parameters["covariances"].reshape(compact)[large]
+        scatters = form.pool(summary["moments"].scatter).reshape(compact)[large]
+        factors, counts = self.factors(parameters).reshape(compact)[large], counts[large]
+        if form.cross:
+            whitened = factors.swapaxes(1, 2) @ scatters @ factors
+            shares, axes = np.linalg.eigh(whitened / counts[:, None, None])
+        else:
+            shares = form.variances(scatters * factors * factors, counts.shape, d) / counts[:, None]
+        total = 0.0
+        for k in np.flatnonzero((shares < _FLAT).any(axis=1)):
+            count, factor, is_flat = counts[k], factors[k], shares[k] < _FLAT
+            if form.cross:
+                flat = factor @ axes[k][:, is_flat]
+                ratios = (covariances @ flat * flat).sum(axis=1)
+            else:
+                ratios = form.variances(covariances * factor * factor, counts.shape, d)[:, is_flat]
+            narrowest = np.where(ratios > _MUCH_WIDER, ratios, np.inf).min(axis=0)
+            total += count * float(np.log(narrowest[narrowest < np.inf]).sum()) / 2
+        return total
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        form, means, moments = self.form, parameters["means"], summary["moments"]
+        precisions, shape = form.precisions(self.factors(parameters)), means.shape
+        totals = moments.weights[..., None] * (moments.means - means)
+        scatter, counts = form.pool(moments.about(means)), form.pool_counts(summary["counts"])
+        return {
+            "means": form.times(precisions, totals, shape[:-1]),
+            "covariances": form.gradient(precisions, scatter, counts, shape[-1]),
+        }
+
+    def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
+        centres = parameters["means"][..., column]
+        return self.located(parameters, centres, self.scales_of(parameters, column))
+
+    def scales_of(self, parameters: Parameters, column: int) -> Array:
+        """Return the square root of each component's variance, or scale, in a column."""
+        *shape, d = parameters["means"].shape
+        return np.sqrt(self.form.variances(parameters["covariances"], tuple(shape), d)[..., column])
+
+    def located(self, parameters: Parameters, centres: Array, scales: Array) -> Marginal:
+        """Return the distribution of one column, given its centre and scale in each state."""
+        return stats.norm(centres, scales)
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        form, means = self.form, parameters["means"]
+        covariances = parameters.get("covariances")
+        if covariances is None:
+            covariances = form.invert(form.precisions(parameters["factors"]))
+        if form.cross:
+            scatter = (
+                form.matrices(covariances, counts.shape, means.shape[-1]) * counts[..., None, None]
+            )
+        else:
+            scatter = form.variances(covariances, counts.shape, means.shape[-1]) * counts[..., None]
+        return {"counts": counts, "moments": Moments(counts, means.copy(), scatter)}
+
+    def sampler(self, parameters: Parameters) -> Sampler:
+        means, colour = parameters["means"], self.colouring(parameters)
+        centres = means.reshape(-1, means.shape[-1])
+        return Transform(
+            rows=lambda components, _, white: centres[components] + colour(components, white),
+            n_normals=means.shape[-1],
+        )
+
+    def colouring(self, parameters: Parameters) -> Callable[[int | Array, Array], Array]:
+        """Return a function that gives white noise the covariances of the rows' components.
+
+        Components are numbered throughout, and the noise may be overwritten.
+        """
+        form, shape = self.form, parameters["means"].shape
+        d = shape[-1]
+        roots = form.roots(parameters["covariances"], shape[:-1], d)
+        roots = roots.reshape(-1, d, d) if form.cross else roots.reshape(-1, d)
+        turns = None
+        if self.widest_first and not form.cross:
+            turns = np.argsort(np.argsort(-roots, kind="stable"))
+
+        def colour(components: int | Array, white: Array) -> Array:
+            if not form.cross:
+                if turns is not None:
+                    white = np.take_along_axis(white, turns[components], axis=-1)
+                return white * roots[components]
+            if not isinstance(components, np.ndarray):
+                return white @ roots[components]
+            order = np.argsort(components, kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(components[order])) + 1):
+                white[rows] = white[rows] @ roots[components[rows[0]]]
+            return white
+
+        return colour
+
+
+@functools.cache  # every call of an estimator asks for it
+def _layout(covariance_model: CovarianceModel, component_shape: Shape) -> Layout:
+    return {
+        "means": Real((*component_shape, COLUMNS)),
+        "covariances": covariance_model.constraint(component_shape),
+        "factors": PrecisionFactor(covariance_model.form, component_shape),
+    }
+
+
+def unbiased_count(weight: float) -> float:
+    """Return the divisor of a sample covariance. Weights that sum to about one are shares."""
+    return weight - 1 if weight >= 2 else weight

@@ -1,0 +1,1 @@
+"""Passes over sequences: how chains are cut into blocks, and handed to the kernels."""
