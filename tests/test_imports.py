@@ -40,7 +40,12 @@ LAYERS = {
 }
 RANK = {part: rank for rank, parts in enumerate(LAYERS.values()) for part in parts}
 # What the layers after the estimators may take from the core: none of it is a model's arithmetic.
-SHARED_CORE = ("fastmix._core.threads", "fastmix._core.validation", "fastmix._core.dataset.as_")
+SHARED_CORE = (
+    "fastmix._core.threads",
+    "fastmix._core.validation",
+    "fastmix._core.dataset.as_",
+    "fastmix._reports.curves",
+)
 
 
 def module_name(path):
