@@ -1,6 +1,7 @@
 """What the estimators must know of the patch, which lies in a later layer."""
 
 is_patched = False
+allows_search = True  # if not, every drop-in estimator fits as it would with search=False
 
 
 def is_hmmlearns_default(min_covar: object) -> bool:

@@ -131,3 +131,12 @@ def test_public_names_have_docstrings(module):
     docstrings = dict(public_members(importlib.import_module(module)))
     assert docstrings
     assert [name for name, docstring in docstrings.items() if not docstring] == []
+
+
+def test_the_packages_lazy_names_are_those_that_type_checkers_see():
+    typed = {name for name in IMPORTS["fastmix"] if name.startswith("fastmix.")}
+    lazy = {f"fastmix.{source}.{name}" for name, source in fastmix._SOURCES.items()}
+    assert typed == lazy | {f"fastmix.{name}" for name in fastmix._MODULES}
+    assert set(fastmix.__all__) <= set(dir(fastmix))
+    assert fastmix.__getattr__("hmm").GaussianHMM is fastmix.GaussianHMM
+    assert not hasattr(fastmix, "absent")

@@ -47,7 +47,7 @@ def python(code, folder):
 def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
     binaries = shutil.ignore_patterns("*.so", "*.pyd")
     shutil.copytree(Path(fastmix.__file__).parent, tmp_path / "fastmix", ignore=binaries)
-    result = python("import sys; sys.path.insert(0, '.'); import fastmix", tmp_path)
+    result = python("import sys; sys.path.insert(0, '.'); import fastmix.hmm", tmp_path)
     assert "kernels are not built" in result.stderr
     assert "pip install -e ." in result.stderr
 

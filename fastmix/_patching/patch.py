@@ -1,27 +1,32 @@
-"""Turning the patch on and off."""
+"""Turning the patch on and off.
 
-import copyreg
+Every patched process imports this as it starts, so it loads only a little of the standard library.
+"""
+
 import sys
-from contextlib import ExitStack, suppress
-from importlib import import_module
-from types import ModuleType
+from contextlib import ExitStack
 
 from fastmix import _unedited
-from fastmix._patching import stand_ins, subclasses, workers
-from fastmix._patching.counterparts import MODULES, counterpart, is_replaced
-from fastmix._public import blank
+from fastmix._patching import PACKAGES, finders, workers
 
 _undo: ExitStack | None = None  # while the patch is on: the steps that take it off
 
 
-def patch() -> None:
+def patch(*, search: bool | None = None) -> None:
     """Make ``sklearn.mixture`` and ``hmmlearn`` resolve to fastmix.
 
     It works where hmmlearn is not installed, and in the worker processes that start afterwards.
-    Pickles of those libraries' models then load as fastmix's. A second call does nothing.
+    Pickles of those libraries' models then load as fastmix's.
 
     Call it before importing the code that uses them: a class that a ``from ... import`` has
     already bound to a name stays what it was.
+
+    Parameters
+    ----------
+    search : bool, optional
+        With False, every drop-in estimator fits as it would with ``search=False``, in worker
+        processes too. By default the search is on, unless an earlier call or
+        ``fastmix run --no-search`` has turned it off. That is all that a second call can change.
 
     See Also
     --------
@@ -38,22 +43,15 @@ def patch() -> None:
     >>> fastmix.unpatch()
     """
     global _undo
-    if _undo is not None:
-        return
+    if search not in (None, True, False):
+        raise ValueError(f"search must be True or False, not {search!r}.")
     with ExitStack() as undo:
-        installed = _import_installed()
-        for original, name in _replaced_classes(installed).items():
-            _pickle_by_name(original, name, undo)
-            subclasses.allow_fallback(counterpart(original), original, undo)
-        for name, module in list(sys.modules.items()):
-            if is_replaced(name) and type(module) is ModuleType:
-                module.__class__ = _RedirectedModule
-                undo.callback(setattr, module, "__class__", ModuleType)
-        stand_ins.install([name for name in MODULES if name not in installed], undo)
-        workers.enable(undo)
-        _unedited.is_patched = True
-        undo.callback(setattr, _unedited, "is_patched", False)
-        _undo = undo.pop_all()
+        if _undo is None:
+            _start(undo)
+        if search is not None:
+            _unedited.allows_search = bool(search)
+        workers.enable(search=_unedited.allows_search)
+        _undo = _undo or undo.pop_all()
 
 
 def unpatch() -> None:
@@ -68,38 +66,29 @@ def unpatch() -> None:
         undo.close()
 
 
-class _RedirectedModule(ModuleType):
-    """A module that hands out fastmix's classes and functions in place of its own.
-
-    Its globals are untouched, so its own code, and the models made from it, work as before.
-    """
-
-    def __getattribute__(self, name: str) -> object:
-        return counterpart(super().__getattribute__(name))
+def patch_as_inherited() -> None:
+    """Patch a new process, with the options that its environment holds."""
+    patch(search=workers.inherited_search())
 
 
-def _import_installed() -> list[str]:
-    """Import the public modules that can be imported, and return their names."""
-    installed = []
-    for name in MODULES:
-        with suppress(ImportError):
-            import_module(name)
-            installed.append(name)
-    return installed
+def _start(undo: ExitStack) -> None:
+    undo.callback(workers.disable)
+    undo.callback(vars(_unedited).update, is_patched=False, allows_search=True)
+    _unedited.is_patched = True
+    finders.install(finders.HmmlearnMetadata(), undo)
+    for package in PACKAGES:
+        if package in sys.modules:
+            _redirect(package, undo)
+        else:
+            finders.install(finders.OnImport(package, _redirect_late), undo)
 
 
-def _replaced_classes(installed: list[str]) -> dict[type, str]:
-    """Return the classes that are about to be replaced, each with its public name."""
-    classes = {}
-    for module in installed:
-        for name in MODULES[module].names:
-            value = getattr(sys.modules[module], name, None)
-            if isinstance(value, type) and counterpart(value) is not value:
-                classes[value] = f"{module}:{name}"
-    return classes
+def _redirect(package: str, undo: ExitStack) -> None:
+    from fastmix._patching.redirect import redirect
+
+    redirect(package, undo)
 
 
-def _pickle_by_name(original: type, name: str, undo: ExitStack) -> None:
-    """Let instances be pickled, which pickle refuses once their class's name leads elsewhere."""
-    copyreg.pickle(original, lambda instance: (blank, (name,), instance.__getstate__()))
-    undo.callback(copyreg.dispatch_table.pop, original)
+def _redirect_late(package: str) -> None:
+    assert _undo is not None, "unpatch() removes the finders"
+    _redirect(package, _undo)

@@ -3,19 +3,19 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
 from typing import NoReturn
 
 from fastmix._patching.counterparts import MODULES
-from fastmix._patching.startup.sitecustomize import HMMLEARN_VERSION, HmmlearnMetadata
-from fastmix.base import BaseHMM
+from fastmix._patching.finders import HMMLEARN_VERSION
 
 _COVARIANCE_TYPES = frozenset(("spherical", "diag", "full", "tied"))
 _OTHER_NAMES: dict[str, dict[str, object]] = {
     "hmmlearn": {"__version__": HMMLEARN_VERSION},
-    "hmmlearn.base": {"_BaseHMM": BaseHMM, "DECODER_ALGORITHMS": frozenset(("viterbi", "map"))},
+    "hmmlearn.base": {"DECODER_ALGORITHMS": frozenset(("viterbi", "map"))},
     "hmmlearn.hmm": {"COVARIANCE_TYPES": _COVARIANCE_TYPES},
     "hmmlearn.vhmm": {"COVARIANCE_TYPES": _COVARIANCE_TYPES},
 }
@@ -35,8 +35,8 @@ def install(names: Sequence[str], undo: ExitStack) -> None:
         undo.callback(sys.meta_path.remove, finder)
 
 
-class _MissingHmmlearn(HmmlearnMetadata):
-    """Reports hmmlearn as installed, and explains why its private modules are not."""
+class _MissingHmmlearn:
+    """Explains why hmmlearn's private modules are not installed."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name.startswith("hmmlearn."):
@@ -45,11 +45,13 @@ class _MissingHmmlearn(HmmlearnMetadata):
 
 
 def _stand_in(name: str) -> ModuleType:
-    source, names = MODULES[name]
+    source, names = import_module(MODULES[name].source), MODULES[name].names
     module = module_from_spec(ModuleSpec(name, None, is_package=name == "hmmlearn"))
     module.__file__ = source.__file__  # which the error of a failed `from ... import` shows
     vars(module).update({export: getattr(source, export) for export in names})
     vars(module).update(_OTHER_NAMES.get(name, {}))
+    if name == "hmmlearn.base":
+        vars(module)["_BaseHMM"] = source.BaseHMM
 
     def refuse(attribute: str) -> NoReturn:
         raise AttributeError(_not_provided(f"{name}.{attribute}"))

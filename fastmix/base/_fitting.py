@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from fastmix import _unedited
 from fastmix._core import online
 from fastmix._core.dataset import Data
 from fastmix._core.em import Run
@@ -176,7 +177,7 @@ def chain_fit(
         measure=binding.measure,
         n_iter=estimator.n_iter,
         n_init=estimator.n_init,
-        search=estimator.search,
+        search=_unedited.allows_search and estimator.search,
         progress=progress,
     )
 

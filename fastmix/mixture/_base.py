@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmix import _search
+from fastmix import _search, _unedited
 from fastmix._core import online
 from fastmix._core.covariance import form_of
 from fastmix._core.dataset import Data
@@ -299,7 +299,10 @@ def _fit(
         return result, monitor
 
     is_searched = (
-        estimator.search and not warm and _search.is_worthwhile(model, chosen, estimator.max_iter)
+        estimator.search
+        and _unedited.allows_search
+        and not warm
+        and _search.is_worthwhile(model, chosen, estimator.max_iter)
     )
     found = None
     if not is_searched or estimator.search != BY_LIKELIHOOD:

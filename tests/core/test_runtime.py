@@ -149,7 +149,7 @@ def test_the_kernels_of_each_other_instruction_set(name):
 def test_an_unknown_instruction_set():
     assert (
         "'mmx', which fastmix does not know"
-        in python("-c", "import fastmix", FASTMIX_ISA="mmx").stderr
+        in python("-c", "import fastmix.mixture", FASTMIX_ISA="mmx").stderr
     )
 
 
@@ -159,7 +159,7 @@ import importlib.machinery, sys, types
 cpu = sys.modules["fastmix._kernels.cpu"] = types.ModuleType("cpu")
 cpu.__spec__ = importlib.machinery.ModuleSpec("cpu", None)
 cpu.instruction_sets = lambda: ["baseline"]
-import fastmix
+import fastmix.mixture
 """
     error = python("-c", code, FASTMIX_ISA="avx512").stderr
     assert "'avx512', which this processor or build lacks" in error

@@ -119,3 +119,97 @@ def test_joblib_does_not_reuse_workers_from_before_a_change():
     assert in_worker()
     fastmix.unpatch()
     assert not in_worker()
+
+
+def loaded_by(code, **environment):
+    status, out, error = python("-c", f"{code}\nimport sys; print(*sys.modules)", **environment)
+    assert status == 0, error
+    return set(out[-1].split())
+
+
+def test_the_help_and_the_launcher_load_no_numerical_library():
+    code = """
+from contextlib import suppress
+from fastmix.cli import main
+main(["run", "-c", "pass"])
+with suppress(SystemExit):
+    main(["--help"])
+"""
+    assert not loaded_by(code) & {"numpy", "joblib"}
+
+
+@pytest.mark.parametrize(
+    ("code", "needed", "unneeded"),
+    [
+        ("import fastmix", "fastmix._patching.patch", {"numpy", "joblib"}),
+        ("import sklearn.mixture", "fastmix.mixture", {"fastmix.hmm", "fastmix.base", "hmmlearn"}),
+        ("import hmmlearn.hmm", "fastmix.hmm", {"fastmix.mixture", "sklearn.mixture"}),
+    ],
+)
+def test_a_patched_program_loads_only_what_it_imports(code, needed, unneeded):
+    loaded = loaded_by(code, **patched_environment())
+    assert needed in loaded
+    assert not loaded & unneeded
+
+
+def test_specs_locate_the_packages_files_and_leave_the_patch_waiting():
+    code = """
+import importlib.util, pkgutil
+for name in ("hmmlearn", "sklearn.mixture", "fastmix"):
+    spec = importlib.util.find_spec(name)
+    print(spec.origin, spec.submodule_search_locations, len(spec.loader.get_source(name)))
+print(len(pkgutil.get_data("hmmlearn", "hmm.py")))
+from sklearn.mixture import GaussianMixture
+print(GaussianMixture.__module__.partition(".")[0])
+"""
+    (_, plain, _), (_, patched, error) = (
+        python("-c", code),
+        python("-m", "fastmix", "run", "-c", code),
+    )
+    assert patched == [*plain[:4], "fastmix"], error
+
+
+def test_a_missing_hmmlearn_is_provided_when_it_is_imported():
+    code = """
+import sys
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "hmmlearn" else find(name, *rest)
+from hmmlearn.hmm import GaussianHMM
+print(GaussianHMM.__module__.partition(".")[0], "hmmlearn._hmmc" in sys.modules)
+"""
+    assert python("-c", code, **patched_environment()) == (0, ["fastmix False"], [])
+
+
+SEARCHES = """
+import multiprocessing, fastmix
+
+def allows_search():
+    from fastmix import _unedited
+    return _unedited.allows_search
+
+if __name__ == "__main__":
+    fastmix.patch()
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(allows_search(), pool.apply(allows_search))
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"), [([], "True True"), (["--no-search"], "False False")]
+)
+def test_no_search_reaches_the_program_and_its_workers(options, expected, folder):
+    (folder / "searches.py").write_text(SEARCHES)
+    status = python("-m", "fastmix", "run", *options, "searches.py", "--no-search")
+    assert status == (0, [expected], [])
+
+
+def test_joblib_workers_follow_a_change_of_the_search():
+    def allows_search():
+        from fastmix import _unedited
+
+        return _unedited.allows_search
+
+    for search in (True, False):
+        fastmix.patch(search=search)
+        assert joblib.Parallel(2)([joblib.delayed(allows_search)()]) == [search]
