@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 COMMANDS = (
+    "census",
     "targets",
     "quality",
     "specialists",

@@ -69,7 +69,8 @@ def conditions(*packages, others=()):
         except PackageNotFoundError:
             versions.append(f"no {package}")
     return (
-        f"{named[1] if named else platform.machine()}, {thread_count()} threads, "
+        f"{named[1] if named else platform.machine()}, "
+        f"{thread_count()} thread{'s' * (thread_count() > 1)}, "
         f"fastmix {fastmix.__version__} on {INSTRUCTION_SET}, "
         f"Python {platform.python_version()}, {', '.join([*versions, *others])}"
         + (f", OpenBLAS kernel {' and '.join(sorted(blas))}." if blas else ".")
