@@ -91,6 +91,8 @@ include "loop/parts.pxi"
 include "loop/loop.pxi"
 include "loop/structures.pxi"
 
+include "signals/exceedances.pxi"
+
 N_LANES = LANES
 TILE_ROWS = TILE
 PATH_UNIFORMS = UNIFORMS_PER_ROW

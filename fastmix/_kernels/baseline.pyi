@@ -99,6 +99,9 @@ class Variates:
     spare: float
     def __init__(self, capsule: object, has_spare: bool, spare: float) -> None: ...
 
+def count_exceedances(
+    signal: _Array, filters: _Array, dilation: int, hop: int, counts: _Array, totals: _Array
+) -> None: ...
 def walk(
     variates: Variates,
     thresholds: _Array,
