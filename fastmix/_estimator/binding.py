@@ -144,7 +144,7 @@ def require(estimator: BaseEstimator, attribute: str) -> None:
 _packed: weakref.WeakKeyDictionary[BaseEstimator, tuple[object, dict[bool, Any]]]
 _packed = weakref.WeakKeyDictionary()
 _NOT_PARAMETERS = frozenset(
-    ("monitor_", "statistics_", "learned_zeros_", "lower_bounds_", "random_state")
+    ("monitor_", "statistics_", "learned_zeros_", "lower_bounds_", "n_draws_", "random_state")
 )
 
 

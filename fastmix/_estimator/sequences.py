@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -282,7 +283,8 @@ class SequenceModel(BaseEstimator):
         ----------
         n_samples : int, default=1
         random_state : int or RandomState, optional
-            By default the model's.
+            By default the model's. As in hmmlearn, an integer there repeats the sample, except
+            that a fitted model of symbols or counts goes on to a new one with each call.
         currstate : int, optional
             The first state. By default it is drawn from ``startprob_``.
 
@@ -293,8 +295,8 @@ class SequenceModel(BaseEstimator):
         """
         require(self, "startprob_")
         binding = self.__fastmix__()
-        generator = as_random_state(self.random_state if random_state is None else random_state)
         draw, first = binding.sampler(), checked_first_state(binding, n_samples, currstate)
+        generator = as_random_state(_next_seed(self) if random_state is None else random_state)
         return binding.markov.sample(binding, n_samples, draw, generator, first_state=first)
 
     def get_stationary_distribution(self) -> Array:
@@ -308,6 +310,15 @@ class SequenceModel(BaseEstimator):
         """
         binding = self.__fastmix__()
         return binding.markov.long_run(binding)
+
+
+def _next_seed(estimator: SequenceModel) -> Seed:
+    """Return the model's seed or, if it counts its samples, one that differs with the count."""
+    seed, n_drawn = estimator.random_state, vars(estimator).get("n_draws_")
+    if n_drawn is None or not isinstance(seed, Integral):
+        return seed
+    estimator.n_draws_ = n_drawn + 1
+    return np.random.RandomState([int(seed), n_drawn]) if n_drawn else seed
 
 
 def forecast_states(
@@ -410,7 +421,7 @@ def _arriving_rows(estimator: SequenceModel, X: Any) -> Array:
         if is_named_row and list(X.index) != list(getattr(estimator, "feature_names_in_", X.index)):
             X = X.to_frame().T  # so that its values are refused for being out of order
         if hasattr(X, "columns") and len(X):
-            X = read_table(estimator, X, reset=False)
+            X = read_table(estimator, X, reset=False, any_names=True)
         X = np.asanyarray(X)
     if X.ndim > 2:
         raise ValueError(f"X must be one row or a table of rows, but has shape {X.shape}.")

@@ -134,6 +134,8 @@ class AbstractHMM(SequenceModel):
         super().__setattr__(name, value)
         if name in ("tol", "n_iter", "verbose") and "monitor_" in vars(self):
             setattr(self.monitor_, name, value)
+        if name == "random_state":  # an assigned seed repeats its sample
+            self.__dict__.pop("n_draws_", None)
 
     def _needs_init(self, code: str, name: str) -> bool:
         """Return whether a fit should initialise the attribute `name`, whose letter is `code`."""
@@ -314,6 +316,12 @@ class HookBinding(SequenceBinding):
             if keep:
                 given[name] = self[name]
         return defaults, given
+
+    def replace(self, parameters: Parameters) -> None:
+        super().replace(parameters)
+        # hmmlearn's fit turns these models' seeds into generators, so programs expect new samples.
+        if isinstance(self.model.family, Categorical | Multinomial | Poisson):
+            self.estimator.n_draws_ = 0
 
     def note_columns(self, data: Data) -> None:
         """Set ``n_features``, unless it counts symbols."""

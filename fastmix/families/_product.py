@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -39,9 +39,7 @@ class Factor(NamedTuple):
 
     def own(self, named: Mapping[str, Value]) -> dict[str, Value]:
         """Return the family's share of the product's parameters or summary."""
-        n = len(self.prefix)
-        own = {name[n:]: named[name] for name in named if name.startswith(self.prefix)}
-        return own | {ROW_WEIGHT: named[ROW_WEIGHT]} if ROW_WEIGHT in named else own
+        return shares([self], named)[0]
 
     def named(self, own: Mapping[str, Value]) -> dict[str, Value]:
         """Return the family's parameters or summary under the product's names."""
@@ -63,6 +61,20 @@ class Factor(NamedTuple):
     def of_columns(self, assignment: Assignment) -> Assignment:
         """Return the assignment of the family's own columns."""
         return assignment._replace(rows=assignment.rows.of_columns(self.span))
+
+
+def shares(factors: list[Factor], named: Mapping[str, Value]) -> list[dict[str, Value]]:
+    """Return each factor's `own` values, in one pass over the names.
+
+    A prefix ends at a name's last dot, since the name of a column may hold dots too.
+    """
+    found: dict[str, dict[str, Value]] = {factor.prefix: {} for factor in factors}
+    for name in named:
+        cut = 0 if "" in found else name.rfind(".") + 1
+        if name[:cut] in found:
+            found[name[:cut]][name[cut:]] = named[name]
+    common = {ROW_WEIGHT: named[ROW_WEIGHT]} if ROW_WEIGHT in named else {}
+    return [found[factor.prefix] | common for factor in factors]
 
 
 class ProductEmission(Emission):
@@ -104,6 +116,10 @@ class Product(Family):
     factors: list[Factor]
     n_columns: int
 
+    def each(self, *named: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
+        """Yield each factor, with its own share of each of the mappings."""
+        return zip(self.factors, *(shares(self.factors, one) for one in named), strict=True)
+
     def layout(self) -> Layout:
         shared: Layout = {ROW_WEIGHT: Positive((), Role.FIXED)}
         return _joined(factor.layout() for factor in self.factors) | shared
@@ -132,19 +148,20 @@ class Product(Family):
         hints = {
             name: name for name in given if name in layout and layout[name].role is Role.LEARNED
         }
-        leaders = [factor for factor in self.factors if factor.own(hints)]
+        leaders = [factor for factor, own in self.each(hints) if own]
         leaders = leaders or [f for f in self.factors if f.family.is_heavy_tailed][:1]
         if len(self.factors) == 1:
             leaders = self.factors
-        for factor in self.factors:
-            restart = start.restart if factor in leaders else 1  # a rough start will do
+        leading = {factor.prefix for factor in leaders}
+        for factor, values in self.each(given):
+            restart = start.restart if factor.prefix in leading else 1  # a rough start will do
             own = start._replace(data=start.data.of_columns(factor.span), restart=restart)
-            first.update(factor.named(factor.family.start(factor.own(given), own)))
+            first.update(factor.named(factor.family.start(values, own)))
         if len(leaders) < len(self.factors):
             assignment = self._led(leaders, first, start) if leaders else self._clustered(start)
-            for f in self.factors:
-                if f not in leaders:
-                    found = fitted_to(f.family, f.of_columns(assignment), f.own(first), frozenset())
+            for f, values in self.each(first):
+                if f.prefix not in leading:
+                    found = fitted_to(f.family, f.of_columns(assignment), values, frozenset())
                     first.update(f.named(found))
         return {name: value for name, value in first.items() if name not in given}
 
@@ -167,53 +184,54 @@ class Product(Family):
         return _joined(f.named(f.family.guards(data.of_columns(f.span))) for f in self.factors)
 
     def fewest_rows(self, parameters: Parameters) -> int:
-        return max(f.family.fewest_rows(f.own(parameters)) for f in self.factors)
+        return max(f.family.fewest_rows(own) for f, own in self.each(parameters))
 
     def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        return max(f.family.count_small(f.own(parameters), f.own(summary)) for f in self.factors)
+        return max(
+            f.family.count_small(own, sums) for f, own, sums in self.each(parameters, summary)
+        )
 
     def unearned(self, parameters: Parameters, summary: Summary) -> float:
-        return sum(f.family.unearned(f.own(parameters), f.own(summary)) for f in self.factors)
+        return sum(f.family.unearned(own, sums) for f, own, sums in self.each(parameters, summary))
 
     def _led(self, leaders: list[Factor], parameters: Parameters, start: Start) -> Assignment:
         rows = starts.few_rows(start.data, start.random_state)
         scores = np.zeros((rows.n_rows, start.n_states))
-        for f in leaders:
-            emission = f.family.pack(f.own(parameters), missing=rows.accept == "missing")
+        for f, own in zip(leaders, shares(leaders, parameters), strict=True):
+            emission = f.family.pack(own, missing=rows.accept == "missing")
             scores += independent.rows("log_densities", emission, rows.of_columns(f.span))
         return starts.softened(rows, scores.argmax(axis=1), start.n_states)
 
     def pack(self, parameters: Parameters, *, missing: bool) -> ProductEmission:
-        parts = [f.family.pack(f.own(parameters), missing=missing) for f in self.factors]
+        parts = [f.family.pack(own, missing=missing) for f, own in self.each(parameters)]
         return ProductEmission(self.factors, parts, self.n_columns)
 
     def pack_expected(self, parameters: Parameters, *, missing: bool) -> ProductEmission:
-        parts = [f.family.pack_expected(f.own(parameters), missing=missing) for f in self.factors]
+        parts = [f.family.pack_expected(own, missing=missing) for f, own in self.each(parameters)]
         return ProductEmission(self.factors, parts, self.n_columns)
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         return _joined(
-            f.named(f.family.summarise(f.own(parameters), f.of_columns(assignment)))
-            for f in self.factors
+            f.named(f.family.summarise(own, f.of_columns(assignment)))
+            for f, own in self.each(parameters)
         )
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
-        names = dict.fromkeys(frozen)
         return _joined(
-            f.named(f.family.update(f.own(parameters), f.own(summary), frozenset(f.own(names))))
-            for f in self.factors
+            f.named(f.family.update(own, sums, frozenset(kept)))
+            for f, own, sums, kept in self.each(parameters, summary, dict.fromkeys(frozen))
         )
 
     def log_prior(self, parameters: Parameters) -> float:
-        return sum(f.family.log_prior(f.own(parameters)) for f in self.factors)
+        return sum(f.family.log_prior(own) for f, own in self.each(parameters))
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
         return _joined(
-            f.named(f.family.gradient(f.own(parameters), f.own(summary))) for f in self.factors
+            f.named(f.family.gradient(own, sums)) for f, own, sums in self.each(parameters, summary)
         )
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
-        parts = [f.named(f.family.implied_summary(f.own(parameters), counts)) for f in self.factors]
+        parts = [f.named(f.family.implied_summary(own, counts)) for f, own in self.each(parameters)]
         return _joined(parts) if all(parts) else {}
 
 

@@ -104,6 +104,7 @@ class CategoricalHMM(BaseHMM):
     ) -> None:
         store_hmm_arguments(self, locals())
 
+    __fastmix_symbols__ = True
     n_features = _symbols.n_features
     get_params = _symbols.get_params
 

@@ -106,6 +106,7 @@ class VariationalCategoricalHMM(VariationalBaseHMM):
     ) -> None:
         store_hmm_arguments(self, locals())
 
+    __fastmix_symbols__ = True
     n_features = _symbols.n_features
     get_params = _symbols.get_params
 

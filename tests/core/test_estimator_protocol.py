@@ -68,7 +68,7 @@ def test_fits_repeat_and_owe_nothing_to_earlier_ones(cls):
     assert_parameters(model.set_params(n_components=3).fit(X), expected, 0)
     assert_array_equal(objectives(model), objectives(expected))
     assert model.get_params() == unfitted(cls, n_iter=3).get_params()
-    assert_equal(model.sample(5), model.sample(5))
+    assert_equal(copy.deepcopy(model).sample(5), model.sample(5))
     assert_array_equal(np.random.get_state()[1], before)
 
 
@@ -110,8 +110,14 @@ def test_data_frames(cls):
     assert_parameters(model, expected, 0)
     assert model.feature_names_in_.tolist() == frame.columns.tolist()
     assert model.score(frame) == expected.score(X)
-    with pytest.raises(ValueError, match="feature names"):
-        model.predict(frame.add_prefix("other"))
+    if cls in MIXTURES:
+        with pytest.raises(ValueError, match="feature names"):
+            model.predict(frame.add_prefix("other"))
+    else:
+        assert model.score(frame.add_prefix("other")) == expected.score(X)
+    if X.shape[1] > 1:
+        with pytest.raises(ValueError, match="feature names"):
+            model.predict(pd.DataFrame(X, columns=frame.columns[::-1]))
     assert not hasattr(model.fit(X), "feature_names_in_")
 
 
