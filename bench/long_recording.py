@@ -66,7 +66,7 @@ def write_file(kind, path, days):
     actigraph = devices.actigraph_header("3/4/2024", "10:00:00", rate=RATE)
     header, rows = {
         "cwa": (devices.cwa_header(), lambda t, g, _: devices.cwa_blocks(g, t)),
-        "gt3x": (b"", lambda t, g, _: devices.gt3x_log(g, t, RATE, packed=False)),
+        "gt3x": (b"", lambda t, g, _: devices.gt3x_log(g, t, RATE, kind=0x1A)),
         "bin": (
             devices.geneactiv_header(n_pages, RATE),
             lambda t, g, _: devices.geneactiv_pages(g, t, RATE),

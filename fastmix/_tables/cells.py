@@ -27,8 +27,9 @@ _SECONDS_IN = {
     **dict.fromkeys(["h", "hours"], 3600.0),
     "days": 86400.0,
 }
-_CLOCK = r"(\d{1,2}):(\d\d):(\d\d)(?:([.,:])(\d+))?(?: ?([AaPp])\.?[Mm]\.?)?"
-_DATE = r"^\d{1,4}([-/.])\d\d?\1\d|[A-Za-z]{3}.*\b\d{4}\b(?![.,]\d)|^\d{8}T"
+_CLOCK = r"(\d{1,2}):(\d\d):(\d\d)([.,:]\d+)?(?: ?([AaPp])\.?[Mm]\.?)?"
+_MONTH = "[A-Za-z]{3}"
+_DATE = rf"^(\d\d?|\d{{4}}|{_MONTH})([-/.])(\d\d?|{_MONTH})\2\d|{_MONTH}.*\b\d{{4}}\b(?![.,]\d)|^\d{{8}}T"
 _STRAY_ZONE = r"UTC|GMT|\dZ|:\d\d\S* ?(?:[AP]M ?)?[+-]\d"
 _DAY = 86400.0
 _FEWEST_HUNDREDS = 5  # Fewer whole numbers among fractions may be chance.
@@ -85,6 +86,8 @@ def time_unit(heading: str) -> float | None:
 class TimeColumn:
     """Collects a column of times block by block, since only the whole settles how to read it.
 
+    `order` is that of the parts of a date, where the file states it: "dmy", "mdy" or "ymd".
+
     Attributes
     ----------
     kind : {"", "number", "clock", "date"}
@@ -94,7 +97,7 @@ class TimeColumn:
     """
 
     def __init__(
-        self, heading: str, decimal: str, timezone: str | None, *, day_first: bool | None = None
+        self, heading: str, decimal: str, timezone: str | None, *, order: str | None = None
     ) -> None:
         self.kind = ""
         self.utc_offset: float | None = None
@@ -105,8 +108,8 @@ class TimeColumn:
         # Text is parsed once for each run of rows in one minute. `_values` then holds the seconds.
         self._run_starts: list[NDArray[np.intp]] = []
         self._offsets: list[Floats] = []
-        orders = (False, True) if day_first is None else (day_first,)
-        self._minutes: dict[bool, list[Floats]] = {order: [] for order in orders}
+        orders = [order] if order else ["mdy", "dmy"]
+        self._minutes: dict[str, list[Floats]] = {way: [] for way in orders}
         self._net_steps_forward = 0
         self._ambiguity: CellError | None = None
 
@@ -160,29 +163,29 @@ class TimeColumn:
         return minutes - offsets
 
     def _add_minutes(self, text: Any) -> None:
+        text = _with_decimal_point(text)
         if self.kind == "clock":
             readings = dict.fromkeys(self._minutes, _clock_seconds(text))
         else:
             readings = self._read_dates(text)
         self._minutes = {way: [*self._minutes[way], values] for way, values in readings.items()}
 
-    def _read_dates(self, text: Any) -> dict[bool, Floats]:
+    def _read_dates(self, text: Any) -> dict[str, Floats]:
         """Return the dates' clock readings, in each order of day and month that is possible."""
         clock = self._without_zone(text)
         # Only a date that starts with two small numbers can be read in two ways.
-        if not clock.str.match(r"\d{1,2}[-/]\d{1,2}[-/]").any():
-            dotted = clock.str.match(r"\d{1,2}\.").any()
-            return dict.fromkeys(self._minutes, _date_seconds(clock, day_first=dotted))
+        if "ymd" not in self._minutes and not clock.str.match(r"\d{1,2}[-/]\d{1,2}[-/]").any():
+            return dict.fromkeys(self._minutes, _date_seconds(clock, "dmy"))
         readings, failures = {}, []
-        for day_first in self._minutes:
+        for order in self._minutes:
             try:
-                readings[day_first] = _date_seconds(clock, day_first=day_first)
+                readings[order] = _date_seconds(clock, order)
             except CellError as failure:
                 failures.append(failure)
         if not readings:
             raise failures[0]
         if len(readings) == 2 and not self._ambiguity:
-            differ = np.abs(readings[True] - readings[False]) > 0
+            differ = np.abs(readings["dmy"] - readings["mdy"]) > 0
             if differ.any():
                 advice = "could have the day or the month first: write dates as 2024-01-31"
                 self._ambiguity = CellError(clock.str.split().str[0], differ, advice)
@@ -190,7 +193,6 @@ class TimeColumn:
 
     def _without_zone(self, text: Any) -> Any:
         """Return the dates less the zones that they state, whose offsets are kept."""
-        text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
         parts = text.str.extract(STATED_ZONE).fillna("")
         stated = (parts["zone"] != "").to_numpy()
         known = {name: stated_offset(name, self._zone) for name in parts["zone"].unique()}
@@ -202,6 +204,16 @@ class TimeColumn:
             self.utc_offset = float(offsets[stated][0])
         self._offsets.append(offsets)
         return text.mask(stated, parts["clock"] + parts["year"])
+
+
+def date_seconds(text: str, order: str) -> float | None:
+    """Return the seconds from 1970 of one date and time, or None if it is not one in `order`."""
+    if order not in ("dmy", "mdy", "ymd"):
+        return None
+    try:
+        return float(_date_seconds(require("pandas", "sensors").Series([text]), order)[0])
+    except CellError:
+        return None
 
 
 def _kind_of(cells: Any) -> str:
@@ -227,13 +239,22 @@ def _unit_by_size(values: Floats) -> float:
     return 1e-9 if size > 1e17 else 1e-6 if size > 1e14 else 1e-3 if size > 1e11 else 1.0
 
 
-def _date_seconds(text: Any, *, day_first: bool) -> Floats:
+def _with_decimal_point(text: Any) -> Any:
+    """Put a point before fractions of a second. A third colon comes before milliseconds."""
+    text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+    return text.str.replace(
+        r"(?<=\d:\d\d:\d\d):(\d+)", lambda found: "." + found[1].zfill(3), regex=True
+    )
+
+
+def _date_seconds(text: Any, order: str) -> Floats:
     """Return the seconds from 1970 on the clock of dates that state no zone."""
     pandas = require("pandas", "sensors")
+    before_year = "" if order == "ymd" else r"\w\w?\w?[-/.]\w\w?\w?[-/.]"
+    iso = text.str.replace(rf"^({before_year})(\d\d)\b", r"\g<1>20\2", regex=True)
     # Rewriting to year-month-day stops pandas from swapping day and month where it suits.
-    order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
-    iso = text.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)\b", r"\g<1>20\2", regex=True)
-    iso = iso.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}),?", order, regex=True)
+    swapped = r"\3-\1-\2" if order == "mdy" else r"\3-\2-\1"
+    iso = iso.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}),?", swapped, regex=True)
     moments = pandas.to_datetime(iso, format="ISO8601", utc=True, errors="coerce")
     moments = moments.dt.as_unit("us").copy()  # or pandas 2 warns when it is assigned to
     spelled = moments.isna() & iso.str.contains(r"[A-Za-z]{2}") & iso.str.contains(r"\d{4}")
@@ -262,10 +283,7 @@ def _clock_seconds(text: Any) -> Floats:
     unread = parts[0].isna() & (text != "")
     if unread.any():
         raise CellError(text, unread, "is not a time of day")
-    digits = parts[4].fillna("0")
-    # Physics Toolbox writes milliseconds after a third colon.
-    places = np.where(parts[3] == ":", 3, digits.str.len())
     whole = parts[[0, 1, 2]].astype(float).to_numpy() @ [3600.0, 60.0, 1.0]
-    afternoon = parts[5].isin(["P", "p"]).to_numpy()
-    whole = np.where(parts[5].isna(), whole, whole % (_DAY / 2) + afternoon * _DAY / 2)
-    return whole + digits.astype(float).to_numpy() / 10.0**places
+    afternoon = parts[4].isin(["P", "p"]).to_numpy()
+    whole = np.where(parts[4].isna(), whole, whole % (_DAY / 2) + afternoon * _DAY / 2)
+    return whole + parts[3].fillna("0").astype(float).to_numpy()

@@ -26,6 +26,7 @@ class Layout:
     skipped_rows: int
     first_rows: Rows
     row_end: str = ""
+    preamble: str = ""
 
 
 def find_layout(lines: Sequence[str], skipped: int = 0) -> Layout | None:
@@ -39,7 +40,10 @@ def find_layout(lines: Sequence[str], skipped: int = 0) -> Layout | None:
     best = max(found, key=lambda layout: _merit(layout, lines), default=_layout(lines, " "))
     if best is None:
         return None
-    return replace(best, skipped_rows=skipped + best.skipped_rows, row_end=row_end)
+    preamble = "\n".join(lines[: best.skipped_rows])
+    return replace(
+        best, skipped_rows=skipped + best.skipped_rows, row_end=row_end, preamble=preamble
+    )
 
 
 def _row_end(lines: Sequence[str]) -> str:

@@ -76,6 +76,11 @@ class Table:
         """The headings, with any row of units joined as in ``time (s)``, or else "1", "2"..."""
         return self._layout.columns
 
+    @property
+    def preamble(self) -> str:
+        """The text above the first row, headings included."""
+        return self._layout.preamble
+
     def without_lines(self, lines: Sequence[int]) -> "Table":
         """Return this table less the rows with these line numbers."""
         return replace(self, _left_out=lines)
@@ -153,16 +158,16 @@ class Table:
         text: Sequence[str] = (),
         timezone: str | None = None,
         time_unit: str | None = None,
-        day_first: bool | None = None,
+        date_order: str | None = None,
         progress: bool = False,
     ) -> Columns:
         """Read the named columns as `read` does, with only a block of rows in memory at a time.
 
-        `day_first` gives the order of dates such as 01/02/2024, where the file states it.
+        `date_order` is "dmy", "mdy" or "ymd", where the file states how it writes dates.
         """
         pandas, decimal = require("pandas", "sensors"), self._layout.decimal
         clocks = {
-            column: TimeColumn(time_unit or column, decimal, timezone, day_first=day_first)
+            column: TimeColumn(time_unit or column, decimal, timezone, order=date_order)
             for column in times
         }
         values = ArrayBuilder(len(numbers))

@@ -124,7 +124,8 @@ def _print_csv(table: "DataFrame") -> None:
     from fastmix._tables import write_csv
 
     if sys.stdout.isatty():
-        table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+        text = [column for column in table if table[column].dtype.kind == "O"]
+        table = table.assign(**{column: table[column].map(printable) for column in text})
     elif isinstance(sys.stdout, io.TextIOWrapper):
         # Windows writes redirected output in a code page that cannot hold every trip's name.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

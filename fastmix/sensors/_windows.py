@@ -183,8 +183,7 @@ class Windower(TransformerMixin, BaseEstimator):
         if recording.rate < max(_FEWEST_SAMPLES / self.window, _SLOWEST_RATE):
             raise ValueError(
                 f"{recording.name}: {recording.rate:.2g} samples a second are too few for a "
-                f"window of {self.window:g} s. If its times are not seconds, give --time-unit or "
-                "--rate."
+                f"window of {self.window:g} s. {_remedy_for_rate(recording)}"
             )
         stretches, unworn = self.stretches(recording), self.unworn_periods(recording)
         worn = _outside(stretches, np.searchsorted(recording.time, unworn.ravel()))
@@ -235,6 +234,14 @@ def _check_alike(recordings: Sequence[Recording]) -> None:
         raise ValueError(
             f"{kinds[True]} includes gravity and {kinds[False]} does not. Analyse them separately."
         )
+
+
+def _remedy_for_rate(recording: Recording) -> str:
+    if recording.rate >= _SLOWEST_RATE:
+        return f"Give a longer window, with --window {np.ceil(_FEWEST_SAMPLES / recording.rate):g}."
+    if recording.epoch is not None:
+        return "Activities need a sample every second or faster."
+    return "If its times are not seconds, give --time-unit or --rate."
 
 
 def _n_samples(time: Floats) -> int:

@@ -147,6 +147,8 @@ def test_a_folder_of_photographs_gives_few_notes_with_the_tracks_first(tmp_path,
         ("x.json", b'[{"startTime": "", "timelinePath": []}]', "Google Timeline"),
         ("x.geojson", b'{"type": "FeatureCollection"}', "GeoJSON"),
         ("x.fit.gz", gzip.compress(fit(RIDE), mtime=0), "gzip"),
+        ("x.mat", b"MATLAB 5.0 MAT-file\xff", "MATLAB"),
+        ("x.h5", b"\x89HDF\r\n", "HDF5"),
         ("x.kmz", b"PK\x03\x04", "KMZ"),
         ("x.xlsx", b"PK\x03\x04", "spreadsheet"),
         ("x.dat", b"MD\xfc\x03", "Axivity"),
@@ -394,3 +396,15 @@ def test_gpx_points_without_a_fix_are_skipped(read, notes):
     data = gpx([*later(RIDE[:2], -10), *RIDE]).replace(b"</time>", b"</time><fix>none</fix>", 2)
     check(read("x.gpx", data), RIDE)
     assert "2 track points marked as having no fix" in notes[0]
+
+
+def test_fit_times_since_power_on_are_dated_by_their_correlation(read):
+    sessions = (START, "cycling"), (START + 100, "running")
+    trips = read("camera.fit", fit(RIDE, sessions, switched_on=START - 70))
+    check(trips, RIDE)
+    assert trips[0].modes.tolist() == ["cycling"] * 20 + ["running"] * 20
+
+
+def test_a_numeric_gpx_type_is_no_mode(read):
+    (trip,) = read("run.gpx", gpx(RIDE).replace(b"<trkseg>", b"<type>9</type><trkseg>"))
+    assert trip.modes is None

@@ -103,19 +103,25 @@ def with_crc(data):
     return data + struct.pack("<H", crc16(data))
 
 
-def fit(fixes, sessions=((START, "cycling"),), file_type=4):
+def fit(fixes, sessions=((START, "cycling"),), file_type=4, switched_on=None):
+    """With `switched_on`, times count from then, and a message after the records dates them."""
+    zero = switched_on or FIT_EPOCH
+
     def definition(message, *fields):  # Each field is its number, size and base type.
         return struct.pack("<BxxHB", 0x40, message, len(fields)) + bytes(np.ravel(fields).tolist())
 
     body = definition(0, (0, 1, 0)) + bytes([0, file_type])
     body += definition(20, (253, 4, 0x86), (0, 4, 0x85), (1, 4, 0x85))
-    body += struct.pack("<xIii", START - 5 - FIT_EPOCH, 0x7FFFFFFF, 0x7FFFFFFF)  # no position yet
+    body += struct.pack("<xIii", START - 5 - zero, 0x7FFFFFFF, 0x7FFFFFFF)  # no position yet
     for time, *degrees in fixes:
-        seconds = 0xFFFFFFFF if time is None else time - FIT_EPOCH
+        seconds = 0xFFFFFFFF if time is None else time - zero
         body += struct.pack("<xIii", seconds, *(round(part * 2**31 / 180) for part in degrees))
     body += definition(18, (2, 4, 0x86), (5, 1, 0))
     for start, sport in sessions:
-        body += struct.pack("<xIB", start - FIT_EPOCH, FIT_SPORTS[sport])
+        body += struct.pack("<xIB", start - zero, FIT_SPORTS[sport])
+    if switched_on:
+        body += definition(162, (253, 4, 0x86), (1, 4, 0x86))
+        body += struct.pack("<xII", START - FIT_EPOCH, START - zero)
     return with_crc(struct.pack("<BBHI4s", 12, 16, 100, len(body), b".FIT") + body)
 
 

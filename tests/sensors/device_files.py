@@ -22,13 +22,16 @@ def gt3x_record(kind, second, payload):
     return body + bytes([~np.bitwise_xor.reduce(np.frombuffer(body, np.uint8))])
 
 
-def gt3x_log(in_g, start, rate, packed=True):
-    """Return a record for each second."""
+def gt3x_log(in_g, start, rate, kind=0x00):
+    """Return a record for each second: 12-bit y, x, z (0x00), or 16- or 12-bit x, y, z."""
     records = []
     for second, counts in enumerate(counts_of(in_g).reshape(-1, rate, 3), start):
-        if packed:
-            bits = counts[:, [1, 0, 2]].reshape(-1, 1) >> np.arange(11, -1, -1) & 1
-            records.append(gt3x_record(0x00, second, np.packbits(bits).tobytes()))
+        if kind != 0x1A:
+            bits = (
+                counts[:, [0, 1, 2] if kind else [1, 0, 2]].reshape(-1, 1) >> np.arange(11, -1, -1)
+                & 1
+            )
+            records.append(gt3x_record(kind, second, np.packbits(bits).tobytes()))
         else:
             records.append(gt3x_record(0x1A, second, counts.astype("<i2").tobytes()))
     return b"".join(records)
@@ -87,12 +90,13 @@ def geneactiv_header(n_pages, rate, zone="GMT +01:00"):
     return "\r\n".join([*lines[:-2], *notes, *lines[-2:], "", ""]).encode()
 
 
-def geneactiv_pages(in_g, start, rate):
+def geneactiv_pages(in_g, start, rate, whole_seconds=False):
     words = np.c_[counts_of(in_g), np.zeros(len(in_g), int)]
     digits = np.frombuffer(b"0123456789ABCDEF", np.uint8)[words[..., None] >> [8, 4, 0] & 15]
     pages = []
     for number, page in enumerate(digits.reshape(-1, 12 * PAGE_SAMPLES)):
         at = datetime.fromtimestamp(start + number * PAGE_SAMPLES / rate, UTC)
+        at = at.replace(microsecond=0) if whole_seconds else at
         head = (
             f"Recorded Data\r\nDevice Unique Serial Code:000000\r\nSequence Number:{number}\r\n"
             f"Page Time:{at:%Y-%m-%d %H:%M:%S}:{at.microsecond // 1000:03}\r\nUnassigned:\r\n"

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from fastmix.sensors import read_recordings
 from fastmix.sensors._reading import devices as readers
-from fastmix.sensors._reading.devices import decoder, gt3x
+from fastmix.sensors._reading.devices import axivity, geneactiv, gt3x
 
 G = 9.80665
 LOCAL = 1706692530  # 2024-01-31 09:15:30 on the device's clock
@@ -25,7 +25,8 @@ EMPATICA = f"{LOCAL}.0, {LOCAL}.0, {LOCAL}.0\n32.0, 32.0, 32.0\n" + "".join(
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(decoder, "PIECE_BYTES", 8 * 512)
+    monkeypatch.setattr(axivity, "_PIECE_BYTES", 8 * 512)
+    monkeypatch.setattr(geneactiv, "_PIECE_BYTES", 8 * 512)
     monkeypatch.setattr(gt3x, "_PIECE_BYTES", 1000)
 
 
@@ -40,7 +41,7 @@ def saved(folder, name, content):
     ("name", "content", "start", "rate"),
     [
         ("a.gt3x", LOG, LOCAL - 3600, 25),
-        ("a.gt3x", bytes(7) + devices.gt3x_log(IN_G, LOCAL, 25, packed=False), LOCAL - 3600, 25),
+        ("a.gt3x", bytes(7) + devices.gt3x_log(IN_G, LOCAL, 25, kind=0x1A), LOCAL - 3600, 25),
         ("a.bin", BIN, LOCAL - 3600, 50),
         ("a.cwa", CWA, LOCAL + 5 * 3600, 98.5),
         (
@@ -76,6 +77,89 @@ def test_actigraph_times_follow_its_date_format(tmp_path, order, days):
     [recording] = read_recordings(saved(tmp_path, "a.csv", header + "\n".join(rows)))
     assert recording.time[0] == LOCAL + 86400 * days
     assert_allclose(recording.acceleration, G * IN_G)
+
+
+@pytest.mark.parametrize(
+    ("order", "date"),
+    [
+        ("dd-MMM-yy", "31-Jan-24"),
+        ("MMM/dd/yy", "Jan/31/24"),
+        ("yy-MM-dd", "24-01-31"),
+        ("yyyy/M/d", "2024/1/31"),
+        ("d.M.yyyy", "31.1.2024"),
+    ],
+)
+@pytest.mark.parametrize("has_times", [False, True])
+def test_actigraph_dates_in_the_forms_of_windows(tmp_path, order, date, has_times):
+    text = devices.actigraph_header(date, "09:15:30", order, rate=100)
+    if has_times:
+        rows = [f"{date} 09:15:{30 + i / 100:06.3f},{row}\n" for i, row in enumerate(ROWS.split())]
+        text += "Timestamp,Axis2,Axis1,Axis3\n" + "".join(rows)
+    [recording] = read_recordings(saved(tmp_path, "a.csv", text if has_times else text + ROWS))
+    assert_allclose(recording.time - LOCAL, np.arange(1200) / 100, atol=1e-5)
+
+
+@pytest.mark.parametrize("page_seconds", [4.5, 3.5, 3])
+@pytest.mark.parametrize("whole_seconds", [False, True])
+def test_geneactiv_pages_follow_on_however_they_are_dated(tmp_path, page_seconds, whole_seconds):
+    rate, start = 300 / page_seconds, LOCAL + page_seconds % 1
+    content = devices.geneactiv_header(8, round(rate, 1))
+    for first in (start, start + 600):
+        content += devices.geneactiv_pages(IN_G, first, rate, whole_seconds)
+    [recording] = read_recordings(saved(tmp_path, "a.bin", content))
+    expected = np.add.outer([0, 600], np.arange(1200) / rate).ravel()
+    assert_allclose(recording.time - (start - 3600), expected, atol=1e-5)
+    assert_allclose(recording.acceleration, G * np.vstack([IN_G, IN_G]))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"50.0", b"50,0"),
+        (b"Note 3:", "Note 3:Left wrist\r\nx gain:1\r\nGröße".encode("cp1252")),
+        (b"\r\n", b"\n"),
+    ],
+    ids=["decimal commas", "notes of several lines", "Unix lines"],
+)
+def test_geneactiv_from_any_computer(tmp_path, old, new):
+    notes, calibration = BIN.index(b"Subject Info"), BIN.index(b"Calibration Data")
+    memory = BIN.index(b"Memory Status")
+    content = BIN[:calibration] + BIN[notes:memory] + BIN[calibration:notes] + BIN[memory:]
+    [recording] = read_recordings(saved(tmp_path, "a.bin", content.replace(old, new)))
+    assert_allclose(recording.time - (LOCAL - 3600), np.arange(1200) / 50, atol=1e-5)
+    assert_allclose(recording.acceleration, G * IN_G)
+
+
+def test_geneactiv_calibration_is_applied(tmp_path):
+    content = BIN.replace(b"y gain:25600", b"y gain:25000").replace(b"z offset:0", b"z offset:-512")
+    [recording] = read_recordings(saved(tmp_path, "a.bin", content))
+    assert_allclose(recording.acceleration / G, IN_G * [1, 1.024, 1] + [0, 0, 0.02], atol=1e-12)
+
+
+SCALE_OF_512 = devices.gt3x_record(21, LOCAL, bytes.fromhex("000031000000400c000037000000400a"))
+X, Y, Z = IN_G.T
+
+
+@pytest.mark.parametrize(
+    ("log", "info", "expected"),
+    [
+        (SCALE_OF_512 + LOG, "Serial Number: TAS1", IN_G / 2),
+        (SCALE_OF_512 + LOG, "Serial Number: MOS2", IN_G / 2),
+        (LOG, "Serial Number: MOS2\nFirmware: 1.6.0", np.c_[Y, -X, Z]),
+        (LOG, "Serial Number: MOS2\nFirmware: 1.6.1", IN_G),
+        (LOG, "Serial Number: TAS1\nFirmware: 1.6.0\nAcceleration Scale: 256,0", IN_G),
+        (
+            devices.gt3x_log(IN_G, LOCAL, 25, kind=0x1B),
+            "Acceleration Scale: 256.0",
+            IN_G,
+        ),
+    ],
+    ids=["scale record", "before the usual", "turned", "mended", "another model", "x first"],
+)
+def test_gt3x_variants(tmp_path, log, info, expected):
+    more = {"info.txt": f"Sample Rate: 25\n{info}\n"}
+    [recording] = read_recordings(devices.write_gt3x(tmp_path / "a.gt3x", log, 25, more=more))
+    assert_allclose(recording.acceleration, G * expected)
 
 
 def test_idle_sleep_is_kept_apart_from_gaps(tmp_path):

@@ -207,6 +207,15 @@ def test_any_file_name_gives_a_name_and_label_that_can_be_written(tmp_path):
         ([f"{name}{METAWEAR}" for name in ("run", "sit")], ["run", "sit"]),
         ([f"A-{name}-heavy{METAWEAR}" for name in ("bench", "row")], [None, None]),
         (["data.csv", "run.csv", "sit.csv"], [None, "run", "sit"]),
+        (["alice.csv", "bob.csv"], [None, None]),
+        (["alice.csv", "bob.csv", "running.csv"], [None, None, None]),
+        (["left_wrist.csv", "right_ankle.csv"], [None, None]),
+        (["alice/data.csv", "bob/data.csv"], [None, None]),
+        (["alice_walking.csv", "bob_walking.csv"], [None, None]),
+        (["ann_run.csv", "ann_sit.csv", "run-bo.csv", "sit-bo.csv"], ["run", "sit", "run", "sit"]),
+        (["run/alice.csv", "sit/alice.csv", "sit/bob.csv"], ["run", "sit", "sit"]),
+        (["Gehen.csv", "Kraftraum.csv"], ["Gehen", "Kraftraum"]),
+        (["playing_piano.csv", "walkUpstairs.csv"], ["playing_piano", "walkUpstairs"]),
     ],
 )
 def test_labels_from_names(tmp_path, names, labels):
@@ -237,6 +246,27 @@ def test_empty_cells_and_late_rows_are_mended_and_noted(tmp_path):
         ("a.csv", text_of(None, TIME * 0 + 1.7e9, TOTAL), "400 rows share one time"),
         ("a.csv", text_of(None, TIME // 4 * 60, TOTAL), "200 rows share one time"),
         ("a.csv", text_of([*IOS, "Subject"], TIME, TOTAL, np.arange(400) % 2), "alternate"),
+        (
+            "a.csv",
+            text_of([*IOS, "node"], TIME, TOTAL * (-1) ** np.c_[:400], np.arange(400) % 2),
+            "alternate between values of 'node'",
+        ),
+        (
+            "a.csv",
+            text_of(["Phone time", *IOS[1:], "sensor time [ns]"], TIME, TOTAL, TIME),
+            "Phone time, sensor time.*--time-column",
+        ),
+        (
+            "Headphone.csv",
+            text_of(
+                [
+                    "seconds_elapsed",
+                    *(f"{n}{a}" for n in ("acceleration", "gravity") for a in "XYZ"),
+                ],
+                *(TIME, LINEAR / G, TOTAL - LINEAR),
+            ),
+            "Metadata.csv.*--unit",
+        ),
         ("a.csv", text_of(None, TIME, TOTAL * 1e9), "beyond 1000 g"),
         ("a.csv", text_of(["n", "x", "y", "z"]), "no time column.*--rate"),
         ("a.csv", text_of(None, TIME % 4, TOTAL), "starts again at line 202"),
@@ -265,6 +295,11 @@ def test_a_bad_file_is_refused_by_name_even_among_good_ones(tmp_path, name, text
         ("Gyroscope.csv", text_of(["t", "x", "y", "z"])),
         ("walk_Gravity.csv", text_of(IOS)),
         ("Gravity.csv", text_of()),
+        ("a.csv", text_of(["t", "X [G]", "Y [G]", "Z [G]"], TIME, TOTAL / G)),
+        ("a.csv", text_of(phyphox("Mag", "mG"), TIME, TOTAL / G * 1000)),
+        ("imu_MAG_left.csv", text_of(["t", "x", "y", "z"], TIME, TOTAL / G)),
+        ("a.csv", text_of(["t", "W", "X", "Y", "Z"], TIME, 0 * TIME, TOTAL / G)),
+        ("hip-quat-2.csv", text_of(["t", "x", "y", "z", "s"], TIME, TOTAL / G, 0 * TIME)),
     ],
     ids=lambda value: value[:20],
 )
@@ -467,3 +502,66 @@ def test_real_exports(real_data):
         assert_allclose(recording.time[[0, -1]], ends, rtol=1e-12, err_msg=name)
         mean = recording.acceleration.mean(axis=0) / (G if expected["unit"] == "g" else 1)
         assert_allclose(mean, expected["mean_xyz"], rtol=1e-9, err_msg=name)
+
+
+def test_names_that_are_not_taken_as_labels_can_be_asked_for(tmp_path):
+    put(tmp_path, dict.fromkeys(["kata.csv", "kumite.csv"], text_of()))
+    assert "--labels file" in read_recordings(tmp_path)[0].source.notes[-1]
+    assert [r.labels[0] for r in read_recordings(tmp_path, labels="file")] == ["kata", "kumite"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("Polar_ACC.csv", ["t", "X [G]", "Y [G]", "Z [G]"]),
+        ("a.csv", phyphox("Accel", "G")),
+        ("magnus.csv", ["t", "x", "y", "z"]),
+    ],
+)
+def test_what_only_resembles_a_magnetometer_is_read(tmp_path, name, header):
+    recording = read_one(tmp_path, text_of(header, TIME, TOTAL / G), name)
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-9)
+
+
+def test_txt_tables_are_found_in_a_folder_and_other_text_is_passed_over(tmp_path):
+    files = {"hip.txt": text_of(), "README.txt": "Worn on the hip.\n", "empty.txt": ""}
+    put(tmp_path, files | {"spans.txt": "0,250,1\n250,400,2\n"})
+    (tmp_path / "licence.txt").write_bytes(b"\xa9 2024")
+    [recording] = read_recordings(tmp_path)
+    assert_allclose(recording.acceleration, TOTAL, atol=1e-9)
+    assert "README.txt" in recording.source.notes[0]
+
+
+@pytest.mark.parametrize(
+    "line", ["// Update Rate: 50.0Hz", "# Sampling frequency (Hz) = 50", "Sample rate,50 Hz"]
+)
+@pytest.mark.parametrize("counter", ["Counter", "SampleTimeFine"])
+def test_a_rate_above_the_header_times_the_rows(tmp_path, line, counter):
+    text = text_of([counter, "Acc_X", "Acc_Y", "Acc_Z"], 200 * np.arange(400), TOTAL)
+    assert_allclose(read_one(tmp_path, f"// Filter: 5 Hz\n{line}\n{text}").time, TIME)
+
+
+@pytest.mark.parametrize("unit", [" (g)", ""])
+def test_a_turning_sensor_has_gravity(tmp_path, unit):
+    in_g = np.c_[np.sin(6 * TIME), 0 * TIME, np.cos(6 * TIME)] + 0.05 * LINEAR
+    recording = read_one(tmp_path, text_of(["t", *(axis + unit for axis in "xyz")], TIME, in_g))
+    assert recording.has_gravity
+    assert_allclose(recording.acceleration, G * in_g, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["2024-01-31 09:15:{:02}:{:03}", "31-Jan-24 09:15:{:02}.{:03}", "31/1/24 9:15:{:02}:{}"],
+)
+def test_dates_with_milliseconds_after_a_colon_or_a_named_month(tmp_path, pattern):
+    stamps = [pattern.format(*divmod(20 * row, 1000)) for row in range(400)]
+    recording = read_one(tmp_path, "time,x,y,z\n" + headless(stamps, TOTAL))
+    assert_allclose(recording.time - 1706692500, TIME, atol=1e-6)
+
+
+def test_headphones_in_g_have_apples_signs(tmp_path):
+    header = ["seconds_elapsed", *axes_of("acceleration", "gravity")]
+    text = text_of(header, TIME, -LINEAR / G, LINEAR - TOTAL)
+    assert_allclose(
+        read_one(tmp_path, text, "Headphone.csv", unit="g").acceleration, TOTAL, atol=1e-9
+    )

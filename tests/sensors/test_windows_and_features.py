@@ -100,3 +100,10 @@ def test_a_dead_sensor_gives_finite_features(has_gravity):
     features = WindowFeatures().fit_transform(Windower().transform([dead]))
     assert np.isfinite(features.to_numpy()).all()
     assert_allclose(FeatureScaler().fit_transform(features), 0, atol=1e-9)
+
+
+def test_a_slow_sensor_is_told_which_window_would_do():
+    slow = Recording("patch", 0.64 * np.arange(100), np.tile([0, 0, 9.8], (100, 1)))
+    with pytest.raises(ValueError, match=r"--window 4\b"):
+        Windower().transform([slow])
+    assert len(Windower(4).transform([slow])) == 30

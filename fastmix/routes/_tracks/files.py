@@ -12,6 +12,7 @@ from fastmix.routes._tracks.contents import Contents, NoTrackError, Track
 from fastmix.routes._tracks.formats import fit, geolife, markup, nmea, table
 from fastmix.routes._tracks.formats.columns import check_named
 from fastmix.routes._tracks.identify import FORMAT_NAMES, Format, identify
+from fastmix.routes._tracks.repeats import without_repeats
 from fastmix.routes._tracks.screening import usable_tracks
 from fastmix.routes._trip import Trip
 
@@ -34,7 +35,7 @@ class FileReader:
         """Return the trips of `file`. Only one that was named alone is presumed to be a track."""
         try:
             contents = self._contents(file, in_folder)
-            trips = [trip for track in usable_tracks(contents) for trip in _trips_of(track)]
+            trips = _trips_in(usable_tracks(contents))
         except ValueError as error:
             cause = " ".join(str(error).removeprefix(f"{file}: ").split())
             kind = NoTrackError if isinstance(error, NoTrackError) else ValueError
@@ -76,6 +77,13 @@ class FileReader:
             return table.read_table(file, str(self._zone), self._columns)
         except ValueError as error:
             raise NoTrackError(str(error)) from None
+
+
+def _trips_in(tracks: list[Track]) -> list[Trip]:
+    by_track = [_trips_of(track) for track in tracks]
+    if any(track.trip_id for track in tracks):  # Two ids are the user's word for two trips.
+        return [trip for trips in by_track for trip in trips]
+    return without_repeats(by_track)
 
 
 def _trips_of(track: Track) -> list[Trip]:

@@ -4,6 +4,7 @@ import re
 from enum import Enum
 from pathlib import Path
 
+from fastmix._tables.other_formats import describe_other_format
 from fastmix.routes._tracks.contents import NoTrackError
 from fastmix.routes._tracks.formats.markup import root_tag
 
@@ -61,10 +62,6 @@ _UNREAD_STARTS = {
     rb"Device Identity\s": f"a GENEActiv recording, {_NO_POSITIONS}",
     rb"[^\n]*Created By ActiGraph": f"an ActiGraph recording, {_NO_POSITIONS}",
     rb"MsRcf": f"a Garmin GDB database, {_CONVERT}",
-    rb"SQLite format 3": f"an SQLite database, {_CONVERT}",
-    rb"PAR1\x15": f"a Parquet table, {_CONVERT}",
-    rb"PK\x03\x04": "a zip archive. Unzip it first",
-    rb"\x1f\x8b": "compressed with gzip. Unpack it first",
 }
 
 
@@ -82,6 +79,8 @@ def identify(file: Path) -> Format | None:
     for start, what in _UNREAD_STARTS.items():
         if re.match(start, head, re.DOTALL):
             raise NoTrackError(f"it is {what}.")
+    if other := describe_other_format(head):
+        raise NoTrackError(other)
     named = _BY_SUFFIX.get(suffix)
     root = root_tag(head)
     if root in _BY_ROOT_TAG:

@@ -2,22 +2,20 @@
 
 import os
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 
-from fastmix.routes._geo import distances
 from fastmix.routes._tracks.contents import NoTrackError, counted
 from fastmix.routes._tracks.files import FileReader
 from fastmix.routes._tracks.formats.geolife import LABELS_FILE
 from fastmix.routes._tracks.formats.phyphox import CLOCK_FILE
 from fastmix.routes._tracks.identify import is_track_name
+from fastmix.routes._tracks.repeats import without_repeats
 from fastmix.routes._trip import Trip
 
 FilePath = str | os.PathLike[str]
 
-_SAME_FIX = 20.0  # Metres.
 _MOST_PASSED_NOTES = 10  # A folder may also hold thousands of photographs.
 _MOST_CAUSES = 3
 
@@ -31,9 +29,9 @@ def read_trips(
 ) -> list[Trip]:
     """Read trips from CSV, GPX, TCX, KML, FIT, NMEA and GeoLife files, sorted and without spikes.
 
-    Fixes without trip ids are split by `split_trips` and numbered from 1. A trip that is in
-    several files is read once. A bad fix, an untimed track, and a file that holds no track
-    beside others that do are skipped with a note.
+    Fixes without trip ids are split by `split_trips` and numbered from 1. A trip that was
+    recorded or exported twice is read once. A bad fix, an untimed track, and a file that holds no
+    track beside others that do are skipped with a note.
 
     Parameters
     ----------
@@ -60,12 +58,7 @@ def read_trips(
     """
     reader = FileReader(timezone, {} if columns is None else columns)
     paths = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    by_span: dict[tuple[int, int], list[Trip]] = defaultdict(list)
-    for trips in _by_file(paths, reader):
-        # Within one file, equal fixes under two ids are the user's word that they are two trips.
-        for trip in [t for t in trips if not any(_same_way(t, old) for old in by_span[_span(t)])]:
-            by_span[_span(trip)].append(trip)
-    found = list(chain.from_iterable(by_span.values()))
+    found = without_repeats(_by_file(paths, reader))
     uses = Counter(trip.name for trip in found)
     for trip in found:
         if uses[trip.name] > 1:
@@ -105,13 +98,3 @@ def _files(folder: Path) -> Iterator[Path]:
         goes_with_a_track = file.name == LABELS_FILE or file.match(str(CLOCK_FILE))
         if file.is_file() and not file.name.startswith(".") and not goes_with_a_track:
             yield file
-
-
-def _span(trip: Trip) -> tuple[int, int]:
-    return int(trip.time[0]), int(trip.time[-1])
-
-
-def _same_way(trip: Trip, other: Trip) -> bool:
-    """Compare loosely, since a logger that writes two formats rounds differently in each."""
-    ours, theirs = (t.points[[0, len(t) // 2, -1]] for t in (trip, other))
-    return bool(distances(ours, theirs).max() < _SAME_FIX)

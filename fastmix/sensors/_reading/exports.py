@@ -18,6 +18,7 @@ from fastmix.sensors._reading.tables.columns import (
     preference,
 )
 from fastmix.sensors._reading.tables.signal_table import SignalTable
+from fastmix.sensors._reading.tables.times import stated_rate
 from fastmix.sensors._reading.tables.wearables import find_wearable
 
 # The names that apps give to an accelerometer's table, and so mark a folder as one export.
@@ -68,7 +69,7 @@ def find_exports(members: Sequence[Member], axes: Sequence[str] | None) -> list[
         exports += found
         others |= passed_over
     if others and not exports:
-        raise next(iter(others.values()))
+        raise others[min(others, key=lambda member: member.may_be_prose)]
     if others:
         exports[0].notes.append(
             f"Files that hold no raw acceleration were passed over: {_listed(list(others))}."
@@ -86,8 +87,16 @@ def _recognise(member: Member, axes: Sequence[str] | None) -> SignalTable | Devi
     if known := find_device(member, top) or find_wearable(member, top, axes):
         return known
     refuse_known_format(member, top)
-    table = member.table()
-    return SignalTable(table, find_axes(table, member.key, axes))
+    try:
+        table = member.table()
+    except ValueError as error:
+        raise (OtherDataError(error) if member.may_be_prose else error) from None
+    if member.may_be_prose and not (table.has_header or axes or "acc" in member.key):
+        raise OtherDataError(
+            f"{member.path}: nothing shows that its numbers are acceleration. To read it anyway, "
+            "name the file itself."
+        )
+    return SignalTable(table, find_axes(table, member.stem, axes), rate=stated_rate(table))
 
 
 def _in_folder(
@@ -114,7 +123,7 @@ def _in_folder(
     if best and is_sensor_logger(tables[best].table):  # Watches and headphones have tables too.
         rivals += [e for e in tables if e not in rivals and is_sensor_logger(tables[e].table)]
     # Named axes match those of any sensor.
-    other_sensors = [e for e in tables if axes and names_other_sensor(e.member.key)]
+    other_sensors = [e for e in tables if axes and names_other_sensor(e.member.stem)]
     if len(other_sensors) < len(found):
         rivals += [export for export in other_sensors if export not in rivals]
     exports = [export for export in found if export is best or export not in rivals]
@@ -149,7 +158,9 @@ def _can_pass_over(member: Member, error: ValueError, chosen: SignalTable | None
         # Sensor Logger leaves empty files for the sensors that a phone lacks.
         lacking = isinstance(error, NoTableError) and is_sensor_logger(chosen.table)
         return lacking or chosen.axes.has_gravity is True
-    if isinstance(error, OtherDataError) or names_other_sensor(member.key):
+    if isinstance(error, OtherDataError) or names_other_sensor(member.stem):
+        return True
+    if member.may_be_prose and isinstance(error, NotAccelerometerError):
         return True
     return chosen is not None and isinstance(error, NotAccelerometerError | NoTableError)
 

@@ -2,6 +2,7 @@
 
 import re
 
+from fastmix._tables.other_formats import describe_other_format
 from fastmix.sensors._reading.errors import OtherDataError
 from fastmix.sensors._reading.members import Member
 
@@ -13,11 +14,6 @@ _BY_CONTENT = (
     (rb"(?s).{0,500}<(\w+:)?(gpx|kml|TrainingCenterDatabase)\b", "a GPS track", _AS_TRACK),
     (rb"\s*\$G[A-Z]{4},", "a GPS receiver's NMEA log", _AS_TRACK),
     (rb"Device Type,\s*GENEActiv", "GENEActiv's CSV export", "Give the device's .bin file."),
-    (rb"Obj\x01", "an Avro file, as from Empatica's EmbracePlus", _AS_CSV),
-    (rb"\x1f\x8b", "compressed with gzip", "Unpack it first."),
-    (rb"MATLAB \d", "a MATLAB file", _AS_CSV),
-    (rb"\x89HDF", "an HDF5 file", _AS_CSV),
-    (rb"PAR1", "a Parquet file", _AS_CSV),
 )
 _BY_SUFFIX = (
     (r"\.agd", "an ActiGraph file of activity counts by epoch", "Give the raw .gt3x file."),
@@ -35,3 +31,5 @@ def refuse_known_format(member: Member, top: bytes) -> None:
     if known:
         what, remedy = known[0]
         raise OtherDataError(f"{member.path}: it is {what}, which is not read here. {remedy}")
+    if other := describe_other_format(top):
+        raise OtherDataError(f"{member.path}: {other}")

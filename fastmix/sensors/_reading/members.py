@@ -23,7 +23,7 @@ MAX_WORKBOOK_BYTES = 5 * 10**8  # A workbook is unpacked in memory.
 MAX_SHEET_CELLS = 5 * 10**7  # Empty cells take memory too.
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
-_READ_SUFFIXES = (".csv", ".tsv", ".gt3x", ".cwa")
+_READ_SUFFIXES = (".csv", ".tsv", ".txt", ".gt3x", ".cwa")
 _UTF8_NAME_FLAG = 0x800
 _WORKBOOK_SUFFIXES = (".xls", ".xlsx")
 
@@ -42,17 +42,25 @@ class Member:
         The file on disk that holds it.
     opener : callable or None
         Opens its bytes. None if it is in a format that is not read.
+    may_be_prose : bool
+        Whether it is a .txt file that was only found, and not named.
     """
 
     path: PurePath
     file: Path
     opener: Opener | None
     is_sheet: bool = False
+    may_be_prose: bool = False
+
+    @property
+    def stem(self) -> str:
+        """Its name, without a suffix."""
+        return self.path.name if self.is_sheet else self.path.stem
 
     @property
     def key(self) -> str:
         """Its name, without case, spaces or suffix."""
-        return heading_key(self.path.name if self.is_sheet else self.path.stem)
+        return heading_key(self.stem)
 
     @property
     def suffix(self) -> str:
@@ -144,7 +152,7 @@ def _unpack(path: PurePath, file: Path, opener: Opener, named: bool = False) -> 
     elif suffix == ".zip":
         yield from _zipped(path, file, opener)
     elif named or not is_result(path.name, opener):
-        member = Member(path, file, opener)
+        member = Member(path, file, opener, may_be_prose=suffix == ".txt" and not named)
         # Many programs write .bin files.
         is_geneactiv = suffix == ".bin" and member.top(64).startswith(GENEACTIV_SIGNATURE)
         is_read = named or is_geneactiv or suffix in _READ_SUFFIXES

@@ -11,7 +11,7 @@ import numpy as np
 from fastmix._tables.cells import time_unit as stated_time_unit
 from fastmix.sensors._reading import idle, mending
 from fastmix.sensors._reading.exports import Export, find_exports
-from fastmix.sensors._reading.labels import labels_from_paths
+from fastmix.sensors._reading.labels import labels_from_paths, names_differ
 from fastmix.sensors._reading.members import Member, list_members
 from fastmix.sensors._reading.options import Options
 from fastmix.sensors._reading.samples import Samples
@@ -73,7 +73,7 @@ def read_recordings(
         The column of activities, if it is not named Activity, Label or Class.
     labels : {"auto", "file", "folder", "none"}, default="auto"
         Where labels come from. "auto" takes a column, or else the file or folder names if they
-        differ by more than a number or date.
+        are known words for activities.
     progress : bool, default=False
         Whether to show a progress bar.
 
@@ -110,7 +110,12 @@ def read_recordings(
     names = _short_names(places)
     recordings = list(map(_read, exports, names, _options_for_each(exports, options)))
     if labels != "none" and all(recording.labels is None for recording in recordings):
-        for recording, label in zip(recordings, labels_from_paths(places, labels), strict=True):
+        found = labels_from_paths(places, labels)
+        if not any(found) and labels == "auto" and names_differ(places):
+            recordings[0].source.notes.append(
+                "The files' names were not taken as activities. If they are, give --labels file."
+            )
+        for recording, label in zip(recordings, found, strict=True):
             if label:
                 recording.labels = np.broadcast_to(np.array(label, object), recording.time.shape)
     return recordings

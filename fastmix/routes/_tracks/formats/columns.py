@@ -26,7 +26,6 @@ _TRIPS = tuple(
 )
 MODES = ("mode", "transport mode", "transportation mode", "travel mode", "transport")
 _DATES = ("date", "utc date", "date utc", "local date", "gps date")
-_PEOPLE = tuple(word + end for word in ("user", "person", "vehicle", "veh") for end in ("id", ""))
 _QUALITIES = (
     *("valid", "is valid", "gps valid", "fix", "gps fix", "has fix", "fix valid"),
     *("fix quality", "fix type", "fix status", "gps status", "status"),
@@ -51,7 +50,6 @@ class Columns(NamedTuple):
     date: str | None
     trip: str | None
     mode: str | None
-    person: str | None
     quality: str | None
     north_south: str | None
     east_west: str | None
@@ -97,7 +95,6 @@ def find_columns(table: Table, named: Mapping[str, str]) -> Columns:
         date=own_date if own_date not in (None, time) and "date" not in named else optional("date"),
         trip=optional("trip"),
         mode=optional("mode"),
-        person=usual(_PEOPLE),
         quality=usual(_QUALITIES),
         north_south=table.find("N/S"),
         east_west=table.find("E/W"),

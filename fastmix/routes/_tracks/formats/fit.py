@@ -21,20 +21,23 @@ _DAMAGE = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, 
 
 def read_fit(file: Path) -> Contents:
     """Read the records as one track, with each session's sport as its mode."""
-    fixes, sessions = [], []
+    fixes, sessions, switched_on = [], [], 0.0
     for name, fields in _messages(file):
         if name == "record":
             lat, lon = (_number(fields.get(part)) for part in ("position_lat", "position_long"))
-            time = _unix_seconds(fields.get("timestamp"))
+            time = _number(fields.get("timestamp"))
             fixes.append((time, lat * _DEGREES_IN_SEMICIRCLE, lon * _DEGREES_IN_SEMICIRCLE))
         elif name == "session":
             sport = fields.get("sport")
             mode = sport if isinstance(sport, str) and sport not in _NO_MODE else ""
-            sessions.append((_unix_seconds(fields.get("start_time")), mode))
+            sessions.append((_number(fields.get("start_time")), mode))
+        elif name == "timestamp_correlation" and not switched_on:
+            switched_on = _switched_on(fields)
         elif name == "file_id" and fields.get("type") == "course":
             raise NoTrackError("it is a planned FIT course, with no times of travel.")
     contents = Contents("record")
-    contents.add(fixes)
+    contents.add([(_unix_seconds(time, switched_on), lat, lon) for time, lat, lon in fixes])
+    sessions = [(_unix_seconds(start, switched_on), mode) for start, mode in sessions]
     if fixes and any(mode for _, mode in sessions):
         starts, modes = zip(*sorted(sessions), strict=True)
         session_of = np.searchsorted(starts[1:], contents.tracks[0].time, "right")
@@ -73,6 +76,11 @@ def _number(value: object) -> float:
     return float(value) if isinstance(value, int) else UNREADABLE
 
 
-def _unix_seconds(value: object) -> float:
-    seconds = _number(value)
-    return seconds if seconds < _FIRST_DATE else _EPOCH + seconds
+def _switched_on(correlation: dict[str, object]) -> float:
+    """Return the Unix time at which the device's own count of seconds was zero, or else 0."""
+    date, count = (_number(correlation.get(name)) for name in ("timestamp", "system_timestamp"))
+    return _EPOCH + date - count if count < _FIRST_DATE <= date < math.inf else 0.0
+
+
+def _unix_seconds(seconds: float, switched_on: float) -> float:
+    return seconds + (switched_on if seconds < _FIRST_DATE else _EPOCH)

@@ -60,7 +60,9 @@ def read_gpx(file: Path) -> Contents:
                 fixes.append((time, _number(element.get("lat")), _number(element.get("lon"))))
             element.clear()
         elif name == "trk":
-            contents.add(fixes, mode=_text(element, "type"))
+            kind = _text(element, "type")
+            # A number, as Strava writes, is a private code that no other file would share.
+            contents.add(fixes, mode="" if kind.isdigit() else kind)
             fixes = []
         elif name == "rte":
             n_routes += 1

@@ -15,6 +15,7 @@ from fastmix._tables.cells import MISSING
 from fastmix.routes._tracks.contents import Contents, NoTrackError, Track, counted
 from fastmix.routes._tracks.formats.columns import Columns, find_columns
 from fastmix.routes._tracks.formats.table_times import DatedRows, check_clock, read_dated_rows
+from fastmix.routes._tracks.formats.travellers import check_one_traveller
 from fastmix.routes._tracks.screening import MOST_BAD_SHARE
 from fastmix.routes._trip import has_position, plain_text
 
@@ -64,7 +65,9 @@ def read_table(file: Path, timezone: str, named: Mapping[str, str]) -> Contents:
         if (ids == "").all() or ("trip" not in named and _is_heading(ids, rows[columns.time])):
             columns = columns._replace(trip=None)
     check_clock(rows, columns)
-    _check_trips(rows, columns)
+    if columns.trip and (is_empty := rows[columns.trip] == "").any():
+        raise ValueError(f"line {is_empty.idxmax()}: the {columns.trip!r} cell is empty.")
+    check_one_traveller(table, rows, columns)
     contents.tracks = _tracks(rows, columns)
     return contents
 
@@ -119,19 +122,6 @@ def _is_heading(ids: "Series", seconds: "Series") -> bool:
         return False
     # An id is a whole number, and does not come back once another has followed it.
     return bool((degrees % 1).any() or np.count_nonzero(np.diff(degrees)) >= len(set(degrees)))
-
-
-def _check_trips(rows: "DataFrame", columns: Columns) -> None:
-    trip, person = columns.trip, columns.person
-    if trip and (rows[trip] == "").any():
-        raise ValueError(f"line {(rows[trip] == '').idxmax()}: the {trip!r} cell is empty.")
-    if person:
-        people = rows[person].mask(rows[person] == "")
-        by_trip = people.groupby(rows[trip] if trip else np.zeros(len(rows)), observed=True)
-        if (by_trip.nunique() > 1).any():
-            raise ValueError(
-                f"column {person!r} shows several travellers. Give each their own file."
-            )
 
 
 def _tracks(rows: "DataFrame", columns: Columns) -> list[Track]:

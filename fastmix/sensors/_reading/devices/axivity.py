@@ -1,19 +1,22 @@
 """Axivity's .cwa files: a header, then blocks of 512 bytes with local times and no zone."""
 
+import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from fastmix._extras import require
 from fastmix._io.long_arrays import ArrayBuilder, pieces
 from fastmix._progress import progress_bar
-from fastmix.sensors._reading.devices import decoder
 from fastmix.sensors._reading.members import Member
 from fastmix.sensors._reading.options import Options
 from fastmix.sensors._reading.samples import Samples
-from fastmix.sensors._recording import Floats, Integers, Source
+from fastmix.sensors._recording import GRAVITY, Floats, Integers, Source
 
+_PIECE_BYTES = 1 << 22
 _HEADER_BYTES, _BLOCK_BYTES = 1024, 512
 _PLANNED_STOP = slice(17, 21)
 _SIGNATURE = int.from_bytes(b"AX", "little")
@@ -30,8 +33,8 @@ def read(member: Member, options: Options) -> Samples:
     times, values, counts, n_damaged = ArrayBuilder(), ArrayBuilder(3), [], 0
     with member.open() as stream:
         header = stream.read(_HEADER_BYTES)
-        contents: Iterator[bytes] = iter(partial(stream.read, decoder.PIECE_BYTES), b"")
-        total = 1 + size // decoder.PIECE_BYTES
+        contents: Iterator[bytes] = iter(partial(stream.read, _PIECE_BYTES), b"")
+        total = 1 + size // _PIECE_BYTES
         for content in progress_bar(contents, member.task, show=options.progress, total=total):
             words = np.frombuffer(content, "<u2").reshape(-1, _BLOCK_BYTES // 2)
             sound = (words[:, 0] == _SIGNATURE) & (words.sum(axis=1, dtype=np.uint16) == 0)
@@ -39,7 +42,7 @@ def read(member: Member, options: Options) -> Samples:
             words = words[sound & (words[:, _COUNT_WORD] > 0)]
             if len(words):
                 counts.append(words[:, _COUNT_WORD].astype(np.intp))
-                time, signal = decoder.decode(header + words.tobytes(), counts[-1].sum(), name)
+                time, signal = _decode(header + words.tobytes(), counts[-1].sum(), name)
                 times.append(time)
                 values.append(signal)
     if not counts or n_damaged > sum(map(len, counts)):
@@ -57,6 +60,27 @@ def read(member: Member, options: Options) -> Samples:
         )
     samples.place_local_clock(None, options.zone)
     return samples
+
+
+def _decode(content: bytes, n_samples: int, name: str) -> tuple[Floats, Floats]:
+    """Return the local clock in seconds and the acceleration in m/s², of `n_samples` samples.
+
+    actfast reads a whole file into memory, which for a week is over 2 GB. So it is given small
+    files, each with the header and some of the blocks.
+    """
+    actfast = require("actfast", "sensors")
+    with tempfile.TemporaryDirectory() as folder:
+        piece = Path(folder, "piece")
+        piece.write_bytes(content)
+        try:
+            found = actfast.read(piece)["timeseries"]["high_frequency"]
+        except (ValueError, OSError) as error:
+            cause = " ".join(str(error).split())[:100]
+            raise ValueError(f"{name}: it is damaged: {cause!r}.") from None
+    values = found["acceleration"].astype(np.float64) * GRAVITY
+    if len(values) != n_samples or not np.isfinite(values).all():
+        raise ValueError(f"{name}: it is damaged: some of its samples cannot be decoded.")
+    return found["datetime"] / 1e9, values
 
 
 def _space_evenly(time: Floats, counts: Integers) -> None:

@@ -26,9 +26,12 @@ _PIECE_BYTES = 1 << 21
 _LONGEST_TEXT = 1 << 16
 _RECORD_HEAD = struct.Struct("<BBIH")  # separator, type, local seconds, size of the payload
 _SEPARATOR = 0x1E
-_PACKED_SAMPLES, _EVENT, _PLAIN_SAMPLES = 0x00, 0x03, 0x1A
+_EVENT, _PARAMETERS = 0x03, 0x15
+_PACKED_YXZ, _PLAIN_XYZ, _PACKED_XYZ = 0x00, 0x1A, 0x1B  # The records that hold samples.
+_PARAMETER = struct.Struct("<HH3sb")  # address space, identifier, significand, exponent
+_ACCEL_SCALE = (0, 55)
 _SLEEP_STARTS, _SLEEP_ENDS = b"\x08", b"\x09"
-_SAMPLE_BITS = {_PACKED_SAMPLES: 36, _PLAIN_SAMPLES: 48}
+_SAMPLE_BITS = {_PACKED_YXZ: 36, _PLAIN_XYZ: 48, _PACKED_XYZ: 36}
 _PADDING = re.compile(rb"\0*")
 # Early firmware states no scale. The serial number's first letters then give the counts in a g.
 _SCALES = {"NEO": 341.0, "CLE": 341.0, "MOS": 256.0}
@@ -43,8 +46,9 @@ class _Record(NamedTuple):
 @dataclass(frozen=True)
 class _Info:
     rate: float
-    counts_per_g: float
+    counts_per_g: float | None
     utc_offset: float | None
+    is_turned: bool  # Firmware 1.6.0 of the wGT3X-BT stores its axes turned by 90° about z.
 
 
 def read(member: Member, options: Options) -> Samples:
@@ -95,20 +99,20 @@ def _text(archive: zipfile.ZipFile, name: str) -> str:
 def _read_info(text: str) -> _Info:
     fields = dict(re.findall(r"(?m)^([^:\n]+): *(.*?)\s*$", text))
 
-    def number(name: str, default: float = 0.0) -> float:
+    def number(name: str) -> float | None:
         stated = fields.get(name, "").replace(",", ".")
-        value = float(stated) if re.fullmatch(r"\d{1,5}(\.\d*)?", stated) else default
-        if value < 1:
-            raise ValueError(f"it is damaged: its info.txt gives no {name}.")
-        return value
+        return float(stated) if re.fullmatch(r"[1-9]\d{0,4}(\.\d*)?", stated) else None
 
-    usual_scale = _SCALES.get(fields.get("Serial Number", "")[:3], 0.0)
+    if not (rate := number("Sample Rate")):
+        raise ValueError("it is damaged: its info.txt gives no Sample Rate.")
+    model = fields.get("Serial Number", "")[:3]
     zone = re.fullmatch(r"([+-]?)(\d\d?:\d\d):\d\d", fields.get("TimeZone", ""))
     offset = stated_offset((zone[1] or "+") + zone[2], UTC) if zone else np.nan
     return _Info(
-        rate=number("Sample Rate"),
-        counts_per_g=number("Acceleration Scale", usual_scale),
+        rate=rate,
+        counts_per_g=number("Acceleration Scale") or _SCALES.get(model),
         utc_offset=None if np.isnan(offset) else offset,
+        is_turned=model == "MOS" and fields.get("Firmware") == "1.6.0",
     )
 
 
@@ -146,6 +150,7 @@ def _collect(name: str, batches: Iterator[tuple[list[_Record], int]], info: _Inf
     times, values = ArrayBuilder(), ArrayBuilder(3)
     idle: list[tuple[float, float]] = []
     asleep_since, last_second, n_sound, n_damaged = None, 0, 0, 0
+    counts_per_g = info.counts_per_g
     for records, n_failed in batches:
         sampled = []
         for record in records:
@@ -153,6 +158,8 @@ def _collect(name: str, batches: Iterator[tuple[list[_Record], int]], info: _Inf
             event = record.payload if record.kind == _EVENT else b""
             if has_samples:
                 sampled.append(record)
+            elif record.kind == _PARAMETERS:
+                counts_per_g = _stated_scale(record.payload) or counts_per_g
             if asleep_since is not None and (has_samples or event == _SLEEP_ENDS):
                 idle.append((asleep_since, record.second))
                 asleep_since = None
@@ -161,12 +168,16 @@ def _collect(name: str, batches: Iterator[tuple[list[_Record], int]], info: _Inf
             last_second = record.second
         n_sound, n_damaged = n_sound + len(records), n_damaged + n_failed
         if sampled:
+            if not counts_per_g:
+                raise ValueError("it is damaged: it gives no Acceleration Scale.")
             counts = np.array([_n_samples(record) for record in sampled])
             place = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
             seconds = np.repeat([float(record.second) for record in sampled], counts)
             times.append(seconds + place / info.rate)
             signal = np.concatenate([_counts(record) for record in sampled])
-            values.append(signal * (GRAVITY / info.counts_per_g))
+            if info.is_turned:
+                signal = signal[:, [1, 0, 2]] * [1, -1, 1]
+            values.append(signal * (GRAVITY / counts_per_g))
     if n_damaged > n_sound:
         raise ValueError("it is damaged: most of its records fail their checksum.")
     if not len(times):
@@ -180,6 +191,16 @@ def _collect(name: str, batches: Iterator[tuple[list[_Record], int]], info: _Inf
     return samples
 
 
+def _stated_scale(parameters: bytes) -> float | None:
+    """Return the counts in a g, if a record of the device's parameters gives them."""
+    whole = parameters[: len(parameters) - len(parameters) % _PARAMETER.size]
+    for space, identifier, significand, exponent in _PARAMETER.iter_unpack(whole):
+        if (space, identifier) == _ACCEL_SCALE:
+            scale = int.from_bytes(significand, "little", signed=True) * 2.0 ** (exponent - 23)
+            return scale if scale >= 1 else None
+    return None
+
+
 def _n_samples(record: _Record) -> int:
     return 8 * len(record.payload) // _SAMPLE_BITS[record.kind]
 
@@ -187,11 +208,12 @@ def _n_samples(record: _Record) -> int:
 def _counts(record: _Record) -> NDArray[np.int16]:
     """Return a record's x, y and z."""
     n_values = 3 * _n_samples(record)
-    if record.kind == _PLAIN_SAMPLES:
+    if record.kind == _PLAIN_XYZ:
         return np.frombuffer(record.payload, "<i2", n_values).reshape(-1, 3)
     # Each three bytes hold two big-endian values of 12 bits: the top of the 16 bits at the
     # first byte, and the bottom of those at the second. Shifting right extends the sign.
     n_pairs, padded = (n_values + 1) // 2, record.payload + bytes(2)
     pairs = np.ndarray((n_pairs, 2), ">i2", padded, strides=(3, 1)).astype(np.int16)
     pairs[:, 1] <<= 4
-    return (pairs.ravel()[:n_values] >> 4).reshape(-1, 3)[:, [1, 0, 2]]
+    counts = (pairs.ravel()[:n_values] >> 4).reshape(-1, 3)
+    return counts[:, [1, 0, 2]] if record.kind == _PACKED_YXZ else counts

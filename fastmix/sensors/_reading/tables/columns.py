@@ -10,36 +10,26 @@ import numpy as np
 
 from fastmix._tables import Table, heading_key
 from fastmix._tables.cells import time_unit
+from fastmix._tables.sources import naming_beings, naming_things, separates_sources
 from fastmix.sensors._reading.errors import NotAccelerometerError, OtherDataError
 from fastmix.sensors._reading.options import UNITS
 from fastmix.sensors._recording import Floats
 
-_OTHER_SENSORS = re.compile(
-    r"gyr|magn|gravity(?!.*acc)|orientation|rotation|attitude|compass|location|barometer|pressure"
+# Words for another sensor, anywhere in a name. The others could be part of an activity's name.
+_OTHER_SENSOR = re.compile(r"\b(gyr|mag|magn|quat|euler)\b|gyro|magnet|quaternion")
+_STARTS_AS_OTHER_SENSOR = re.compile(
+    r"gravity|orientation|rotation|attitude|compass|location|barometer|pressure"
     r"|light$|proximity|microphone|pedometer|battery|brightness|annotation|metadata"
 )
-_GRAVITY = r"(?<!with)(?<!without)(?<!no)(?<!incl)(?<!including)gravity"
-_ENDS_WITH_OTHER_SENSOR = re.compile(
-    rf"(gyro(scope)?|magnetometer|{_GRAVITY})(uncalibrated)?(\d*|\d+hz\d*)$"
-)
-_ORIGIN_NAMES = (
-    "sensor",
-    "sensor_type",
-    "subject",
-    "subject_id",
-    "user",
-    "user_id",
-    "participant",
-    "person",
-    "device",
-    "device_id",
+_ENDS_WITH_GRAVITY = re.compile(
+    r"(?<!with)(?<!without)(?<!no)(?<!incl)(?<!including)gravity(\d*|\d+hz\d*)$"
 )
 _TIME_NAMES = ("seconds_elapsed", "elapsed", "timestamp", "time", "t", "seconds", "datetime")
 _LABEL_NAMES = ("activity", "label", "activity_label", "activity_name", "labels", "class")
 _ACCELERATION = re.compile(r"a|gf|.*(acc|acel|beschleunigung|gforce).*")
 _WITHOUT_GRAVITY = re.compile(r"lin(ear|eal|eaire|acc)|useracc|bodyacc|withoutg|nogravity")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
-_UNIT = re.compile(r"[(\[]\s*(.*?)\s*[)\]]|[ _,](m/s\S*|m?g|ms2|mps2)$")
+_UNIT = re.compile(r"[(\[]\s*(.*?)\s*[)\]]|[ _,](m/s\S*|m?g|ms2|mps2)$", re.IGNORECASE)
 # The axis is a word of its own, or is stuck to a short name, as in gFx, accx or xacc.
 _AXIS = re.compile(
     r"(.*\b|a|g ?f|w|b|acc|accel|(?:user)?acceleration|linacc|gravity)([xyz])(\b.*|acc|accel|axis)"
@@ -62,8 +52,9 @@ class Axes:
     gravity_columns: list[str] = field(default_factory=list)
 
 
-def find_axes(table: Table, file_key: str, named: Sequence[str] | None) -> Axes:
+def find_axes(table: Table, file_name: str, named: Sequence[str] | None) -> Axes:
     """Return the acceleration columns, preferring those with gravity."""
+    file_key = heading_key(file_name)
     if named:
         try:
             columns = [named_column(table, name) for name in named]
@@ -73,14 +64,16 @@ def find_axes(table: Table, file_key: str, named: Sequence[str] | None) -> Axes:
             raise ValueError(f"{table.name}: name three different columns for x, y and z.")
         return _describe(table, file_key, columns)
     # phyphox heads a gravity sensor's columns as it does an accelerometer's.
-    is_gravity = names_other_sensor(file_key) and re.search(rf"{_GRAVITY}\d*$", file_key)
+    is_gravity = names_other_sensor(file_name) and _ENDS_WITH_GRAVITY.search(file_key)
     groups = _groups(table)
     complete = {
         stem: group
         for stem, group in groups.items()
-        if all(_is_acceleration(stem, _parse(group[axis][0])[2], file_key) for axis in "xyz")
+        if all(_is_acceleration(stem, _parse(group[axis][0])[2], file_name) for axis in "xyz")
     }
-    if is_gravity or (not complete and names_other_sensor(file_key)):
+    if "w" in map(heading_key, table.columns):  # With it, x, y and z are a quaternion.
+        complete.pop("", None)
+    if is_gravity or (not complete and names_other_sensor(file_name)):
         raise OtherDataError(
             f"{table.name}: it is not an accelerometer's table: it is named after another sensor. "
             "To read it anyway, name its columns with --axes."
@@ -130,7 +123,10 @@ def find_time(table: Table, axes: Axes) -> str | None:
     likely = [c for c in table.columns if "time" in c.lower() or time_unit(_parse(c)[2] or "?")]
     likely = [c for c in likely if "/" not in _parse(c)[2]] or [table.find("date") or ""]
     if len(likely) > 1:
-        raise ValueError(f"{table.name}: it has several time columns. Name one with --time-column.")
+        raise ValueError(
+            f"{table.name}: it has several time columns ({', '.join(likely)[:200]}). Name one with "
+            "--time-column."
+        )
     return likely[0] or None
 
 
@@ -146,15 +142,35 @@ def find_label(table: Table) -> str | None:
     return table.find(*_LABEL_NAMES)
 
 
-def find_origins(table: Table) -> list[str]:
-    """Return the columns that say which sensor, device or person a row is from."""
-    return [column for name in _ORIGIN_NAMES if (column := table.find(name))]
+def find_origins(table: Table, axes: Axes, when: str | None) -> list[str]:
+    """Return the columns that say which sensor, device or person a row is from.
+
+    They are known by their headings or, in the first rows, by the signals that they tell apart.
+    """
+    spare = [column for column in table.columns if column not in (when, *axes.columns)]
+    places = [table.columns.index(column) for column in axes.columns]
+    rows = [row for row in table.first_rows if len(row) >= len(table.columns)]
+    rows = [row for row in rows if all(_NUMBER.fullmatch(row[i].replace(",", ".")) for i in places)]
+    points = np.array([[float(row[i].replace(",", ".")) for i in places] for row in rows])
+    named = naming_beings(spare) + naming_things(spare)
+    return [
+        column
+        for i, column in enumerate(table.columns)
+        if column in named
+        or (column in spare and separates_sources([row[i] for row in rows], points))
+    ]
 
 
-def names_other_sensor(file_key: str) -> bool:
-    """Return whether a file's name says that it is not the accelerometer's."""
-    other = _OTHER_SENSORS.match(file_key) or _ENDS_WITH_OTHER_SENSOR.search(file_key)
-    return bool(other) and "acc" not in file_key
+def names_other_sensor(name: str) -> bool:
+    """Return whether the name of a file or of three columns is not the accelerometer's."""
+    key = heading_key(name)
+    words = " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    other = (
+        _OTHER_SENSOR.search(words)
+        or _STARTS_AS_OTHER_SENSOR.match(key)
+        or _ENDS_WITH_GRAVITY.search(key)
+    )
+    return bool(other) and "acc" not in key
 
 
 def is_sensor_logger(table: Table) -> bool:
@@ -199,14 +215,14 @@ def _with_gravity(axes: Axes, table: Table, groups: dict[str, Group]) -> Axes:
 def _parse(column: str) -> tuple[str, str, str]:
     """Split a heading into its sensor's name, axis and unit."""
     text = unicodedata.normalize("NFKC", column)
-    words = re.sub(r"(?<=[a-z])(?=[XYZ](?![a-z]))|(?<=\b[XYZ])(?=[A-Z][a-z])", " ", text).lower()
+    words = re.sub(r"(?<=[a-z])(?=[XYZ](?![a-z]))|(?<=\b[XYZ])(?=[A-Z][a-z])", " ", text)
     unit = _UNIT.search(words)
     spelled = (unit[1] or unit[2] or "") if unit else ""
-    if spelled in ("x", "y", "z"):
+    if spelled.lower() in ("x", "y", "z"):
         spelled = ""
     else:
         words = _UNIT.sub("", words)
-    words = re.sub(r"[\W_]+", " ", words).strip()
+    words = re.sub(r"[\W_]+", " ", words).strip().lower()
     axis = _AXIS.fullmatch(re.sub(r"(?<=\w) a ?([xyz])$", r" acc \1", words))  # as in IMU_AX
     if not axis:
         return "", "", spelled
@@ -220,14 +236,16 @@ def _known_unit(spelled: str) -> str | None:
     return next((unit for unit in UNITS if heading_key(unit) == key), None)
 
 
-def _is_acceleration(stem: str, unit: str, file_key: str) -> bool:
+def _is_acceleration(stem: str, unit: str, file_name: str) -> bool:
     if _ACCELERATION.fullmatch(stem):
         return not re.search("gyr|magn|ang|accura", stem)
-    if unit and not _known_unit(unit):
+    # A capital G is gauss, unless a name says that this is an accelerometer.
+    is_gauss = unit in ("G", "mG") and (stem or "acc" not in heading_key(file_name))
+    if is_gauss or (unit and not _known_unit(unit)):
         return False
     if stem:
-        return bool(unit) and not _OTHER_SENSORS.search(stem)
-    return not names_other_sensor(file_key)
+        return bool(unit) and not names_other_sensor(stem)
+    return not names_other_sensor(file_name)
 
 
 def _describe(table: Table, file_key: str, columns: list[str]) -> Axes:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fastmix._io.long_arrays import pieces
 from fastmix._tables import Columns, Table
+from fastmix._tables.cells import time_unit
 from fastmix.sensors._reading import idle, mending
 from fastmix.sensors._reading.labels import one_spelling
 from fastmix.sensors._reading.options import Options
@@ -25,14 +26,14 @@ def read_rows(signal: SignalTable, metadata: Metadata, options: Options) -> Samp
     used = [column for column in (when, *axes.columns, label) if column]
     if len(set(used)) < len(used):
         raise ValueError(f"{table.name}: one column is named for two purposes.")
-    origins = [c for c in columns.find_origins(table) if c not in (when, *axes.columns)]
+    origins = columns.find_origins(table, axes, when)
     found = table.read_arrays(
         times=[when] if when else [],
         numbers=[*axes.columns, *axes.gravity_columns],
         text=list(dict.fromkeys([label, *origins] if label else origins)),
         timezone=options.timezone,
         time_unit=options.time_unit,
-        day_first=signal.day_first,
+        date_order=signal.date_order,
         progress=options.progress,
     )
     rate = signal.rate or options.rate
@@ -48,6 +49,9 @@ def read_rows(signal: SignalTable, metadata: Metadata, options: Options) -> Samp
     for column in origins:
         mending.refuse_if_interleaved(samples, column)
     if when:
+        is_bare = found.clocks[when].kind == "number" and not time_unit(options.time_unit or when)
+        if signal.rate and is_bare:
+            times.scale_ticks(samples, signal.rate)
         mending.spread_rounded_times(samples)
         times.place_column(samples, when, found.clocks[when], options)
         if samples.epoch is None:

@@ -16,8 +16,8 @@ class SignalTable:
         Samples per second.
     unix_start, local_start : float or None
         The first row's time in seconds from 1970, in UTC or on the device's clock.
-    day_first : bool or None
-        The order of dates such as 01/02/2024.
+    date_order : {"dmy", "mdy", "ymd"} or None
+        The order of the parts of a date.
     counts_per_unit : float
         What the values are divided by to give the axes' unit.
     """
@@ -27,5 +27,5 @@ class SignalTable:
     rate: float | None = None
     unix_start: float | None = None
     local_start: float | None = None
-    day_first: bool | None = None
+    date_order: str | None = None
     counts_per_unit: float = 1.0

@@ -1,11 +1,12 @@
 """Finding a table's times, and placing them on the calendar."""
 
+import re
 from contextlib import suppress
 from datetime import UTC
 
 import numpy as np
 
-from fastmix._io.long_arrays import ArrayBuilder
+from fastmix._io.long_arrays import ArrayBuilder, pieces
 from fastmix._tables import Table
 from fastmix._tables.cells import TimeColumn, time_unit
 from fastmix._tables.zones import find_zone
@@ -19,6 +20,16 @@ _DAY = 86400.0
 _SPREADSHEET_EPOCH = -25569 * _DAY  # Day 0 of a spreadsheet is 30 December 1899.
 _SPREADSHEET_DAYS = (36526, 73051)  # The years 2000 to 2099.
 _MOST_BLANK_LINES = 10
+_STATED_RATE = re.compile(
+    r"(?:rate|sampl\w* freq\w*)\W*?(?:(?P<unit>Hz)\W*)?(\d+(?:[.,]\d+)?)(?(unit)|\W*Hz)",
+    re.IGNORECASE,
+)
+
+
+def stated_rate(table: Table) -> float | None:
+    """Return the rate in Hz that the lines above the header give, if they give just one."""
+    rates = {float(number.replace(",", ".")) for _, number in _STATED_RATE.findall(table.preamble)}
+    return (rates.pop() or None) if len(rates) == 1 else None
 
 
 def time_column(signal: SignalTable, options: Options) -> str | None:
@@ -52,6 +63,16 @@ def even_times(lines: list[Integers], rate: float) -> Floats:
         times.append(numbers / rate)
         last_line, last_number = block[-1], numbers[-1]
     return times.finish()
+
+
+def scale_ticks(samples: Samples, rate: float) -> None:
+    """Turn times that count a clock's ticks into seconds, by the rate that the file states."""
+    steps = np.diff(samples.time[next(pieces(samples.time))])
+    usual = steps[steps <= 2 * np.median(steps)].mean() * rate
+    if usual and not 0.5 < usual < 2:
+        for rows in pieces(samples.time):
+            samples.time[rows] /= usual
+        samples.note(f"Its times state no unit, and were scaled to its rate of {rate:g} Hz.")
 
 
 def place_even_times(samples: Samples, signal: SignalTable, options: Options) -> None:

@@ -1,5 +1,7 @@
 """Settling a signal's unit, sign and gravity, from its names and its size."""
 
+from pathlib import PurePath
+
 import numpy as np
 
 from fastmix._io.long_arrays import PIECE_ROWS, ArrayBuilder, pieces
@@ -17,6 +19,7 @@ _MOST_STEADY = 7.5  # In g. A sprinter's swinging arm holds over 4, and m/s² ta
 _USUAL_UNITS = ("m/s^2", "g", "mg")
 # In m/s². A gravity sensor turns while its size stays far steadier than any real one's noise.
 _CONSTANT_SIZE, _TURNING = 0.001, 0.05
+_WIDEST_CONSTANT = 1.25  # The ratio of the quartiles of the rows' lengths. Noise gives 1.8.
 _REVERSED = "Apple's axes were reversed, to match those of Android and other devices."
 
 
@@ -40,9 +43,9 @@ def add_gravity(
             f"{samples.name}: its gravity columns do not hold gravity. To read the motion alone, "
             "name its columns with --axes."
         )
+    unit = options.unit or signal.axes.unit or _unit_of_motion(signal, gravity_unit, metadata)
     # Sensor Logger keeps g and Apple's signs together, unless it is set to standardise both.
-    is_apple = gravity_unit == "g" if metadata.is_apple is None else metadata.is_apple
-    unit = options.unit or signal.axes.unit or ("g" if is_apple else gravity_unit)
+    is_apple = "g" in (gravity_unit, unit) if metadata.is_apple is None else metadata.is_apple
     samples.has_gravity = options.has_gravity is not False
     sign = -1 if is_apple else 1
     total = ArrayBuilder(3)
@@ -56,6 +59,21 @@ def add_gravity(
         samples.note(_REVERSED)
 
 
+def _unit_of_motion(signal: SignalTable, gravity_unit: str, metadata: Metadata) -> str:
+    """Return the unit of the motion beside some columns of gravity, which is usually theirs."""
+    if metadata.is_apple is not None:
+        return "g" if metadata.is_apple else gravity_unit
+    is_watch = "wristmotion" in heading_key(
+        PurePath(signal.table.name).name + signal.axes.columns[0]
+    )
+    if gravity_unit != "g" and is_sensor_logger(signal.table) and not is_watch:
+        raise ValueError(
+            f"{signal.table.name}: it is ambiguous: headphones give gravity in m/s² whether their "
+            "motion is in g or in m/s². Keep Metadata.csv beside it, or give --unit."
+        )
+    return gravity_unit
+
+
 def convert_unit(
     samples: Samples, signal: SignalTable, metadata: Metadata, options: Options
 ) -> None:
@@ -65,7 +83,7 @@ def convert_unit(
     """
     axes, values = signal.axes, samples.values
     named_gravity = axes.has_gravity if options.has_gravity is None else options.has_gravity
-    steady = _slow_magnitude(samples.time, values)
+    steady = max(_slow_magnitude(samples.time, values), _constant_length(values))
     given = "m/s^2" if options.scale else options.unit
     if options.unit and axes.unit not in (None, options.unit):
         samples.note(f"The header says {axes.unit}; read as {options.unit}.")
@@ -155,6 +173,12 @@ def _slow_magnitude(time: Floats, values: Floats) -> float:
         sizes.append(np.linalg.norm(np.add.reduceat(values[rows], firsts), axis=1) / counts[-1])
     count = np.concatenate(counts)
     return float(np.median(np.concatenate(sizes)[count >= np.median(count) / 2]))
+
+
+def _constant_length(values: Floats) -> float:
+    """Return the rows' length if it hardly varies. A turning sensor has gravity, but no mean."""
+    low, middle, high = np.quantile(np.linalg.norm(values[:PIECE_ROWS], axis=1), [0.25, 0.5, 0.75])
+    return float(middle) if high < _WIDEST_CONSTANT * low else 0.0
 
 
 def _usual_unit(signal: SignalTable) -> str | None:

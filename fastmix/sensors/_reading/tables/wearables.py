@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from fastmix._tables import Table
+from fastmix._tables.cells import date_seconds
 from fastmix.sensors._reading.errors import OtherDataError
 from fastmix.sensors._reading.members import Member
 from fastmix.sensors._reading.tables.columns import Axes, find_axes
@@ -65,23 +66,24 @@ def _actigraph(
     if "date format" not in header:  # Early versions of ActiLife leave the start ambiguous.
         return None
     rate = float(stated("rate", r" at ([1-9]\d{0,3}) Hz"))
-    order = re.findall(r"([dmy])\1*", stated("date format", r"date format (.+?) at ").lower())
-    date = re.findall(r"\d+", stated("start date", r"Start Date (.+)"))
-    clock = re.findall(r"\d+", stated("start time", r"Start Time (\d+\D\d+\D\d+)"))
-    try:
-        parts = dict(zip(order, map(int, date), strict=True))
-        year = parts["y"] + 2000 if parts["y"] < 100 else parts["y"]
-        hour, minute, second = map(int, clock)
-        start = datetime(year, parts["m"], parts["d"], hour, minute, second, tzinfo=UTC)
-    except (ValueError, KeyError, OverflowError):
-        raise ValueError(f"{member.path}: its start does not match its date format.") from None
+    pattern = stated("date format", r"date format (.+?) at ").lower()
+    order = "".join(re.findall(r"([dmy])\1*", pattern))
+    # The marks between the parts, and any name of a month, follow Windows's settings.
+    date = "-".join(re.findall(r"[^\W_]+", stated("start date", r"Start Date (.+)")))
+    clock = re.sub(r"\D", ":", stated("start time", r"Start Time (\d+\D\d+\D\d+)"))
+    start = date_seconds(f"{date} {clock}", order)
+    if start is None:
+        raise ValueError(
+            f"{member.path}: its start, {date[:30]!r}, does not match its date format. Months must "
+            "be numbers or English names."
+        )
     table = member.table(skipped_lines=lines_above + _ACTIGRAPH_LINES)
     return SignalTable(
         table,
         Axes(_actigraph_axes(table, axes), "g", has_gravity=True),
         rate=rate,
-        local_start=start.timestamp(),
-        day_first=order.index("d") < order.index("m"),
+        local_start=start,
+        date_order=order,
     )
 
 
