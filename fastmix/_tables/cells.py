@@ -29,7 +29,10 @@ _SECONDS_IN = {
 }
 _CLOCK = r"(\d{1,2}):(\d\d):(\d\d)([.,:]\d+)?(?: ?([AaPp])\.?[Mm]\.?)?"
 _MONTH = "[A-Za-z]{3}"
-_DATE = rf"^(\d\d?|\d{{4}}|{_MONTH})([-/.])(\d\d?|{_MONTH})\2\d|{_MONTH}.*\b\d{{4}}\b(?![.,]\d)|^\d{{8}}T"
+_DATE = (
+    rf"^(\d\d?|\d{{4}}|{_MONTH})([-/.])(\d\d?|{_MONTH})\2\d"
+    rf"|{_MONTH}.*\b\d{{4}}\b(?![.,]\d)|^\d{{8}}T"
+)
 _STRAY_ZONE = r"UTC|GMT|\dZ|:\d\d\S* ?(?:[AP]M ?)?[+-]\d"
 _DAY = 86400.0
 _FEWEST_HUNDREDS = 5  # Fewer whole numbers among fractions may be chance.
