@@ -58,7 +58,7 @@ def partial_fit(estimator: Composed, X: ArrayLike, **reading: Any) -> None:
         binding = estimator.__fastmix__()
         binding.check_learned(binding.model.frozen)
         parameters = dict(binding)
-        memory = read_memory(binding, parameters, data)
+        memory = read_memory(binding, parameters)
         step, memory = online.learn(binding.model, parameters, memory, data)
         binding.write(step.after)
         write_memory(binding, memory)

@@ -10,12 +10,13 @@ from scipy.spatial.distance import cdist
 from fastmix._core.dataset import Data
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import STATES, NotNegative, Parameters, Role
-from fastmix._core.statistics import Statistics, Summary, of_states, scaled
+from fastmix._core.parts import Batch
+from fastmix._core.statistics import Moments, Statistics, Summary, merged, of_states
 from fastmix._core.validation import Array, least
 
 # Between 1/2, which forgets the start soonest, and 1, which averages everything alike.
 _STEP_DECAY = 0.6
-_ROUNDING = 1e-12  # an M-step repeated on another processor can differ by this much
+_ROUNDING = 1e-12  # a parameter that is read back from an attribute can differ by this much
 _LEAST_NOISE = 0.02  # as a share of its range, so that no entry alone decides how states match
 
 
@@ -28,18 +29,28 @@ class Memory(NamedTuple):
 
     statistics: Statistics
     learned_zeros: dict[str, Array]
+    learned: Parameters  # a copy of what the last M-step gave, which shows a user's edits
 
 
 def learn(
     model: Model, parameters: Parameters, memory: Memory | None, data: Data
 ) -> tuple[Step, Memory]:
-    """Take one step toward a batch. The step's statistics are those of all batches so far."""
+    """Take one step toward a batch. The step's statistics are those of all batches so far.
+
+    After t equal batches, the running statistics move t^-0.6 of the way to the batch's. They
+    weigh as much as all the rows so far.
+    """
+    past, share, growth = Statistics({}, {}, weight=0.0), 1.0, 1.0
     if memory is not None:
         memory = _following_edits(model, parameters, memory)
-        parameters = reopened(model, parameters, memory.statistics, allowed=memory.learned_zeros)
-    statistics = model.expect(parameters, data)
-    if memory is not None:
-        statistics = _blended(memory.statistics, statistics)
+        past = memory.statistics
+        parameters = reopened(model, parameters, past, allowed=memory.learned_zeros)
+        share = data.total_weight / (past.weight + data.total_weight)
+        stride = share**_STEP_DECAY
+        growth = stride / share
+        past = past.scaled((1 - stride) / stride * data.total_weight / past.weight)
+    parameters, past = _resumed(model, parameters, past, Batch(data, share))
+    statistics = _joined(past, model.expect(parameters, data)).scaled(growth)
     step = Step(parameters, statistics, model.maximise(parameters, statistics, data))
     return step, remember(model, parameters, step)
 
@@ -51,7 +62,16 @@ def remember(model: Model, start: Parameters, last: Step) -> Memory:
         for name in _with_zeros(model)
         if not least(last.after[name]) > 0
     }
-    return Memory(last.statistics, zeros)
+    return Memory(last.statistics, zeros, learned_part(model, last.after))
+
+
+def learned_part(model: Model, parameters: Parameters) -> Parameters:
+    """Return a copy of the parameters that the M-step can change."""
+    return {
+        name: np.array(parameters[name])
+        for name, constraint in model.layout().items()
+        if constraint.role is Role.LEARNED and name in parameters
+    }
 
 
 def reordered(model: Model, memory: Memory, order: Array) -> Memory:
@@ -61,29 +81,43 @@ def reordered(model: Model, memory: Memory, order: Array) -> Memory:
         structure=model.structure.reordered(memory.statistics.structure, order),
         family=of_states(memory.statistics.family, order),
     )
-    return Memory(statistics, dict(model.reordered(memory.learned_zeros, order)))
+    zeros = dict(model.reordered(memory.learned_zeros, order))
+    return Memory(statistics, zeros, model.reordered(memory.learned, order))
 
 
-def implied_statistics(model: Model, parameters: Parameters, like: Statistics | None) -> Statistics:
-    """Return the statistics that the parameters imply, for as many rows as are behind `like`."""
-    like = like or Statistics(model.structure.implied_summary(parameters), {}, weight=1.0)
-    structure = model.structure.implied_summary(parameters, like.structure)
-    counts = like.weight * model.structure.shares(structure)
-    family = model.family.implied_summary(parameters, counts)
-    return dataclasses.replace(like, structure=structure, family=family)
+def _resumed(
+    model: Model, parameters: Parameters, past: Statistics, batch: Batch
+) -> tuple[Parameters, Statistics]:
+    of_structure, structure = model.structure.resumed(parameters, past.structure, batch)
+    of_family, family = model.family.resumed(parameters, past.family, batch)
+    past = dataclasses.replace(past, structure=structure, family=family)
+    return {**parameters, **of_structure, **of_family}, past
 
 
-def _blended(past: Statistics, batch: Statistics) -> Statistics:
-    """Move running statistics toward a batch's. After t equal batches the step is t^-0.6.
+def _joined(past: Statistics, batch: Statistics) -> Statistics:
+    return Statistics(
+        structure=_with_past(batch.structure, past.structure),
+        family=_with_past(batch.family, past.family),
+        weight=past.weight + batch.weight,
+        log_likelihood=past.log_likelihood + batch.log_likelihood,
+        entropy=past.entropy + batch.entropy,
+    )
 
-    The result weighs as much as all the rows so far.
-    """
-    if not past.family:
-        past = dataclasses.replace(past, family=scaled(batch.family, past.weight / batch.weight))
-    weight = past.weight + batch.weight
-    step = (batch.weight / weight) ** _STEP_DECAY
-    kept = past.scaled((1 - step) * weight / past.weight)
-    return kept.merge(batch.scaled(step * weight / batch.weight))
+
+def _with_past(batch: Summary, past: Summary) -> Summary:
+    """Merge two summaries. Only a batch shows the shapes that a user's family should have."""
+    shared = {name: value for name, value in batch.items() if name in past}
+    for name, value in shared.items():
+        if _shapes(value) != _shapes(past[name]):
+            raise ValueError(
+                f"The entry {name!r} of statistics_ does not fit the model. To continue from the "
+                "parameters alone, delete statistics_."
+            )
+    return batch | merged(past, shared)
+
+
+def _shapes(value: Moments | Array) -> list[tuple[int, ...]]:
+    return [np.shape(part) for part in (value if isinstance(value, Moments) else [value])]
 
 
 def _with_zeros(model: Model) -> dict[str, NotNegative]:
@@ -116,27 +150,36 @@ def reopened(
 def _following_edits(model: Model, parameters: Parameters, memory: Memory) -> Memory:
     """Return a memory that agrees with the parameters, which a user may have edited.
 
-    Otherwise the next M-step would undo the edit, or mix up states that were renumbered.
+    Otherwise the next M-step would undo the edit, or mix up states that were renumbered. A part
+    that was not edited keeps its summary.
     """
-    remembered = model.update(parameters, memory.statistics)
-    if _agree(model, parameters, remembered):
+    edited = _edited(parameters, memory)
+    if not edited:
         return memory
-    statistics, zeros = reordered(model, memory, matching_states(model, parameters, remembered))
-    if not _agree(model, parameters, model.update(parameters, statistics)):
-        statistics = implied_statistics(model, parameters, statistics)
-    return Memory(statistics, zeros)
+    renumbered = reordered(model, memory, matching_states(model, parameters, memory.learned))
+    if len(_edited(parameters, renumbered)) <= len(edited):
+        memory, edited = renumbered, _edited(parameters, renumbered)
+    past = memory.statistics
+    structure, family = past.structure, past.family
+    if edited & model.structure.layout().keys():
+        structure = model.structure.implied_summary(parameters, structure)
+    if edited & model.family.layout().keys():
+        counts = past.weight * model.structure.shares(past.structure)
+        family = model.family.edited_summary(parameters, family, counts, edited)
+    return memory._replace(statistics=dataclasses.replace(past, structure=structure, family=family))
 
 
-def _agree(model: Model, parameters: Parameters, remembered: Parameters) -> bool:
-    for name, constraint in model.layout().items():
-        if constraint.role is Role.LEARNED and name in parameters:
-            value, other = parameters[name], remembered[name]
-            if np.abs(value - other).max() <= _ROUNDING * np.abs(value).max():
-                continue
-            with np.errstate(over="ignore"):  # attributes may have been rounded to float32
-                if not np.array_equal(value, other.astype(np.float32)):
-                    return False
-    return True
+def _edited(parameters: Parameters, memory: Memory) -> frozenset[str]:
+    return frozenset(
+        name for name, value in memory.learned.items() if not _agree(parameters[name], value)
+    )
+
+
+def _agree(value: Array, remembered: Array) -> bool:
+    if (np.abs(value - remembered) <= _ROUNDING * np.abs(value)).all():
+        return True
+    with np.errstate(over="ignore"):  # attributes may have been rounded to float32
+        return np.array_equal(value, remembered.astype(np.float32))
 
 
 def matching_states(model: Model, parameters: Parameters, other: Parameters) -> Array:

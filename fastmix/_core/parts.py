@@ -41,6 +41,21 @@ class Start(NamedTuple):
     restart: int = 0  # the first start is the most careful, and later ones vary more
 
 
+class Batch(NamedTuple):
+    """Further rows for online EM."""
+
+    data: Data
+    share: float  # of the weight of all the rows so far, these included
+
+    def of_columns(self, columns: slice) -> "Batch":
+        """Return the same rows with only some of the columns."""
+        return self._replace(data=self.data.of_columns(columns))
+
+    def means_after(self, earlier: Array) -> Array:
+        """Return the columns' means over all the rows, given those of the `earlier` ones."""
+        return earlier + self.share * (self.data.means - earlier)
+
+
 class Part:
     """What families and structures have in common."""
 
@@ -72,6 +87,15 @@ class Part:
         any parameter.
         """
         return {}
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        """Return the fixed parameters that a `batch` revises, and the `past` to add to its summary.
+
+        `past` is the summary of earlier batches, scaled to stand beside this one, or is empty.
+        """
+        return {}, past
 
     def without_sparse_priors(self) -> Self:
         """Return the part with flat priors for those that favour zeros, or itself if none does."""
@@ -250,6 +274,12 @@ class Family(Part):
         family learns afresh from the next batch.
         """
         return {}
+
+    def edited_summary(
+        self, parameters: Parameters, past: Summary, counts: Array, edited: frozenset[str]
+    ) -> Summary:
+        """Return what replaces the `past` summary, after a user has `edited` some parameters."""
+        return self.implied_summary(parameters, counts)
 
     def sampler(self, parameters: Parameters) -> Sampler:
         """Return a function of states and a ``RandomState``, which draws a row from each state."""

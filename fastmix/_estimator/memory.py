@@ -1,13 +1,10 @@
 """What `partial_fit` remembers, as the attributes ``statistics_`` and ``learned_zeros_``."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from fastmix._core.dataset import Data
-from fastmix._core.expectation import ImpossibleDataError
-from fastmix._core.online import Memory, implied_statistics
+from fastmix._core.online import Memory, learned_part
 from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import Moments, Statistics, Summary
 from fastmix._core.validation import as_floats, as_positive, least
@@ -26,6 +23,7 @@ def write_memory(binding: Binding, memory: Memory | None) -> None:
     estimator.statistics_ = vars(statistics) | {
         "structure": _plain(statistics.structure),
         "family": _plain(statistics.family),
+        "parameters": dict(memory.learned),
     }
     estimator.learned_zeros_ = {
         binding.attributes[name].name: mask for name, mask in memory.learned_zeros.items()
@@ -39,25 +37,18 @@ def _plain(summary: Summary) -> dict[str, Any]:
     }
 
 
-def read_memory(
-    binding: Binding, parameters: Parameters, batch: Data | None = None
-) -> Memory | None:
-    """Return the memory, if there is one, after checking that it fits the `parameters`.
-
-    For a family without an implied summary, that of a `batch` shows what to expect.
-    """
-    estimator = binding.estimator
+def read_memory(binding: Binding, parameters: Parameters) -> Memory | None:
+    """Return the memory, if there is one, after checking that it fits the `parameters`."""
+    estimator, model = binding.estimator, binding.model
     stored = getattr(estimator, "statistics_", None)
     if stored is None:
         return None
-    like = implied_statistics(binding.model, parameters, None)
-    if not like.family and batch is not None:
-        with suppress(ImpossibleDataError):  # online EM may yet reopen the zero that causes it
-            like.family = binding.model.expect(parameters, batch).family
+    structure = model.structure.implied_summary(parameters)
+    family = model.family.implied_summary(parameters, model.structure.shares(structure))
     try:
         statistics = Statistics(
-            structure=_checked(stored["structure"], like.structure),
-            family=_checked(stored["family"], like.family),
+            structure=_checked(stored["structure"], structure),
+            family=_checked(stored["family"], family),
             weight=float(as_positive("weight", stored["weight"], ())),
             log_likelihood=float(as_floats("log_likelihood", stored["log_likelihood"], ())),
             entropy=float(as_floats("entropy", stored["entropy"], ())),
@@ -68,19 +59,27 @@ def read_memory(
             for name, attribute in binding.attributes.items()
             if attribute.name in masks
         }
+        # Earlier versions did not keep the parameters, which the M-step then gives again.
+        last = stored.get("parameters") or model.update(parameters, statistics)
+        learned = {
+            name: as_floats(name, last[name], value.shape)
+            for name, value in learned_part(model, parameters).items()
+            if name in last
+        }
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"statistics_ or learned_zeros_ does not fit the model's parameters ({error}). To "
             "continue from the parameters alone, delete statistics_."
         ) from error
-    return Memory(statistics, zeros)
+    return Memory(statistics, zeros, learned)
 
 
 def _checked(stored: dict[str, Any], like: Summary) -> Summary:
-    """Return the summary, if it has the names and the shapes of `like`."""
-    if not like:  # the part does not say what to expect
-        return {name: Moments(**v) if isinstance(v, dict) else v for name, v in stored.items()}
-    checked: Summary = {}
+    """Return the summary, if it has all that is in `like`, with the same shapes.
+
+    A user's family need not say what to expect, so there may be further arrays.
+    """
+    checked: Summary = {name: as_floats(name, stored[name]) for name in stored if name not in like}
     for name, example in like.items():
         if isinstance(example, Moments):
             fields = example._asdict().items()

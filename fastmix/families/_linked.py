@@ -10,7 +10,7 @@ from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import STATES, Layout, Parameters, Real, Role, Sizes
-from fastmix._core.parts import Frozen
+from fastmix._core.parts import Batch, Frozen
 from fastmix._core.statistics import Summary
 from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array
@@ -24,6 +24,7 @@ from fastmix.families._regression_emissions import (
 )
 
 _RANGES = "input ranges"
+_EARLIER = "earlier information"  # of the batches before the one in hand; it is never stored
 _N_FIRST_STEPS = 3  # of Newton's method, toward rows whose states are known
 
 
@@ -64,7 +65,9 @@ class LinkedRegression(Clustered):
 
     def pack(self, parameters: Parameters, *, missing: bool) -> LinkedEmission:
         centre, ranges = parameters[INPUT_MEANS], parameters[_RANGES]
-        return LinkedEmission(_lines(parameters), centre, ranges, logistic=self.logistic)
+        emission = LinkedEmission(_lines(parameters), centre, ranges, logistic=self.logistic)
+        emission.earlier = parameters.get(_EARLIER, emission.earlier)
+        return emission
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         """Take a few steps from flat lines. More would chase clusters that are separated."""
@@ -92,6 +95,30 @@ class LinkedRegression(Clustered):
         lines = lines + steps
         return {"intercepts": lines[:, 0].copy(), "coefficients": lines[:, 1:].copy()}
 
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        """Let earlier batches stand as a parabola about the present lines, edited or not."""
+        inputs = batch.of_columns(slice(1, 1 + self.n_inputs))
+        centre = inputs.means_after(parameters[INPUT_MEANS])
+        ends = np.vstack((parameters[_RANGES], *ranges_of(inputs.data)[:2]))
+        revised = {INPUT_MEANS: centre, _RANGES: np.array((ends.min(axis=0), ends.max(axis=0)))}
+        if not past:
+            return revised, past
+        shift = recentred_lines(np.eye(1 + self.n_inputs), parameters[INPUT_MEANS] - centre)
+        information = shift @ past["information"] @ shift.T
+        return revised | {_EARLIER: information}, _at_rest(_lines(parameters), centre, information)
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        """Return a summary without information, since that depends on the rows' inputs."""
+        nothing = np.zeros((len(counts), 1 + self.n_inputs, 1 + self.n_inputs))
+        return _at_rest(_lines(parameters), parameters[INPUT_MEANS], nothing)
+
+    def edited_summary(
+        self, parameters: Parameters, past: Summary, counts: Array, edited: frozenset[str]
+    ) -> Summary:
+        return _at_rest(_lines(parameters), parameters[INPUT_MEANS], past["information"])
+
     def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
         links = parameters["intercepts"] + X[:, 1:] @ parameters["coefficients"].T
         return stats.bernoulli(expit(links)) if self.logistic else stats.poisson(np.exp(links))
@@ -113,3 +140,9 @@ class LinkedRegression(Clustered):
 
 def _lines(parameters: Parameters) -> Array:
     return np.column_stack((parameters["intercepts"], parameters["coefficients"]))
+
+
+def _at_rest(lines: Array, centre: Array, information: Array) -> Summary:
+    """Return the summary from which the M-step gives these lines."""
+    targets = information @ recentred_lines(lines, centre)[..., None]
+    return {"information": information, "targets": targets[..., 0]}

@@ -21,7 +21,7 @@ from fastmix._core.parameters import (
     Role,
     Sizes,
 )
-from fastmix._core.parts import ROW_WEIGHT, Family, Frozen, Start
+from fastmix._core.parts import ROW_WEIGHT, Batch, Family, Frozen, Start
 from fastmix._core.statistics import Summary
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
@@ -231,8 +231,30 @@ class Product(Family):
         )
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
-        parts = [f.named(f.family.implied_summary(own, counts)) for f, own in self.each(parameters)]
-        return _joined(parts) if all(parts) else {}
+        return _joined(
+            f.named(f.family.implied_summary(own, counts)) for f, own in self.each(parameters)
+        )
+
+    def edited_summary(
+        self, parameters: Parameters, past: Summary, counts: Array, edited: frozenset[str]
+    ) -> Summary:
+        parts = []
+        for f, own, summary, names in self.each(parameters, past, dict.fromkeys(edited)):
+            if names:
+                summary = f.family.edited_summary(own, summary, counts, frozenset(names))
+            parts.append(f.named(summary))
+        return _joined(parts)
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        revised: dict[str, Array] = {}
+        kept: Summary = {}
+        for f, own, summary in self.each(parameters, past):
+            fixed, summary = f.family.resumed(own, summary, batch.of_columns(f.span))
+            revised |= f.named(fixed)
+            kept |= f.named(summary)
+        return revised, kept
 
 
 def _joined(parts: Iterable[Mapping[str, Value]]) -> dict[str, Value]:

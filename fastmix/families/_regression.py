@@ -11,7 +11,7 @@ from fastmix._core.dataset import Data
 from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Real, Role, Sizes
-from fastmix._core.parts import Frozen, Start
+from fastmix._core.parts import Batch, Frozen, Start
 from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
 from fastmix._core.validation import Array, as_random_state
 from fastmix.families._clustered import Peaked, in_each_state
@@ -174,6 +174,38 @@ class LinearRegression(Peaked):
             **summary,
             "moments": Moments(moments.weights, moments.means[:, :d].copy(), scatter),
         }
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        d = self.n_columns
+        revised = self.noise.resumed(parameters, {}, batch.of_columns(slice(d)))[0]
+        inputs = batch.of_columns(slice(d, d + self.n_regressors))
+        return {**revised, INPUT_MEANS: inputs.means_after(parameters[INPUT_MEANS])}, past
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        """Return the summary of rows whose inputs all lie at their means."""
+        means = in_each_state(parameters[INPUT_MEANS], len(counts))
+        inputs = Moments(counts, means, np.zeros((*means.shape, self.n_regressors)))
+        return self._implied_by_inputs(parameters, counts, inputs)
+
+    def edited_summary(
+        self, parameters: Parameters, past: Summary, counts: Array, edited: frozenset[str]
+    ) -> Summary:
+        """Keep the earlier rows' inputs, which say how firmly they hold each coefficient."""
+        d, (weights, means, scatter) = self.n_columns, past["moments"]
+        inputs = Moments(weights, means[:, d:], scatter[:, d:, d:])
+        return self._implied_by_inputs(parameters, past["counts"], inputs)
+
+    def _implied_by_inputs(self, parameters: Parameters, counts: Array, inputs: Moments) -> Summary:
+        d, summary = self.n_columns, self.noise.implied_summary(self.of_noise(parameters), counts)
+        noise = summary["moments"].scatter
+        noise = noise if self.cross else noise[..., None] * np.eye(d)
+        scatter = np.pad(inputs.scatter, ((0, 0), (d, 0), (d, 0)))
+        scatter[:, :d, :d] = noise
+        residuals = Moments(inputs.weights, np.pad(inputs.means, ((0, 0), (d, 0))), scatter)
+        moments = sheared(residuals, parameters["intercepts"], parameters["coefficients"])
+        return summary | {"moments": moments, "least scatter": noise}
 
     def log_prior(self, parameters: Parameters) -> float:
         return self.noise.log_prior(self.of_noise(parameters))

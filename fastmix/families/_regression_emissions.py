@@ -101,7 +101,8 @@ class LinkedEmission(Emission):
 
     Its summary is a weighted least-squares problem, in inputs less their `centre`, whose solution
     is a step of Newton's method. A long step may overshoot, so the pass is then repeated to try
-    shorter ones. `ranges` holds each input's least and greatest value.
+    shorter ones. `ranges` holds each input's least and greatest value. In online EM, the `earlier`
+    batches' information holds the step back too, or each small batch would seem to overshoot.
     """
 
     def __init__(self, lines: Array, centre: Array, ranges: Array, *, logistic: bool) -> None:
@@ -109,7 +110,9 @@ class LinkedEmission(Emission):
         self.sums_size = lines.size * self.n_columns
         self.work_per_row = self.sums_size + 4 * EXP_WORK * self.n_states
         self.lines, self.centre, self.ranges, self.logistic = lines, centre, ranges, logistic
+        self.earlier = np.zeros((*lines.shape, self.n_columns))
         self.trials: Array | None = None
+        self.costs = np.zeros((self.n_states, 1))  # of the trials, to the earlier batches
         self.lengths = np.ones((self.n_states, 1))  # of the trials, as shares of a whole step
 
     def kernel(self) -> kernels.Emission:
@@ -121,15 +124,16 @@ class LinkedEmission(Emission):
         gradients, information, values = sums
         retry = None
         if self.trials is None:
-            steps = solve_normal_equations(information, gradients[..., None])[..., 0]
-            steps = recentred_lines(steps, -self.centre)
+            whole = solve_normal_equations(information + self.earlier, gradients[..., None])
+            steps = recentred_lines(whole[..., 0], -self.centre)
             lengths = safe_lengths(steps, self.ranges)
             if lengths.min() < 1:
                 retry = copy.copy(self)
                 retry.lengths = lengths[:, None] ** np.linspace(0, 1, _N_TRIALS)
                 retry.trials = self.lines[:, None] + retry.lengths[..., None] * steps[:, None]
+                retry.costs = (self.earlier @ whole * whole).sum(axis=1) * retry.lengths**2 / 2
         else:
-            lengths = self.lengths[range(self.n_states), values.argmax(axis=1)]
+            lengths = self.lengths[range(self.n_states), (values - self.costs).argmax(axis=1)]
         held = (information @ recentred_lines(self.lines, self.centre)[..., None])[..., 0]
         summary = {"information": information, "targets": held + lengths[:, None] * gradients}
         return Unpacked(summary, recentred=retry)

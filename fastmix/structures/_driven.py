@@ -20,7 +20,7 @@ from fastmix._core.parameters import (
     Simplex,
     Sizes,
 )
-from fastmix._core.parts import Frozen, Start
+from fastmix._core.parts import Batch, Frozen, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array, log
@@ -36,6 +36,8 @@ TERMS = "n_transition_terms"  # their last axis: the intercept, and each input
 CENTRES, SCALES = "transition_input_means", "transition_input_scales"
 
 _FLAT = 1e-10  # the share of the greatest curvature below which inputs count as collinear
+_OUTGROWN = 2  # times the range so far, which batches from one source seldom reach by chance
+_LONG_STEP = 1.0  # in the nats that it should gain
 _FIRST_CELLS = 2**20  # of the first rows' matrices that are worked on at once
 
 
@@ -179,11 +181,35 @@ class Driven(Swept):
         return tells_states_apart(self.allowed)
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
-        inputs = data.of_columns(slice(data.n_features - self.n_inputs, data.n_features))
+        inputs = data.of_columns(self._inputs(data))
         lowest, highest = ranges_of(inputs)[:2]
         centres = np.clip(inputs.means, lowest, highest)
         scales = np.maximum(highest - centres, centres - lowest)
         return {CENTRES: centres, SCALES: np.where(scales > 0, scales, 1.0)}
+
+    def _inputs(self, data: Data) -> slice:
+        return slice(data.n_features - self.n_inputs, data.n_features)
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        """Widen the scales if a batch outgrows them, since the safety of a step rests on them.
+
+        Earlier derivatives say little of a new range, or after a long step. Their batches then
+        stand only as a parabola about the present coefficients.
+        """
+        lowest, highest = ranges_of(batch.data.of_columns(self._inputs(batch.data)))[:2]
+        centres, before = parameters[CENTRES], parameters[SCALES]
+        reach = np.maximum(highest - centres, centres - lowest)
+        has_varied = np.einsum("ijaja->a", past["information"])[1:] > 0 if past else True
+        scales = np.where(reach > _OUTGROWN * before * has_varied, reach, before)
+        is_near = bool(past) and np.vdot(self._steps(past), past["gradient"]) < _LONG_STEP
+        if not past or (is_near and np.array_equal(scales, before)):
+            return {SCALES: scales}, past
+        ratios = np.r_[1, before / scales]
+        information = past["information"] * ratios[:, None, None] * ratios
+        at_rest = self._at_rest(_scaled({**parameters, SCALES: scales}), past)
+        return {SCALES: scales}, past | at_rest | {"information": information}
 
     def start(self, given: Parameters, start: Start) -> Parameters:
         first = {

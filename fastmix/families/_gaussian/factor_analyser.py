@@ -23,7 +23,7 @@ from fastmix._core.parameters import (
     Role,
     Sizes,
 )
-from fastmix._core.parts import ROW_WEIGHT, Family, Frozen, Sampler, Start
+from fastmix._core.parts import ROW_WEIGHT, Batch, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Moments, Summary
 from fastmix._core.validation import Array, as_random_state
 from fastmix.families._gaussian.factor_emission import (
@@ -188,6 +188,11 @@ class FactorAnalyser(Family):
         moments = Moments(summary["counts"], parameters["means"], summary["squares"])
         plain = _without_correlations(parameters)
         return self.diagonal.unearned(plain, {**summary, "moments": moments})
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        return self.diagonal.resumed(parameters, past, batch)
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         factors = about_zero(counts, counts[:, None, None] * np.eye(self.rank))

@@ -24,16 +24,17 @@ from fastmix._core.parameters import (
     Real,
     Shape,
 )
-from fastmix._core.parts import ROW_WEIGHT, Columns, Family, Frozen, Sampler, Start
+from fastmix._core.parts import ROW_WEIGHT, Batch, Columns, Family, Frozen, Sampler, Start
 from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
 from fastmix._public import public
+from fastmix.families._floors import revised_floors
 from fastmix.families._gaussian.covariance_models import FACTOR, CovarianceModel, covariance_model
 from fastmix.families._gaussian.factor_analyser import FactorAnalyser
 from fastmix.families._regression import LinearRegression
-from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Prior, Regulariser
+from fastmix.families._regularisers import DEFAULT_RIDGE, FLOOR, TRUSTED_ROWS, Prior, Regulariser
 
 # A component lies on a floor in a direction where its rows have less than this share of its
 # variance. That matters if another component is this many times wider there.
@@ -270,6 +271,16 @@ class Gaussian(Family):
 
     def guards(self, data: Data) -> Parameters:
         return self.regulariser.guards(data)
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        if FLOOR not in parameters:
+            return {}, past
+        floors = parameters[FLOOR]
+        was_constant = floors == DEFAULT_RIDGE  # which stands in where there is no gap
+        floors = revised_floors(floors, was_constant, batch.data, lambda d: self.guards(d)[FLOOR])
+        return {FLOOR: floors}, past
 
     def guarded(self, parameters: Parameters) -> Parameters:
         if FLOOR not in parameters:
