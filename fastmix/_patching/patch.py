@@ -3,12 +3,15 @@
 Every patched process imports this as it starts, so it loads only a little of the standard library.
 """
 
+import os
 import sys
 from contextlib import ExitStack
+from functools import partial
 
 from fastmix import _unedited
 from fastmix._patching import PACKAGES, finders, workers
 
+_MODULES_OF_MODELS = ("fastmix.mixture", "fastmix.hmm", "fastmix.vhmm")
 _undo: ExitStack | None = None  # while the patch is on: the steps that take it off
 
 
@@ -69,6 +72,15 @@ def unpatch() -> None:
 def patch_as_inherited() -> None:
     """Patch a new process, with the options that its environment holds."""
     patch(search=workers.inherited_search())
+    if workers.RECORDS in os.environ:  # for good, and for a program that imports fastmix itself too
+        record = partial(_record_fits, os.environ[workers.RECORDS])
+        sys.meta_path[:0] = [finders.OnImport(name, record) for name in _MODULES_OF_MODELS]
+
+
+def _record_fits(folder: str, module_name: str) -> None:
+    from fastmix._patching.comparison.recorder import record_fits
+
+    record_fits(folder, module_name)
 
 
 def _start(undo: ExitStack) -> None:

@@ -6,6 +6,7 @@ import sys
 from fastmix._patching.startup.sitecustomize import FOLDER, VARIABLE
 
 _SEARCH = "FASTMIX_PATCH_SEARCH"
+RECORDS = "FASTMIX_PATCH_RECORDS"  # under ``run --compare``, the folder that takes the fits
 
 
 def patched_environment(*, search: bool = True) -> dict[str, str]:
