@@ -6,6 +6,7 @@ from sklearn import decomposition
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastmix.decomposition import PCA
+from fastmix.decomposition._lanczos import leading_eigenpairs
 
 
 def correlated(n_samples=300, n_features=5, seed=0):
@@ -145,3 +146,90 @@ def test_dask_arrays_of_unknown_size_and_with_masks():
     assert_allclose(PCA(2).fit_transform(lazy[lazy[:, 0] > 0]), expected)
     with pytest.raises(ValueError, match="NaN"):
         PCA(2).fit(array.ma.masked_greater(lazy, 2))
+
+
+def with_singular_values(values, shape, seed=0):
+    """Return rows whose centred form has exactly these singular values, and their axes."""
+    rng = np.random.default_rng(seed)
+    left = rng.normal(size=(shape[0], len(values)))
+    left = np.linalg.qr(left - left.mean(axis=0))[0]
+    axes = np.linalg.qr(rng.normal(size=(shape[1], len(values))))[0].T
+    return left * values @ axes + 0.01, axes
+
+
+def check_exact(values, kept, shape, tolerance):
+    X, axes = with_singular_values(values, shape)
+    pca = PCA(kept).fit(X)
+    assert_allclose(pca.singular_values_, values[:kept], tolerance)
+    assert_allclose(np.linalg.norm(pca.components_ @ axes[:kept].T, axis=1), 1, tolerance)
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(kept), atol=1e-12)
+    assert_allclose(pca.variance_along(X[:3]), (X @ X[:3].T).var(0, ddof=1) / (X[:3] ** 2).sum(1))
+    dropped = np.square(values[kept:]).sum() / (shape[0] - 1) / (min(shape) - kept)
+    assert_allclose(pca.noise_variance_, dropped, tolerance)
+
+
+@pytest.mark.parametrize("shape", [(1000, 1100), (1100, 1000), (301, 500), (3500, 300)])
+@pytest.mark.parametrize(
+    ("values", "kept"),
+    [
+        pytest.param(1 / np.arange(1, 301), 3, id="falling"),
+        pytest.param(np.linspace(1, 0.99, 300), 3, id="flat"),
+        pytest.param(np.r_[np.ones(14), np.full(286, 0.01)], 14, id="repeated"),
+    ],
+)
+def test_a_few_components_of_a_large_table_are_exact(values, kept, shape):
+    check_exact(values, kept, shape, 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("values", "kept"), [([1, 1e-6, 1e-7], 2), ([2, 1, 1e-7], 2)], ids=["kept", "dropped"]
+)
+def test_tiny_variances_of_wide_rows_do_not_come_from_a_gram_matrix(values, kept):
+    check_exact(np.array(values), kept, (len(values) + 1, 50), 1e-7)
+
+
+def test_iteration_converges_on_a_falling_spectrum_and_gives_up_on_too_many_copies():
+    values = 1 / np.arange(1, 301)
+    A, axes = with_singular_values(values, (400, 600))
+    found, vectors = leading_eigenpairs((A - 0.01).T, 5)
+    assert_allclose(found, values[:5] ** 2, 1e-12)
+    assert_allclose(np.abs(vectors @ axes[:5].T), np.eye(5), atol=1e-11)
+    copies = np.diag(np.r_[np.full(13, 9.0), 5, 3, np.linspace(0, 0.01, 585)])
+    assert leading_eigenpairs(copies, 14) is None
+
+
+@pytest.mark.parametrize("shape", [(7, 7), (20, 300), (300, 20)])
+def test_all_components_are_orthonormal_and_restore_the_rows(shape):
+    X = np.random.default_rng(0).normal(size=shape)
+    pca = PCA().fit(X)
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(min(shape)), atol=1e-10)
+    assert_allclose(pca.inverse_transform(pca.transform(X)), X, atol=1e-10)
+
+
+def test_rows_that_are_unlike_the_rest_cost_no_digits_wherever_they_lie():
+    X = np.random.default_rng(0).normal(size=(310_000, 2))
+    X[::10_000] += 30  # these are the rows that the first pass is centred on
+    exact = np.linalg.eigvalsh(np.cov(X.T))[::-1]
+    assert_allclose(PCA().fit(X).explained_variance_, exact, 2e-14)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(40_001, 3), (1100, 70)])
+def test_float32_rows_with_an_offset_are_transformed_to_their_own_precision(shape, order):
+    X = np.asarray(correlated(*shape) + 1e5, np.float32, order)
+    pca = PCA(2).fit(X)
+    scores = pca.transform(X)
+    assert scores.dtype == np.float32
+    assert_allclose(scores, (X - X.mean(axis=0, dtype=float)) @ pca.components_.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(50, 3), (3, 50)])
+@pytest.mark.parametrize(("bad", "message"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_a_bad_cell_is_refused_even_in_a_column_that_no_component_uses(shape, bad, message):
+    X = correlated(*shape)
+    X[:, 1] = 7
+    pca = PCA(2).fit(X)
+    X[-1, 1] = bad
+    for method in (pca.transform, pca.rotate, pca.fit):
+        with pytest.raises(ValueError, match=message):
+            method(X)

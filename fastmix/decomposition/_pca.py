@@ -1,31 +1,29 @@
-"""Principal component analysis."""
+"""The PCA estimator."""
 
 from typing import Any, Self
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from fastmix._core.dataset import Dataset, as_readable
+from fastmix._core.dataset import as_readable
 from fastmix._core.distributed import is_dask_array
-from fastmix._core.independent import overall_moments
 from fastmix._core.validation import Seed, check_integer, check_option
 from fastmix._estimator.input import read_table
 from fastmix._estimator.protocol import all_or_nothing
-
-__all__ = ["PCA"]
 from fastmix._io.expected import ArrayOf, check_holds
+from fastmix._public import public
+from fastmix.decomposition._axes import principal_axes
+from fastmix.decomposition._blocks import centred_blocks
 
 _FLOATS = [np.float64, np.float32]
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-_EPSILON = np.finfo(np.float64).eps
 _TIE = 1e-8  # loadings this close in size count as equal, so rounding cannot pick their sign
-_ORDINARY_RATIO = 1e4  # of columns' spreads, up to which a plain SVD keeps them all accurate
 
 
+@public("fastmix.decomposition")
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Principal component analysis, with scikit-learn's interface and signs.
 
@@ -39,8 +37,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     ddof : int, default=1
         Variances are divided by ``n_samples - ddof``. Use 0 for the population covariance.
     copy, svd_solver, random_state : optional
-        Accepted as in scikit-learn, and without effect: `X` is never changed, and the one solver
-        is direct and has no randomness.
+        Accepted as in scikit-learn, and without effect: `X` is never changed, and the result is
+        always exact and the same.
 
     Attributes
     ----------
@@ -52,8 +50,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         Those of the centred data.
     mean_ : ndarray of shape (n_features,)
         The mean of each column, in float64.
-    covariance_factor_ : ndarray of shape (min(n_samples, n_features), n_features)
-        ``F.T @ F`` is the covariance of the data, dropped components included.
+    covariance_factor_ : ndarray of shape (n_axes, n_features)
+        ``F.T @ F`` is the covariance of the data, dropped components included. F is square or,
+        for wide data and for a few components of many columns, the scaled, centred rows.
     total_variance_ : float
         The sum of the columns' variances.
     noise_variance_ : float
@@ -125,9 +124,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (n_samples, n_components)
             The coordinates, scaled if `whiten` is set.
         """
-        rows = _checked(self, X)
-        scores = (rows - self.mean_) @ (self.components_.T / _scales(self))
-        return scores.astype(rows.dtype, copy=False)
+        check_is_fitted(self)
+        rows = _as_floats(read_table(self, X, reset=False))
+        projection = self.components_.T / _scales(self)
+        mean = self.mean_.astype(rows.dtype)
+        scores = np.empty((len(rows), self.n_components_), rows.dtype)
+        weights = np.ascontiguousarray(projection, rows.dtype)
+        with np.errstate(invalid="ignore"):
+            for place, block in centred_blocks(rows, mean):
+                np.matmul(block, weights, out=scores[place])
+        if rows.dtype != self.mean_.dtype:  # what rounding took from the mean
+            scores -= ((self.mean_ - mean) @ projection).astype(rows.dtype)
+        if not np.isfinite(scores[:, 0]).all():  # any NaN or infinity reaches every score
+            check_array(rows, input_name="X")
+        return scores
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Map the output of `transform` back to the data's space.
@@ -149,8 +159,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
                 f"X has {scores.shape[1]} columns, but this PCA has {self.n_components_} "
                 "components."
             )
-        rows = (scores * _scales(self)) @ self.components_ + self.mean_
-        return rows.astype(scores.dtype, copy=False)
+        rows = scores @ (_scales(self)[:, None] * self.components_).astype(scores.dtype)
+        rows += self.mean_.astype(scores.dtype)
+        return rows
 
     def rotate(self, X: ArrayLike) -> np.ndarray:
         """Turn the rows about the origin onto the components, without centring or whitening.
@@ -165,7 +176,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         ndarray of shape (n_samples, n_components)
             The coordinates.
         """
-        return _checked(self, X) @ self.components_.T
+        check_is_fitted(self)
+        return check_array(_as_floats(read_table(self, X, reset=False))) @ self.components_.T
 
     def variance_along(self, direction: ArrayLike) -> Any:
         """Return the variance of the fitted data along any direction.
@@ -218,83 +230,44 @@ def _fit(pca: PCA, X: ArrayLike) -> None:
     check_option("svd_solver", pca.svd_solver, _SOLVERS)
     if not isinstance(pca.whiten, bool | np.bool_):
         raise ValueError(f"whiten must be True or False, got {pca.whiten!r}.")
-    table = _in_memory(read_table(pca, X, reset=True))
-    rows = check_array(table, dtype=_FLOATS, ensure_min_samples=pca.ddof + 1)
-    pca.mean_, factor = _scatter_factor(rows)
-    singular_values, axes = _principal_axes(factor)
-    sizes = np.abs(axes)
+    rows = _as_floats(read_table(pca, X, reset=True))
+    check_array(rows, ensure_all_finite=False, ensure_min_samples=pca.ddof + 1)
+    most = min(rows.shape)
+    pca.mean_, factor, axes = principal_axes(rows, _wanted(pca.n_components, most))
+    sizes = np.abs(axes.directions)
     largest = (sizes >= (1 - _TIE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    axes *= np.sign(np.take_along_axis(axes, largest[:, None], axis=1))
-    variances = singular_values**2 / (len(rows) - pca.ddof)
+    signs = np.sign(np.take_along_axis(axes.directions, largest[:, None], axis=1))
+    kept, divisor = len(axes.squares), len(rows) - pca.ddof
 
-    pca.total_variance_ = float(variances.sum())
-    shares = variances / (pca.total_variance_ or 1.0)
-    kept = _count_components(pca.n_components, shares)
     pca.n_components_, pca.n_samples_ = kept, len(rows)
-    pca.components_ = axes[:kept].astype(rows.dtype)
-    pca.explained_variance_ = variances[:kept]
-    pca.explained_variance_ratio_ = shares[:kept]
-    pca.singular_values_ = singular_values[:kept]
-    pca.noise_variance_ = float(variances[kept:].mean()) if kept < len(variances) else 0.0
-    pca.covariance_factor_ = np.sqrt(variances)[:, None] * axes
+    pca.components_ = (signs * axes.directions).astype(rows.dtype, copy=False)
+    pca.total_variance_ = float(axes.squares.sum() + axes.dropped) / divisor
+    pca.explained_variance_ = axes.squares / divisor
+    pca.explained_variance_ratio_ = pca.explained_variance_ / (pca.total_variance_ or 1.0)
+    pca.singular_values_ = np.sqrt(axes.squares)
+    pca.noise_variance_ = float(axes.dropped) / divisor / (most - kept) if kept < most else 0.0
+    pca.covariance_factor_ = np.multiply(factor, divisor**-0.5, out=factor)
 
 
-def _count_components(wanted: float | None, shares: np.ndarray) -> int:
-    most = len(shares)
-    if wanted is None:
+def _wanted(n_components: float | None, most: int) -> int | float:
+    """Return a count of components as an int, or a share of the variance as a float."""
+    if n_components is None:
         return most
-    if isinstance(wanted, int | np.integer) and 1 <= wanted <= most:
-        return int(wanted)
-    if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
-        return min(int(np.searchsorted(shares.cumsum(), wanted, side="right")) + 1, most)
+    if isinstance(n_components, int | np.integer) and 1 <= n_components <= most:
+        return int(n_components)
+    if isinstance(n_components, float | np.floating) and 0 < n_components < 1:
+        return float(n_components)
     raise ValueError(
         f"n_components must be a count from 1 to min(n_samples, n_features)={most}, "
-        f"or a share between 0 and 1, got {wanted!r}."
+        f"or a share between 0 and 1, got {n_components!r}."
     )
 
 
-def _in_memory(table: Any) -> np.ndarray:
-    return as_readable(table.compute()) if is_dask_array(table) else table
-
-
-def _checked(pca: PCA, X: ArrayLike) -> np.ndarray:
-    check_is_fitted(pca)
-    return check_array(_in_memory(read_table(pca, X, reset=False)), dtype=_FLOATS)
+def _as_floats(table: Any) -> np.ndarray:
+    rows = as_readable(table.compute() if is_dask_array(table) else table)
+    return rows if rows.dtype in _FLOATS else rows.astype(np.float64)
 
 
 def _scales(pca: PCA) -> np.ndarray:
     variances = pca.explained_variance_
     return np.where(bool(pca.whiten) & (variances > 0), np.sqrt(variances), 1.0)
-
-
-def _principal_axes(factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the singular values, with zero for those that are only rounding, and their axes."""
-    spreads = np.hypot.reduce(factor, axis=0)
-    varying = spreads > 0
-    if not varying.any() or spreads.max() <= _ORDINARY_RATIO * spreads[varying].min():
-        _, values, axes = np.linalg.svd(factor, full_matrices=False)
-        values[values < values[0] * max(factor.shape) * _EPSILON] = 0
-        return values, axes
-    # A plain SVD is accurate only relative to the widest column. After pivoted QR, it is for
-    # each of them (Drmač, 2017). The rank is judged with all columns on one scale.
-    triangle, order = scipy.linalg.qr(factor, mode="r", pivoting=True)
-    _, values, axes = scipy.linalg.svd(triangle, full_matrices=False, lapack_driver="gesvd")
-    values[np.linalg.matrix_rank(factor[:, varying] / spreads[varying]) :] = 0
-    return values, axes[:, np.argsort(order)]
-
-
-def _scatter_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and a small F for which ``F.T @ F`` is the centred rows' scatter."""
-    if len(rows) <= rows.shape[1]:
-        # The scatter of wide data would be larger than the data.
-        mean = Dataset(as_readable(rows)).means
-        centred = rows - mean
-        # The mean's rounding would otherwise pass for a component, which whitening blows up.
-        return mean, centred - centred.mean(axis=0)
-    _, (mean,), (scatter,) = overall_moments(Dataset(as_readable(rows)), cross=True)
-    # Factoring the correlations keeps a column in small units accurate beside one in large units.
-    spreads = np.sqrt(np.diag(scatter))
-    divisors = np.where(spreads > 0, spreads, 1.0)
-    values, vectors = np.linalg.eigh(scatter / np.outer(divisors, divisors))
-    values[values < values[-1] * len(values) * 16 * _EPSILON] = 0
-    return mean, np.sqrt(values)[:, None] * vectors.T * spreads
