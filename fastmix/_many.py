@@ -13,6 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import as_random_state
+from fastmix._estimator.frames import library_of
 from fastmix.base._copies import Arguments, attempt, fit_copies, shared_binding
 
 Estimator = TypeVar("Estimator", bound=BaseEstimator)
@@ -52,7 +53,7 @@ def fit_many(
     ----------
     estimator : estimator
         Any mixture or HMM.
-    datasets : iterable, dict or pandas GroupBy
+    datasets : iterable, dict, or the groups of a pandas or polars frame
         Groups, rolling windows or bootstrap samples, for example. Each is a table ``X``, a tuple
         ``(X, lengths)``, or a dict of the arguments of ``fit``.
     n_jobs : int, optional
@@ -82,9 +83,12 @@ def fit_many(
     """
     if isinstance(estimator, type) or not hasattr(estimator, "fit"):
         raise TypeError(f"estimator must be a model, such as GaussianHMM(2), got {estimator!r}.")
-    if hasattr(datasets, "ngroups"):  # pandas's groupby, which yields each key with its table
-        datasets = dict(iter(datasets))
-    if getattr(datasets, "ndim", 3) < 3 and getattr(datasets, "dtype", None) != np.dtype(object):
+    if type(datasets).__name__.endswith("GroupBy"):
+        datasets = _groups(datasets)
+    is_array = getattr(datasets, "ndim", 3) < 3 and getattr(datasets, "dtype", None) != np.dtype(
+        "O"
+    )
+    if is_array or library_of(datasets):
         raise ValueError("datasets is one table, but must be a list or a dict of tables.")
     items = dict(datasets if isinstance(datasets, Mapping) else enumerate(datasets))
     batches = _batches(estimator, [_arguments(item) for item in items.values()])
@@ -96,6 +100,14 @@ def fit_many(
     results = dict(zip(items, (result for batch in fitted for result in batch), strict=True))
     _warn_of_failures(results)
     return results if isinstance(datasets, Mapping) else list(results.values())
+
+
+def _groups(grouped: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Return each group's table under its key, which polars makes a tuple even for one column."""
+    return {
+        key[0] if library_of(table) == "polars" and len(key) == 1 else key: table
+        for key, table in grouped
+    }
 
 
 def _arguments(item: Any) -> Arguments:

@@ -7,18 +7,22 @@ from typing import Any, Generic
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 
+from fastmix._composed import fingerprints
+from fastmix._composed.cells import as_categories
 from fastmix._composed.design import Design
-from fastmix._composed.frames import Label, as_categories, library_of, names_of
-from fastmix._composed.table import Reader, as_table, engine_rows
+from fastmix._composed.engine_table import engine_rows
+from fastmix._composed.redundancy import Collinear, collinear_inputs, without_redundant
+from fastmix._composed.table import Reader, as_table
 from fastmix._core.dataset import Data, as_labels, as_weights
 from fastmix._core.model import Model
 from fastmix._core.parameters import COLUMNS, STATES, Parameters, PrecisionFactor, Role
 from fastmix._core.parts import ROW_WEIGHT, Family, Packed, Structure
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, Seed, check_integer
-from fastmix._estimator.binding import Attribute, Binding, require
+from fastmix._estimator.binding import Attribute, Binding, cached, require
+from fastmix._estimator.frames import Label, labels_of, library_of
+from fastmix._estimator.input import read_data
 from fastmix._io.expected import check_holds
 from fastmix.families._regularisers import FLOOR
 
@@ -41,7 +45,7 @@ class Alias:
 
     def __set__(self, estimator: BaseEstimator, value: ArrayLike) -> None:
         self.__get__(estimator, type(estimator))
-        _write(self.parameter, estimator, value)
+        _write(estimator, {self.parameter: value})
 
 
 class Composed:
@@ -59,7 +63,10 @@ class Composed:
 
     parameters_: dict[str, Array]
     categories_: dict[Label, Array]
+    levels_: dict[Label, Array]
+    collinear_inputs_: Collinear
     frame_library_: str | None
+    columns_: list[Label]  # where a frame's names are not all text
     n_features_in_: int
     feature_names_in_: Array
     log_likelihood_: float
@@ -75,7 +82,14 @@ class Composed:
 
     def __fastmix_design__(self) -> Design:
         """Return which columns of the training table the settings name."""
-        return Design(self.emission, training_labels(self))
+        return _design(self)
+
+    def __fastmix_roles__(self) -> dict[str, Any]:
+        """Return the keywords of `Design` that the structure's settings give."""
+        return {}
+
+    def __fastmix_fingerprint__(self) -> object:
+        return fingerprints.of_model(self)
 
     def __fastmix_read__(
         self,
@@ -90,68 +104,89 @@ class Composed:
     ) -> Data:
         """Do the work of `read_data`: return the engine's table for `X`."""
         X = as_table(X)
+        weights = as_weights(sample_weight, X.shape[0])
         if reset:
-            _note_columns(self, X)
-        design = self.__fastmix_design__()
-        reader = Reader(X, design, type(self).__name__)
-        if reset:
-            self.categories_ = reader.categories()
-        return engine_rows(
-            reader.numbers(fitted_categories(self)),
-            design,
+            reader = learn_columns(self, X, weights)
+        else:
+            reader = Reader(X, self.__fastmix_design__(), type(self).__name__)
+        data = engine_rows(
+            reader.numbers(weights),
+            reader.design,
             reader.bounds(lengths),
-            weights=as_weights(sample_weight, reader.n_rows),
+            weights=weights,
             labels=as_labels(labels, reader.n_rows, self.n_components),
             accept=accept,
             sequential=sequential,
             for_training=reset,
         )
+        if reset:
+            self.collinear_inputs_ = collinear_inputs(reader.design, data)
+        return data
 
     def n_parameters(self) -> int:
-        """Return the number of free parameters. Frozen ones do not count."""
+        """Return the number of free parameters. Frozen ones and redundant inputs do not count."""
         require(self, "parameters_")
         binding = self.__fastmix__()
-        counts = binding.model.n_free(binding)
-        return sum(count for name, count in counts.items() if name not in binding.model.frozen)
+        frozen, collinear = binding.model.frozen, vars(self).get("collinear_inputs_", {})
+        counts = without_redundant(binding.model.n_free(binding), collinear, frozen)
+        return sum(count for name, count in counts.items() if name not in frozen)
 
     def _check_loaded(self) -> None:
         check_holds(
             self, parameters_=dict, categories_=dict, frame_library_=str | None, n_features_in_=int
         )
-        for values in self.categories_.values():
-            if np.ndim(values) != 1:
-                raise ValueError("categories_ must hold an array for each column")
+        for name in ("categories_", "levels_"):
+            if any(np.ndim(values) != 1 for values in vars(self).get(name, {}).values()):
+                raise ValueError(f"{name} must hold an array for each column")
 
 
-def _note_columns(estimator: Composed, X: Any) -> None:
+def learn_columns(estimator: Composed, X: Any, weights: Array | None) -> Reader:
+    """Note the names, categories and levels of a training table, and return its reader."""
     estimator.n_features_in_, estimator.frame_library_ = X.shape[1], library_of(X)
-    names = names_of(X)
-    if names is None:
-        vars(estimator).pop("feature_names_in_", None)
-    else:
-        estimator.feature_names_in_ = np.array(names, object)
+    labels = labels_of(X) or []
+    for name in ("feature_names_in_", "columns_"):
+        vars(estimator).pop(name, None)
+    if any(isinstance(label, str) for label in labels):
+        estimator.feature_names_in_ = np.array(list(map(str, labels)), object)
+    if any(isinstance(label, int) for label in labels):
+        estimator.columns_ = labels
+    estimator.categories_, estimator.levels_ = {}, {}
+    reader = Reader(X, estimator.__fastmix_design__(), type(estimator).__name__)
+    reader.refuse_categories_as_numbers()
+    estimator.categories_, estimator.levels_ = reader.categories(weights), reader.levels()
+    reader.design = estimator.__fastmix_design__()
+    return reader
 
 
-def training_labels(estimator: Composed) -> Sequence[Label]:
-    """Return the names of the training table's columns, or else their positions."""
+def note_further_inputs(estimator: Composed, X: Any, **reading: Any) -> None:
+    """Let a batch of `partial_fit` show that inputs which seemed redundant are not."""
+    if before := vars(estimator).get("collinear_inputs_"):
+        data, design = read_data(estimator, X, **reading), estimator.__fastmix_design__()
+        estimator.collinear_inputs_ = collinear_inputs(design, data, before)
+
+
+def _new_design(estimator: Composed) -> Design:
     require(estimator, "n_features_in_")
-    if hasattr(estimator, "feature_names_in_"):
-        return list(estimator.feature_names_in_)
-    return range(estimator.n_features_in_)
+    fitted = vars(estimator)
+    names = fitted.get("columns_", fitted.get("feature_names_in_"))
+    return Design(
+        estimator.emission,
+        range(estimator.n_features_in_) if names is None else list(names),
+        categories=_distinct("categories_", fitted.get("categories_", {})),
+        levels=_distinct("levels_", fitted.get("levels_", {})),
+        **estimator.__fastmix_roles__(),
+    )
 
 
-class _Categories(dict[Label, Array]):
-    def __missing__(self, label: Label) -> Array:
-        raise NotFittedError(f"The model has no categories for column {label!r}. Fit it again.")
+_design = cached(_new_design, fingerprints.of_design)
 
 
-def fitted_categories(estimator: Composed) -> dict[Label, Array]:
-    """Return ``categories_``, after checking that each column's are still sorted and distinct."""
-    checked = _Categories()
-    for label, values in estimator.categories_.items():
-        checked[label] = as_categories(list(values))
-        if not len(values) or checked[label].tolist() != list(values):
-            raise ValueError(f"categories_[{label!r}] must be distinct values in sorted order.")
+def _distinct(name: str, stored: Mapping[Label, Array]) -> dict[Label, Array]:
+    """Return each column's values, after checking that no edit has made two of them equal."""
+    checked = {label: as_categories(values) for label, values in stored.items()}
+    for label, values in checked.items():
+        if not len(values) or len(set(values.tolist())) < len(values):
+            raise ValueError(f"{name}[{label!r}] must hold distinct values.")
     return checked
 
 
@@ -177,16 +212,17 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
     def __init__(self, estimator: Composed, structure: Structure[Packed]) -> None:
         check_integer("n_components", estimator.n_components, 1)
         self.design = estimator.__fastmix_design__()
-        self.factors = self.design.factors(fitted_categories(estimator))
+        self.factors = self.design.factors()
         family = self.design.family(self.factors)
+        for factor in self.factors if len(self.factors) > 1 else ():
+            if dotted := [name for name in factor.family.layout() if "." in name]:
+                raise ValueError(f"Beside other families, no name may hold a dot: {dotted[0]!r}.")
         if shared := structure.layout().keys() & family.layout().keys():
             raise ValueError(f"A family cannot have a parameter named {shared.pop()!r}.")
         model = _Model(estimator.n_components, structure, family, _frozen_names(estimator.frozen))
         # Factors of precisions are never stored, so an edit of the covariances always counts.
         attributes = {
-            name: Attribute(
-                name, read=functools.partial(_read, name), write=functools.partial(_write, name)
-            )
+            name: Attribute(name, read=functools.partial(_read, name))
             for name, constraint in model.layout().items()
             if not isinstance(constraint, PrecisionFactor)
         }
@@ -202,6 +238,12 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
         init = {} if self.estimator.init is None else self.estimator.init
         if not isinstance(init, Mapping):
             raise ValueError(f"init must be a dict of starting values by name, got {init!r}.")
+        # Another fit's parameters_ also hold what it measured or derived, which this one does anew.
+        init = {
+            name: value
+            for name, value in init.items()
+            if name not in self.layout or self.layout[name].role is Role.LEARNED
+        }
         self.check_learned([*init, *self.model.frozen])
         for name in self.model.frozen:
             if name not in init:
@@ -213,10 +255,14 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
 
     def check_learned(self, names: Collection[str]) -> None:
         """Raise unless the model fits parameters of these names."""
-        learned = [name for name, kind in self.layout.items() if kind.role is Role.LEARNED]
         for name in names:
-            if name not in learned:
+            if name not in self.layout or self.layout[name].role is not Role.LEARNED:
+                learned = [own for own, kind in self.layout.items() if kind.role is Role.LEARNED]
                 raise ValueError(f"The model has no parameter {name!r} to fit. It has {learned}.")
+
+    def write(self, parameters: Parameters) -> None:
+        _write(self.estimator, {n: parameters[n] for n in self.attributes if n in parameters})
+        self._checked.clear()
 
     def replace(self, parameters: Parameters) -> None:
         self.estimator.parameters_ = {}
@@ -235,6 +281,6 @@ def _read(name: str, estimator: BaseEstimator) -> ArrayLike | None:
     return vars(estimator).get("parameters_", {}).get(name)
 
 
-def _write(name: str, estimator: BaseEstimator, value: ArrayLike) -> None:
+def _write(estimator: BaseEstimator, values: Mapping[str, ArrayLike]) -> None:
     # A new dict, so that a fit which fails can put back the old one.
-    estimator.parameters_ = estimator.parameters_ | {name: value}
+    estimator.parameters_ = estimator.parameters_ | dict(values)

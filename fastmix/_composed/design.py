@@ -2,21 +2,29 @@
 
 The engine sees one table of numbers. Each family has a span of its columns: the ones it models,
 then its inputs, then the modelled ones at lag 1, at lag 2 and so on. The structure's inputs come
-last. So every row stands alone, and may be sampled or sent to a worker like any other.
+last. So every row stands alone, and may be sampled or sent to a worker like any other. An input
+with levels takes a column of zeros and ones for each level but the first.
 """
 
+import functools
 import graphlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import NamedTuple
 
-from fastmix._composed.frames import Label
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from fastmix._composed.cells import NUMERIC
 from fastmix._core.parts import Columns, Family
 from fastmix._core.support import CODES, REALS, Support
 from fastmix._core.validation import Array, check_integer
+from fastmix._core.view import Pick
+from fastmix._estimator.frames import Label, as_label
 from fastmix.families import Gaussian
 from fastmix.families._product import Factor, Product
 
+MOST_LAGGED = 2000  # lags times columns: an iteration takes the cube of this for each state
 _MOST_LISTED = 20  # columns that an error lists
 
 
@@ -36,10 +44,23 @@ class Use(NamedTuple):
     reader: str  # the name of a family's class, for errors
     support: Support
     is_input: bool
+    level: int | None = None  # the position of the level that this column indicates
+
+    def of(self, cells: Array) -> Array:
+        """Return this column, from an input's numbers or its positions among its levels."""
+        return cells if self.level is None else indicator(cells, self.level)
+
+
+def indicator(codes: Array, level: int) -> Array:
+    """Return one where `codes` hold the level, NaN where they do, and zero elsewhere."""
+    return np.where(np.isnan(codes), np.nan, codes == level)
 
 
 class Design:
     """The columns that a model's settings name, among the `labels` of its training table.
+
+    `labels` is a range if that table had no names. `categories` are those of the columns that
+    ``Categorical`` models, and `levels` those of the inputs that are not quantities.
 
     Attributes
     ----------
@@ -62,41 +83,120 @@ class Design:
         emission: Family | Sequence[Family] | None,
         labels: Sequence[Label],
         *,
+        categories: Mapping[Label, Array],
+        levels: Mapping[Label, Array],
         sequence: Label | None = None,
         structure_inputs: Columns = None,
+        start_has_inputs: bool = False,
     ) -> None:
-        self.labels = labels
+        self.labels, self.categories, self.levels = labels, categories, levels
+        self.start_has_inputs = start_has_inputs
+        self.has_names = not _are_positions(labels)
         self._positions: dict[Label, list[int]] = {}
-        for position, label in enumerate(labels if isinstance(labels[0], str) else ()):
+        for position, label in enumerate(labels if self.has_names else ()):
             self._positions.setdefault(label, []).append(position)
+        # An integer cannot stand for a position where some would stand for another column's name.
+        self._takes_positions = not any(
+            isinstance(label, int) and -len(labels) <= label < len(labels) and at != [label]
+            for label, at in self._positions.items()
+        )
         self.sequence = None if sequence is None else self._position(sequence)
         self.structure_inputs = self._all_positions(structure_inputs)
         self.terms = self._terms(_as_families(emission))
         self.n_conditioned = max(term.family.lags for term in self.terms)
         self.uses: list[Use] = []
-        self.spans = [self._add(_uses(term)) for term in self.terms]
-        self.structure_span = self._add(
-            Use(column, 0, "the chain", REALS, is_input=True) for column in self.structure_inputs
-        )
+        self.spans = [self._add(self._uses(term)) for term in self.terms]
+        self.structure_span = self._add(self._input_uses(self.structure_inputs, "the chain"))
 
     def _add(self, uses: Iterable[Use]) -> slice:
         first = len(self.uses)
         self.uses.extend(uses)
         return slice(first, len(self.uses))
 
+    def _uses(self, term: Term) -> list[Use]:
+        family, reader = term.family, type(term.family).__name__
+        return [
+            *(Use(column, 0, reader, family.support, is_input=False) for column in term.columns),
+            *self._input_uses(term.inputs, reader),
+            *(
+                Use(column, lag, reader, family.support, is_input=True)
+                for lag in range(1, family.lags + 1)
+                for column in term.columns
+            ),
+        ]
+
+    def _input_uses(self, columns: list[int], reader: str = "") -> list[Use]:
+        uses = []
+        for column in columns:
+            levels = self.levels.get(self.labels[column])
+            # A lone level is a constant, which keeps the family a regression.
+            shown = [None] if levels is None else range(1, len(levels)) or [0]
+            uses += [Use(column, 0, reader, REALS, is_input=True, level=level) for level in shown]
+        return uses
+
+    def width(self, inputs: list[int]) -> int:
+        """Return how many columns of the engine's table some inputs take."""
+        return len(self._input_uses(inputs))
+
+    def regressors(self, inputs: list[int], cells: Mapping[int, Array], n_rows: int) -> Array:
+        """Return those columns, from each input's numbers or its positions among its levels."""
+        columns = [use.of(cells[use.column]) for use in self._input_uses(inputs)]
+        return np.array(columns, float).reshape(len(columns), n_rows).T
+
+    def name(self, use: Use) -> Label:
+        """Return what reports call a column of the engine's table."""
+        label = self.labels[use.column]
+        if use.level is not None:
+            return f"{label}={self.levels[label][use.level]}"
+        return f"{label} lag {use.lag}" if use.lag else label
+
+    def categories_of(self, column: int) -> Array:
+        """Return the categories of a column that is coded."""
+        label = self.labels[column]
+        if label not in self.categories:
+            raise NotFittedError(f"The model has no categories for column {label!r}. Fit it again.")
+        return self.categories[label]
+
+    @functools.cached_property
+    def picks(self) -> list[Pick] | None:
+        """Where the engine's columns lie in an array of numbers, if a view can make them all."""
+        picks = []
+        for use in self.uses:
+            categories = self.categories_of(use.column) if use.support is CODES else None
+            if use.level is not None or not (
+                categories is None or categories.dtype.kind in NUMERIC
+            ):
+                return None
+            picks.append(Pick(use.column, use.lag, categories))
+        return picks
+
+    def is_matched_by_name(self, labels: list[Label]) -> bool:
+        """Return whether a frame with these `labels` has its columns found by name.
+
+        pandas numbers the columns that have no names. Those numbers count as names only if the
+        other frame has one of them too.
+        """
+        if isinstance(self.labels, range):
+            return False
+        if self.has_names and not _are_positions(labels):
+            return True
+        return not set(labels).isdisjoint(self.labels)
+
     def _position(self, column: object) -> int:
-        n = len(self.labels)
-        if isinstance(column, Integral) and not isinstance(column, bool):
-            if not -n <= int(column) < n:
-                raise ValueError(f"X has no column {column}: it has {n} columns.")
-            return int(column) % n
-        if not isinstance(column, str):
+        n, label = len(self.labels), as_label(column)
+        if label in self._positions:
+            if len(self._positions[label]) > 1:
+                raise ValueError(f"X has more than one column {label!r}.")
+            return self._positions[label][0]
+        if not isinstance(column, str) and not isinstance(label, int):
             raise ValueError(f"A column is given by its name or its position, not {column!r}.")
-        if column not in self._positions:
-            raise no_such_column(column, self.labels)
-        if len(self._positions[column]) > 1:
-            raise ValueError(f"X has more than one column {column!r}.")
-        return self._positions[column][0]
+        if isinstance(label, str) or not self._takes_positions:
+            raise no_such_column(label, self.labels)
+        if not -n <= label < n:
+            if any(isinstance(name, int) for name in self._positions):
+                raise no_such_column(label, self.labels)
+            raise ValueError(f"X has no column {label}: it has {n} columns.")
+        return label % n
 
     def _all_positions(self, columns: Columns) -> list[int]:
         if columns is None:
@@ -121,13 +221,18 @@ class Design:
                 columns = [column for column in range(len(self.labels)) if column not in used]
             if not columns:
                 raise ValueError(f"{type(family).__name__} has no column to model.")
+            if int(family.lags) * len(columns) > MOST_LAGGED:
+                raise ValueError(
+                    f"lags={family.lags} on {len(columns)} column(s) exceeds the limit of "
+                    f"{MOST_LAGGED:,} lagged values in a row."
+                )
             groups = [[column] for column in columns] if family.reads_one_column() else [columns]
             terms += [Term(family, group, inputs) for group in groups]
         self._check_modelled_once(terms)
         return terms
 
     def _check_modelled_once(self, terms: list[Term]) -> None:
-        seen = set()
+        seen: set[int] = set()
         for column in (column for term in terms for column in term.columns):
             if column in seen:
                 raise ValueError(f"Column {self.labels[column]!r} is modelled twice.")
@@ -137,6 +242,10 @@ class Design:
                     "transition into its own row. Give transition_inputs a shifted copy of it."
                 )
             seen.add(column)
+        # Parameters and categories are kept under a term's first name.
+        for label, count in Counter(self.labels[term.columns[0]] for term in terms).items():
+            if count > 1:
+                raise ValueError(f"X has more than one column {label!r}.")
         if any(term.inputs for term in terms):
             self.in_causal_order(terms)
 
@@ -153,17 +262,21 @@ class Design:
                 "through another family. For a column's earlier values, use lags."
             ) from None
 
-    def factors(self, categories: Mapping[Label, Array]) -> list[Factor]:
+    def prefix(self, term: Term) -> str:
+        """Return what the names of a term's parameters begin with."""
+        return f"{self.labels[term.columns[0]]}." if len(self.terms) > 1 else ""
+
+    def factors(self) -> list[Factor]:
         """Return the family that the engine fits for each term."""
         factors = []
-        for (family, columns, inputs), span in zip(self.terms, self.spans, strict=True):
-            label = self.labels[columns[0]]
+        for term, span in zip(self.terms, self.spans, strict=True):
+            family, columns, inputs = term
             resolved = family.resolved(
                 n_columns=len(columns),
-                n_inputs=len(inputs),
-                n_categories=len(categories[label]) if family.support is CODES else 0,
+                n_inputs=self.width(inputs),
+                n_categories=len(self.categories_of(columns[0])) if family.support is CODES else 0,
             )
-            factors.append(Factor(f"{label}." if len(self.terms) > 1 else "", resolved, span))
+            factors.append(Factor(self.prefix(term), resolved, span))
         return factors
 
     def family(self, factors: list[Factor]) -> Family:
@@ -175,10 +288,14 @@ class Design:
 
 def no_such_column(name: Label, labels: Sequence[Label]) -> ValueError:
     """Return the error for a name that is not among a table's."""
-    if not isinstance(labels[0], str):
+    if _are_positions(labels):
         return ValueError(f"X has no column {name!r}: its columns have only positions.")
     listed = ", ".join(map(repr, labels[:_MOST_LISTED])) + ", ..." * (len(labels) > _MOST_LISTED)
     return ValueError(f"X has no column {name!r}. It has {listed}.")
+
+
+def _are_positions(labels: Sequence[Label]) -> bool:
+    return isinstance(labels, range) or (labels[0] == 0 and labels == list(range(len(labels))))
 
 
 def _as_families(emission: Family | Sequence[Family] | None) -> list[Family]:
@@ -191,16 +308,3 @@ def _as_families(emission: Family | Sequence[Family] | None) -> list[Family]:
             f"them, but is {emission!r}."
         )
     return families
-
-
-def _uses(term: Term) -> list[Use]:
-    family, reader = term.family, type(term.family).__name__
-    return [
-        *(Use(column, 0, reader, family.support, is_input=False) for column in term.columns),
-        *(Use(column, 0, reader, REALS, is_input=True) for column in term.inputs),
-        *(
-            Use(column, lag, reader, family.support, is_input=True)
-            for lag in range(1, family.lags + 1)
-            for column in term.columns
-        ),
-    ]

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._composed import learning
-from fastmix._composed.composition import Alias, Composed, ComposedBinding, training_labels
-from fastmix._composed.design import Design
-from fastmix._composed.frames import Label
-from fastmix._composed.results import chain_inputs, draw_table, read_inputs, with_gaps_filled
+from fastmix._composed.composition import Alias, Composed, ComposedBinding, note_further_inputs
+from fastmix._composed.imputation import with_gaps_filled
+from fastmix._composed.results import chain_inputs, draw_table, read_inputs
+from fastmix._composed.table import as_table
 from fastmix._composed.table_stream import TableStream
 from fastmix._core.parts import Columns, Family
 from fastmix._core.validation import Array, Seed, as_random_state
 from fastmix._estimator.binding import require
-from fastmix._estimator.input import lengths_by_name, read_data
+from fastmix._estimator.frames import Label
+from fastmix._estimator.input import lengths_by_name
 from fastmix._estimator.protocol import store_arguments
 from fastmix._estimator.sequences import (
     SequenceBinding,
@@ -26,6 +27,7 @@ from fastmix._estimator.sequences import (
     checked_first_state,
     forecast_states,
     impute,
+    total_score,
 )
 from fastmix._estimator.stream import Stream
 from fastmix._public import public
@@ -41,7 +43,7 @@ class HMMBinding(ComposedBinding[Chain], SequenceBinding):
 class HMM(Composed, SequenceModel):
     """A hidden Markov model whose states have a family of distributions for each group of columns.
 
-    `X` is a pandas or polars frame, an array, a memory map or a Dask array. Columns that nothing
+    `X` is a data frame of any library, an array, a memory map or a Dask array. Columns that nothing
     names are ignored. With lags, the first rows of each sequence are conditioned on and not
     modelled. In results, they stand for the state of the first row that is.
 
@@ -84,7 +86,8 @@ class HMM(Composed, SequenceModel):
     tol : float, default=0.01
         EM stops when the total log-likelihood is within this of its limit.
     missing : {"error", "marginalize"}, default="error"
-        What to do about missing values in the modelled columns. Inputs cannot be missing.
+        What to do about missing values in the modelled columns. An input may be missing only in a
+        row that does not use it.
     random_state : int or RandomState, optional
         The seed for initialisation and sampling. An integer makes results repeatable.
 
@@ -98,7 +101,9 @@ class HMM(Composed, SequenceModel):
     means_, covariances_ : ndarray
         The same for "means" and "covariances", where the model has those names.
     categories_ : dict of ndarray
-        The sorted categories of each ``Categorical`` column.
+        The categories of each ``Categorical`` column, in the order of its probabilities.
+    levels_ : dict of ndarray
+        Those of each input that is text, boolean or categorical. The first has no coefficient.
     log_likelihood_ : float
         The total on the data of `fit`.
     converged_ : bool
@@ -162,23 +167,23 @@ class HMM(Composed, SequenceModel):
         store_arguments(self, locals())
 
     def __fastmix__(self) -> HMMBinding:
+        design = self.__fastmix_design__()
         structure = chain_structure(
             self.n_components,
             start=self.start,
-            n_inputs=len(self.__fastmix_design__().structure_inputs),
+            n_inputs=design.width(design.structure_inputs),
             durations=self.durations,
             max_duration=self.max_duration,
             allowed=self.allowed,
         )
         return HMMBinding(self, structure)
 
-    def __fastmix_design__(self) -> Design:
-        return Design(
-            self.emission,
-            training_labels(self),
-            sequence=self.sequence,
-            structure_inputs=self.transition_inputs,
-        )
+    def __fastmix_roles__(self) -> dict[str, Any]:
+        return {
+            "sequence": self.sequence,
+            "structure_inputs": self.transition_inputs,
+            "start_has_inputs": self.start == "stationary",
+        }
 
     @lengths_by_name
     def fit(
@@ -245,6 +250,7 @@ class HMM(Composed, SequenceModel):
         learning.partial_fit(
             self, X, sequential=True, lengths=lengths, sample_weight=sample_weight, labels=labels
         )
+        note_further_inputs(self, X, sequential=True, lengths=lengths, sample_weight=sample_weight)
         return self
 
     def aic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
@@ -273,9 +279,8 @@ class HMM(Composed, SequenceModel):
         -------
         float
         """
-        scores = self.score_sequences(X, lengths)
-        n_rows = np.shape(X)[0] - len(scores) * self.__fastmix_design__().n_conditioned
-        return self.n_parameters() * math.log(n_rows) - 2 * float(scores.sum())
+        log_likelihood, n_rows = total_score(self, X, lengths)
+        return self.n_parameters() * math.log(n_rows) - 2 * log_likelihood
 
     def impute(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Any:
         """Replace each missing value of the modelled columns by its mean given its sequence.
@@ -291,10 +296,7 @@ class HMM(Composed, SequenceModel):
             A copy of `X`.
         """
         imputed = impute(self, X, lengths)
-        if self.__fastmix_design__().n_conditioned:
-            data = read_data(self, X, sequential=True, lengths=lengths, missing=True)
-            return with_gaps_filled(self, X, imputed, data.is_modelled())
-        return with_gaps_filled(self, X, imputed, slice(None))
+        return with_gaps_filled(self, as_table(X), imputed, lengths)
 
     def forecast(
         self,
@@ -370,7 +372,8 @@ class HMM(Composed, SequenceModel):
         binding = self.__fastmix__()
         generator = as_random_state(self.random_state if random_state is None else random_state)
         first = checked_first_state(binding, n_samples, currstate)
-        given = read_inputs(binding, inputs, n_samples)
-        own = chain_inputs(binding, inputs, n_samples)
+        design = binding.design
+        given = read_inputs(binding, inputs, n_samples, n_unused=int(not design.start_has_inputs))
+        own = np.nan_to_num(design.regressors(design.structure_inputs, given, n_samples))
         states = binding.markov.sample_states(binding, own, generator, first_state=first)
         return draw_table(binding, states, given, generator), states

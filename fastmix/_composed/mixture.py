@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._composed import learning
-from fastmix._composed.composition import Alias, Composed, ComposedBinding
+from fastmix._composed.composition import Alias, Composed, ComposedBinding, note_further_inputs
 from fastmix._composed.design import Design
-from fastmix._composed.results import draw_table, read_inputs, with_gaps_filled
+from fastmix._composed.imputation import with_gaps_filled
+from fastmix._composed.results import draw_table, read_inputs
+from fastmix._composed.table import as_table
 from fastmix._core.parts import Family
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._estimator import rows as _rows
@@ -25,7 +27,7 @@ from fastmix.structures import Independent
 class Mixture(Composed, MixtureModel):
     """A mixture whose components have a family of distributions for each group of columns.
 
-    `X` is a pandas or polars frame, an array, a memory map or a Dask array. Columns that no
+    `X` is a data frame of any library, an array, a memory map or a Dask array. Columns that no
     family names are ignored.
 
     Parameters
@@ -46,7 +48,8 @@ class Mixture(Composed, MixtureModel):
     tol : float, default=0.01
         EM stops when the total log-likelihood is within this of its limit.
     missing : {"error", "marginalize"}, default="error"
-        What to do about missing values in the modelled columns. Inputs cannot be missing.
+        What to do about missing values in the modelled columns. An input may be missing only in a
+        row that does not use it.
     random_state : int or RandomState, optional
         The seed for initialisation and sampling. An integer makes results repeatable.
 
@@ -60,7 +63,9 @@ class Mixture(Composed, MixtureModel):
     means_, covariances_ : ndarray
         The same for "means" and "covariances", where the model has those names.
     categories_ : dict of ndarray
-        The sorted categories of each ``Categorical`` column.
+        The categories of each ``Categorical`` column, in the order of its probabilities.
+    levels_ : dict of ndarray
+        Those of each input that is text, boolean or categorical. The first has no coefficient.
     log_likelihood_ : float
         The total on the data of `fit`.
     converged_ : bool
@@ -181,6 +186,7 @@ class Mixture(Composed, MixtureModel):
         self
         """
         learning.partial_fit(self, X, sequential=False, sample_weight=sample_weight, labels=labels)
+        note_further_inputs(self, X, sequential=False, sample_weight=sample_weight)
         return self
 
     aic = _rows.aic
@@ -198,14 +204,18 @@ class Mixture(Composed, MixtureModel):
         frame or ndarray
             A copy of `X`.
         """
-        return with_gaps_filled(self, X, super().impute(X), slice(None))
+        return with_gaps_filled(self, as_table(X), super().impute(X))
 
-    def sample(self, n_samples: int = 1, *, inputs: ArrayLike | None = None) -> tuple[Any, Array]:
+    def sample(
+        self, n_samples: int = 1, random_state: Seed = None, *, inputs: ArrayLike | None = None
+    ) -> tuple[Any, Array]:
         """Draw rows from the mixture.
 
         Parameters
         ----------
         n_samples : int, default=1
+        random_state : int or RandomState, optional
+            By default the model's.
         inputs : frame or array-like of shape (n_samples, n_features), optional
             A table like `X`, from which families with inputs read them.
 
@@ -218,9 +228,10 @@ class Mixture(Composed, MixtureModel):
         """
         require(self, "parameters_")
         check_integer("n_samples", n_samples, 1)
-        binding, random_state = self.__fastmix__(), as_random_state(self.random_state)
+        binding = self.__fastmix__()
+        generator = as_random_state(self.random_state if random_state is None else random_state)
         given = read_inputs(binding, inputs, n_samples)
         choose = category_chooser(binding["weights"][None])
-        uniforms = random_state.random_sample(n_samples)
+        uniforms = generator.random_sample(n_samples)
         states = np.asarray(choose(np.zeros(n_samples, np.int64), uniforms))
-        return draw_table(binding, states, given, random_state), states
+        return draw_table(binding, states, given, generator), states

@@ -1,35 +1,58 @@
-"""A composed model's samples and imputations, in the form of the user's own table."""
+"""A composed model's samples, in the form of the user's own table, and the inputs they need."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fastmix._composed.composition import Composed, ComposedBinding, fitted_categories
-from fastmix._composed.frames import library_of, new_frame, with_columns
-from fastmix._composed.table import Reader, as_table
-from fastmix._core.distributed import is_dask_array
+from fastmix._composed.cells import column_of
+from fastmix._composed.composition import ComposedBinding
+from fastmix._composed.design import Design
+from fastmix._composed.table import Reader, as_table, input_cells
 from fastmix._core.support import CODES
 from fastmix._core.validation import Array
+from fastmix._core.view import LARGEST_EXACT, View
+from fastmix._estimator.frames import new_frame
+from fastmix.families._product import shares
+
+# By the positions of columns: their numbers or, if they have levels, their positions among those.
+Inputs = dict[int, Array]
 
 
-def read_inputs(binding: ComposedBinding, inputs: Any, n_rows: int) -> dict[int, Array]:
-    """Return, by their positions, the columns of the table `inputs` that a sample needs."""
+def read_inputs(binding: ComposedBinding, inputs: Any, n_rows: int, n_unused: int = 0) -> Inputs:
+    """Return the columns of the table `inputs` that a sample or a forecast needs.
+
+    No transition leads into the first `n_unused` rows.
+    """
     design = binding.design
     modelled = {column for term in design.terms for column in term.columns}
     needed = sorted({use.column for use in design.uses} - modelled)
-    return _read_columns(binding, inputs, needed, n_rows)
-
-
-def chain_inputs(binding: ComposedBinding, inputs: Any, n_rows: int) -> Array:
-    """Return the columns of the table `inputs` on which the transitions depend."""
-    needed = binding.design.structure_inputs
     columns = _read_columns(binding, inputs, needed, n_rows)
-    return np.array([columns[column] for column in needed]).reshape(len(needed), n_rows).T
+    of_families = {column for term in design.terms for column in term.inputs}
+    for column, values in columns.items():
+        _check_finite(design, column, values, 0 if column in of_families else n_unused)
+    return columns
 
 
-def _read_columns(
-    binding: ComposedBinding, inputs: Any, needed: list[int], n_rows: int
-) -> dict[int, Array]:
+def chain_inputs(
+    binding: ComposedBinding, inputs: Any, n_rows: int, *, may_lack: bool = False
+) -> Array:
+    """Return the regressors of the transitions, from the table `inputs`.
+
+    With `may_lack`, rows with a missing one are left out.
+    """
+    design, needed = binding.design, binding.design.structure_inputs
+    columns = _read_columns(binding, inputs, needed, n_rows)
+    if may_lack:
+        is_whole = ~np.isnan(list(columns.values())).any(axis=0)
+        columns = {column: values[is_whole] for column, values in columns.items()}
+        n_rows = int(is_whole.sum())
+    for column, values in columns.items():
+        _check_finite(design, column, values, 0)
+    return design.regressors(needed, columns, n_rows)
+
+
+def _read_columns(binding: ComposedBinding, inputs: Any, needed: list[int], n_rows: int) -> Inputs:
     design = binding.design
     if not needed:
         return {}
@@ -41,61 +64,68 @@ def _read_columns(
         raise ValueError(
             f"inputs has {reader.n_rows} rows, but needs one for each of {n_rows} steps."
         )
-    columns = {column: reader.column(column).numbers().astype(float) for column in needed}
-    for column, values in columns.items():
-        if not np.isfinite(values).all():
-            row = np.isfinite(values).argmin()
-            raise ValueError(f"Column {design.labels[column]!r} has {values[row]} at row {row}.")
-    return columns
+    return {column: reader.input(column) for column in needed}
+
+
+def _check_finite(design: Design, column: int, values: Array, first: int) -> None:
+    if not (is_finite := np.isfinite(values[first:])).all():
+        row = first + is_finite.argmin()
+        raise ValueError(f"Column {design.labels[column]!r} has {values[row]} at row {row}.")
+
+
+def as_input(design: Design, column: int, drawn: Array) -> Array:
+    """Return the values that a family drew for a column, as `read_inputs` would."""
+    label = design.labels[column]
+    values = design.categories[label][drawn] if label in design.categories else drawn
+    return input_cells(column_of(values, label), design)
+
+
+def last_rows(binding: ComposedBinding, X: Any, lengths: ArrayLike | None) -> Array:
+    """Return each sequence's last row of the engine's table, with the gaps that `X` has."""
+    reader = Reader(as_table(X), binding.design, type(binding.estimator).__name__)
+    (source, picks), p = reader.numbers(), binding.design.n_conditioned
+    rows = reader.bounds(lengths)[1:, None] + np.arange(-p - 1, 0)
+    tails = np.asarray(source[rows.ravel()])
+    return View(tails, picks, np.arange(len(rows) + 1), p)[:]
 
 
 def draw_table(
-    binding: ComposedBinding,
-    states: Array,
-    inputs: dict[int, Array],
-    random_state: np.random.RandomState,
+    binding: ComposedBinding, states: Array, inputs: Inputs, random_state: np.random.RandomState
 ) -> Any:
     """Draw a row from each of the `states`, and return a table that the model can read."""
-    design, estimator, columns = binding.design, binding.estimator, dict(inputs)
-    categories = fitted_categories(estimator)
+    design, known = binding.design, dict(inputs)
+    columns = {column: _as_given(design, column, values) for column, values in inputs.items()}
+    parameters = shares(binding.factors, binding)
+    are_inputs = {column for term in design.terms for column in term.inputs}
     for i in design.in_causal_order(design.terms):
-        term, factor = design.terms[i], binding.factors[i]
-        given = np.array([columns[c] for c in term.inputs], float).reshape(-1, len(states)).T
-        drawn = factor.family.draw(factor.own(binding), states, given, random_state)
-        drawn = np.reshape(drawn, (len(states), len(term.columns)))
-        if term.family.support is CODES:
-            drawn = categories[design.labels[term.columns[0]]][drawn]
-        columns.update(zip(term.columns, drawn.T, strict=True))
+        term, given = design.terms[i], design.regressors(design.terms[i].inputs, known, len(states))
+        drawn = binding.factors[i].family.draw(parameters[i], states, given, random_state)
+        for column, cells in zip(term.columns, np.reshape(drawn, (len(states), -1)).T, strict=True):
+            is_coded = term.family.support is CODES
+            columns[column] = design.categories_of(column)[cells] if is_coded else cells
+            if column in are_inputs:
+                known[column] = as_input(design, column, cells)
     if design.sequence is not None:
         columns.setdefault(design.sequence, np.zeros(len(states), np.int64))
-    if estimator.frame_library_ is not None and isinstance(design.labels[0], str):
-        named = {design.labels[column]: columns[column] for column in sorted(columns)}
-        return new_frame(estimator.frame_library_, named)
+    library = binding.estimator.frame_library_
+    if library is not None and design.has_names:
+        return new_frame(library, {design.labels[c]: columns[c] for c in sorted(columns)})
     unused = np.full(len(states), np.nan)
-    return np.column_stack([columns.get(column, unused) for column in range(len(design.labels))])
+    return _side_by_side([columns.get(column, unused) for column in range(len(design.labels))])
 
 
-def with_gaps_filled(estimator: Composed, X: Any, imputed: Any, rows: Array | slice) -> Any:
-    """Return a copy of `X` whose modelled `rows` take the values of the engine's table."""
-    design, X = estimator.__fastmix_design__(), as_table(X)
-    reader = Reader(X, design, type(estimator).__name__)
-    filled = {}
-    for term, span in zip(design.terms, design.spans, strict=True):
-        for j, column in enumerate(term.columns, span.start):
-            cells = reader.column(column)
-            if not cells.missing.any():
-                continue
-            if not term.family.has_mean:
-                raise ValueError(
-                    f"Column {cells.label!r} has missing values, but {type(term.family).__name__} "
-                    "has no mean with which to impute them."
-                )
-            filled[reader.position(column)] = values = cells.numbers().astype(float)
-            values[rows] = imputed[:, j]
-    if library_of(X):
-        return with_columns(X, filled)
-    out = X.astype(float if reader.is_numeric else object)
-    out = out.copy() if is_dask_array(out) else out
-    for position, values in filled.items():
-        out[:, position] = values
-    return out
+def _as_given(design: Design, column: int, values: Array) -> Array:
+    levels = design.levels.get(design.labels[column])
+    if levels is None:
+        return values
+    is_missing = np.isnan(values)
+    cells = levels[np.where(is_missing, 0, values).astype(np.intp)]
+    return np.where(is_missing, np.array(None), cells) if is_missing.any() else cells
+
+
+def _side_by_side(columns: list[Array]) -> Array:
+    table = np.column_stack(columns)
+    integers = (cells for cells in columns if cells.dtype.kind in "iu")
+    if table.dtype.kind == "f" and any(abs(cells).max() >= LARGEST_EXACT for cells in integers):
+        return np.column_stack([cells.astype(object) for cells in columns])
+    return table

@@ -1,51 +1,52 @@
-"""Turning a user's table into the checked rows that a `Design` describes."""
+"""Reading from a user's table the columns that a `Design` names."""
 
-import functools
-import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
-from fastmix._composed.design import Design, Use, no_such_column
-from fastmix._composed.frames import (
-    Column,
-    Label,
-    as_categories,
-    column_of,
-    is_categorical,
-    library_of,
-    names_of,
-    plain_numbers,
-)
-from fastmix._core.dataset import MOST_COPIED_CELLS, Data, Dataset, as_bounds, as_readable
-from fastmix._core.distributed import DaskDataset, is_dask_array
-from fastmix._core.support import CODES, Support, ranges_of
+from fastmix._composed.cells import NUMERIC, Column, as_categories, column_of, column_of_frame
+from fastmix._composed.design import Design, indicator, no_such_column
+from fastmix._core.dataset import as_bounds, as_readable
+from fastmix._core.distributed import is_dask_array
+from fastmix._core.support import CODES, Support
 from fastmix._core.validation import Array
-from fastmix._core.view import Pick, View
+from fastmix._core.view import LARGEST_EXACT, Pick
+from fastmix._estimator.frames import Label, collected, labels_of, library_of
+from fastmix._estimator.input import check_width, is_plain
 from fastmix._extras import require
 from fastmix.families import Categorical
 
+BLOCK_ROWS = 2**16  # NumPy reads a memory map this many rows at a time
+MOST_LEVELS = 500  # of an input, each of which is a column of the engine's table
+
 _WHOLE = Support("whole numbers", whole=True)
-_BLOCK_ROWS = 2**16  # NumPy reads a memory map this many rows at a time
+_FEW_LEVELS = 20  # an input with more must repeat them, or it holds ids or numbers as text
 
 
 def as_table(X: Any) -> Any:
     """Return `X` as a data frame, or as a NumPy or Dask array with rows and columns."""
-    if isinstance(X, np.ma.MaskedArray):
-        X = as_readable(X)
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu":
+    if is_plain(X):
         return X
+    X = as_readable(X) if isinstance(X, np.ma.MaskedArray) else collected(X)
     if is_dask_array(X) and np.isnan(X.size):
         X = X.copy().compute_chunk_sizes()
     if is_dask_array(X) or library_of(X):
-        as_table(np.broadcast_to(np.zeros(()), X.shape))  # it takes no memory
+        if not all(X.shape) or len(X.shape) != 2:
+            as_table(np.broadcast_to(np.zeros(()), X.shape))  # raises, in scikit-learn's words
         return X
-    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
-        X = np.array(X, object)  # or the numbers among the words would become words too
-    return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    if isinstance(X, list | tuple):
+        X = _as_array(X)
+    return X if is_plain(X) else check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def _as_array(rows: Any) -> Array:
+    """Convert a list of rows, without turning its numbers into words or rounding its integers."""
+    X = np.asarray(rows)
+    is_changed = X.dtype.kind in "US" or (X.dtype.kind == "f" and (abs(X) >= LARGEST_EXACT).any())
+    return np.array(rows, object) if is_changed else X
 
 
 class Numbers(NamedTuple):
@@ -60,71 +61,132 @@ class Reader:
 
     def __init__(self, X: Any, design: Design, model_name: str) -> None:
         self.X, self.design, self.n_rows = X, design, X.shape[0]
-        self.is_numeric = library_of(X) is None and X.dtype.kind in "biuf"
-        self._names = names_of(X) if isinstance(design.labels[0], str) else None
-        self._positions: dict[Label, int] = {name: j for j, name in enumerate(self._names or ())}
-        if self._names is None and X.shape[1] != len(design.labels):
-            raise ValueError(
-                f"X has {X.shape[1]} features, but {model_name} is expecting "
-                f"{len(design.labels)} features as input."
-            )
+        self._labels = labels_of(X)
+        self.is_numeric = self._labels is None and X.dtype.kind in NUMERIC
+        self._columns: dict[int, Column] = {}
+        self._dtypes: list[object] = []
+        # Where each name is, unless columns are matched by position.
+        self._positions: dict[str, list[int]] | None = None
+        if self._labels is not None and design.is_matched_by_name(self._labels):
+            self._positions = {}
+            for position, label in enumerate(self._labels):
+                self._positions.setdefault(str(label), []).append(position)
+        else:
+            check_width(model_name, X, len(design.labels))
+
+    def has(self, column: int) -> bool:
+        """Return whether this table has a column of the training table."""
+        return self._positions is None or str(self.design.labels[column]) in self._positions
 
     def position(self, column: int) -> int:
-        """Return where this table has a column of the training table."""
+        """Return where it has it."""
         label = self.design.labels[column]
-        if self._names is None or self._names[column : column + 1] == [label]:
+        if self._positions is None or self._labels is None:
             return column
-        if label not in self._positions:
-            raise no_such_column(label, self._names)
-        return self._positions[label]
+        if not self.has(column):
+            raise no_such_column(label, self._labels)
+        found = self._positions[str(label)]
+        if len(found) > 1 and self._labels != self.design.labels:
+            raise ValueError(f"X has more than one column {label!r}.")
+        return found[0] if len(found) == 1 else column
 
-    def column(self, column: int, rows: slice | None = None) -> Column:
-        """Return a column of the training table, or of an array only some `rows`."""
+    def column(self, column: int, rows: slice = slice(None)) -> Column:
+        """Return a column of the training table, or of an array of numbers only some `rows`."""
         label, position = self.design.labels[column], self.position(column)
-        if not self.is_numeric:
-            return column_of(self.X, position, label)
-        return column_of(np.asarray(self.X[rows or slice(None), position])[:, None], 0, label)
+        if self.is_numeric:
+            return column_of(np.asarray(self.X[rows, position]), label)
+        if column not in self._columns:
+            self._columns[column] = (
+                column_of(self.X[:, position], label)
+                if self._labels is None
+                else column_of_frame(self.X, position, label)
+            )
+        return self._columns[column]
 
     def _blocks(self, overlap: int = 0) -> list[slice]:
         if not isinstance(self.X, np.ndarray) or not self.is_numeric:
             return [slice(0, self.n_rows)]
-        firsts = range(0, self.n_rows, _BLOCK_ROWS)
-        return [slice(first, first + _BLOCK_ROWS + overlap) for first in firsts]
+        firsts = range(0, self.n_rows, BLOCK_ROWS)
+        return [slice(first, first + BLOCK_ROWS + overlap) for first in firsts]
 
-    def categories(self) -> dict[Label, Array]:
-        """Return the categories of each column that is coded."""
+    def _are_plain_numbers(self, columns: Iterable[int]) -> bool:
+        """Return whether some columns are surely numbers, without reading each."""
+        if library_of(self.X) != "pandas":
+            return self.is_numeric
+        if not self._dtypes:
+            self._dtypes = self.X.dtypes.tolist()
+        dtypes = (self._dtypes[self.position(column)] for column in columns)
+        return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+
+    # What a fit learns from its table.
+
+    def categories(self, weights: Array | None) -> dict[Label, Array]:
+        """Return the categories of each ``Categorical`` column, in the rows that have weight."""
         found = {}
         for family, (column, *_), _ in self.design.terms:
             if isinstance(family, Categorical):
                 label = self.design.labels[column]
                 if family.categories is None:
-                    values = self._distinct(column)
-                elif np.array(family.categories, object).ndim != 1:
-                    raise ValueError(f"categories must be a list, got {family.categories!r}.")
+                    found[label] = self._distinct(column, weights)
                 else:
-                    values = list(family.categories)
-                found[label] = as_categories(values)
-                if not len(values):
+                    found[label] = _given(family.categories)
+                if not len(found[label]):
                     raise ValueError(f"Column {label!r} of X has no observed value.")
         return found
 
-    def _distinct(self, column: int) -> list[Any]:
+    def _distinct(self, column: int, weights: Array | None) -> Array:
         if is_dask_array(self.X):
             values = require("dask.array", "dask").unique(self.X[:, column]).compute()
             values = values[values == values]
         else:
-            parts = [self.column(column, rows).categories() for rows in self._blocks()]
-            values = np.concatenate(parts)
+            parts = [
+                self.column(column, rows).categories(None if weights is None else weights[rows] > 0)
+                for rows in self._blocks()
+            ]
+            values = parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts))
         if (
             values.dtype.kind == "f"
-            and not is_categorical(self.X, self.position(column))
+            and (self.is_numeric or not self.column(column).is_categorical)
             and (outside := _WHOLE.excludes(values.astype(float))).any()
         ):
             raise ValueError(
                 f"Column {self.design.labels[column]!r} has {values[outside][0]:g}, but "
                 "Categorical needs whole numbers or strings, unless it is given categories."
             )
-        return values.tolist()
+        return as_categories(values.tolist())
+
+    def levels(self) -> dict[Label, Array]:
+        """Return the levels of each input that is text, boolean or of a categorical type."""
+        inputs = sorted({use.column for use in self.design.uses if use.is_input and not use.lag})
+        if not inputs or self._are_plain_numbers(inputs):
+            return {}
+        found = {}
+        for column in map(self.column, inputs):
+            if (levels := column.levels()) is not None and len(levels):
+                if len(levels) > min(max(self.n_rows // 2, _FEW_LEVELS), MOST_LEVELS):
+                    raise ValueError(
+                        f"The input {column.label!r} has {len(levels)} levels in {self.n_rows} "
+                        f"rows, such as {levels[0]!r}. The limit is one for every two rows, and "
+                        f"{MOST_LEVELS}. If it holds numbers, convert it. Or join the rare levels."
+                    )
+                found[column.label] = levels
+        return found
+
+    def refuse_categories_as_numbers(self) -> None:
+        """Raise if a family would take the values of a categorical type for quantities."""
+        uses = [use for use in self.design.uses if not use.is_input and use.support is not CODES]
+        if self._are_plain_numbers(use.column for use in uses):
+            return
+        for use in uses:
+            is_binary = use.support.whole and use.support.highest == 1
+            if not is_binary and self.column(use.column).is_categorical:
+                raise ValueError(
+                    f"Column {self.design.labels[use.column]!r} has a categorical type, but "
+                    f"{use.reader} needs {use.support.description}. Model it with Categorical or, "
+                    "if it holds quantities, convert it to numbers."
+                )
+
+    # Sequences.
 
     def bounds(self, lengths: ArrayLike | None) -> Array:
         """Return each sequence's first row, then the number of rows."""
@@ -133,14 +195,12 @@ class Reader:
             return np.array((0, self.n_rows), np.int64) if bounds is None else bounds
         if bounds is None:
             return self._bounds_of_ids(column)
-        if self._names is not None and self.design.labels[column] not in self._names:
-            return bounds
-        return np.union1d(bounds, self._bounds_of_ids(column))
+        return np.union1d(bounds, self._bounds_of_ids(column)) if self.has(column) else bounds
 
     def _bounds_of_ids(self, column: int) -> Array:
         firsts, ids = [], []
         for rows in self._blocks(overlap=1):
-            label, values, missing = self.column(column, rows)
+            label, values, missing, *_ = self.column(column, rows)
             if missing.any():
                 row = rows.start + missing.argmax()
                 raise ValueError(f"Column {label!r} has no sequence id at row {row}.")
@@ -156,167 +216,80 @@ class Reader:
             )
         return np.array((*firsts, self.n_rows), np.int64)
 
-    def numbers(self, categories: Mapping[Label, Array]) -> Numbers:
+    # Cells.
+
+    def numbers(self, weights: Array | None = None) -> Numbers:
         """Return an array of numbers as it is, and of any other table the columns in use."""
-        labels, uses = self.design.labels, self.design.uses
-        known = [categories[labels[use.column]] if use.support is CODES else None for use in uses]
-        if self.is_numeric:
-            picks = [
-                Pick(use.column, use.lag, _as_lookup(values, labels[use.column]))
-                for use, values in zip(uses, known, strict=True)
-            ]
-            return Numbers(self.X if is_dask_array(self.X) else as_readable(self.X), picks)
-        if all(values is None for values in known):
-            columns = list(dict.fromkeys(use.column for use in uses))
-            block = plain_numbers(self.X, [self.position(column) for column in columns])
-            if block is not None:
-                at = {column: place for place, column in enumerate(columns)}
-                return Numbers(block, [Pick(at[use.column], use.lag) for use in uses])
-        return self._column_by_column(known)
+        design = self.design
+        if self.is_numeric and design.picks is not None:
+            is_numpy = isinstance(self.X, np.ndarray)
+            return Numbers(as_readable(self.X) if is_numpy else self.X, design.picks)
+        # Each column is read once, whatever its lags and however many families read it.
+        keys = [(use.column, use.support is CODES, use.level) for use in design.uses]
+        places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+        picks = [Pick(places[key], use.lag) for key, use in zip(keys, design.uses, strict=True)]
+        columns = [column for column, is_coded, level in places if not is_coded and level is None]
+        if len(columns) == len(places) and not self.is_numeric and self._are_plain_numbers(columns):
+            return Numbers(self._block(columns), picks)
+        source, codes = np.empty((self.n_rows, len(places))), {}
+        for (column, is_coded, level), place in places.items():
+            if is_coded:
+                source[:, place] = self._category_codes(column, weights)
+            elif level is None:
+                source[:, place] = self.column(column).numbers()
+            else:
+                if column not in codes:
+                    codes[column] = self.input(column)
+                source[:, place] = indicator(codes[column], level)
+        return Numbers(source, picks)
 
-    def _column_by_column(self, known: list[Array | None]) -> Numbers:
-        uses = self.design.uses
-        places: dict[tuple[int, bool], int] = {}
-        columns: list[Array] = []
-        picks = []
-        for use, values in zip(uses, known, strict=True):
-            place = places.setdefault((use.column, values is None), len(places))
-            picks.append(Pick(place, use.lag))
-            if place == len(columns):
-                column = self.column(use.column)
-                columns.append(column.numbers() if values is None else self._coded(column, values))
-        return Numbers(np.stack(columns, axis=1, dtype=np.float64), picks)
+    def _block(self, columns: list[int]) -> Array:
+        positions = [self.position(column) for column in columns]
+        is_whole = positions == list(range(self.X.shape[1]))
+        return np.ascontiguousarray(
+            (self.X if is_whole else self.X.iloc[:, positions]).to_numpy(np.float64)
+        )
 
-    def _coded(self, column: Column, categories: Array) -> Array:
-        codes = column.codes(categories)
-        if (unseen := codes < 0).any():
+    def input(self, column: int) -> Array:
+        """Return an input's numbers or, if it has levels, each cell's position among them."""
+        return input_cells(self.column(column), self.design)
+
+    def _category_codes(self, column: int, weights: Array | None) -> Array:
+        cells = self.column(column)
+        codes = cells.codes(self.design.categories_of(column))
+        if (unseen := codes < 0 if weights is None else (codes < 0) & (weights > 0)).any():
             row = int(unseen.argmax())
-            raise _unseen_category(column.label, column.cell(row), row)
+            raise unseen_category(cells.label, cells.cell(row), row)
         return codes
 
 
-def _as_lookup(categories: Array | None, label: Label) -> Array | None:
-    if categories is None:
-        return None
-    if categories.dtype.kind not in "biuf":
-        raise ValueError(f"Column {label!r} holds numbers, but its categories are not numbers.")
-    return categories.astype(np.float64)
+def input_cells(column: Column, design: Design) -> Array:
+    """Return an input's numbers or, if it has levels, each cell's position among them."""
+    levels = design.levels.get(column.label)
+    if levels is None:
+        return column.numbers().astype(float)
+    codes = column.codes(levels)
+    if (unseen := codes < 0).any():
+        row = int(unseen.argmax())
+        raise ValueError(
+            f"The input {column.label!r} has the level {column.cell(row)!r} at row {row}, which "
+            f"the model has not seen. It knows {levels.tolist()}."
+        )
+    return codes
 
 
-def _unseen_category(label: Label, value: object, row: int) -> ValueError:
+def _given(categories: Any) -> Array:
+    if isinstance(categories, str | set | frozenset) or not isinstance(categories, Iterable):
+        raise ValueError(f"categories must be a list, got {categories!r}.")
+    values = list(categories)
+    if any(isinstance(value, list | np.ndarray) for value in values):
+        raise ValueError(f"categories must be a list of single values, got {categories!r}.")
+    return as_categories(dict.fromkeys(values))
+
+
+def unseen_category(label: Label, value: object, row: int) -> ValueError:
+    """Return the error for a cell that is not among its column's categories."""
     return ValueError(
         f"Column {label!r} has the category {value!r} at row {row}, which the model has not seen. "
         "To allow for it, list all the categories in Categorical(categories=...)."
-    )
-
-
-def engine_rows(
-    numbers: Numbers,
-    design: Design,
-    bounds: Array,
-    *,
-    weights: Array | None,
-    labels: Array | None,
-    accept: str,
-    sequential: bool,
-    for_training: bool,
-) -> Data:
-    """Return the engine's table, without the rows that are conditioned on."""
-    p, sizes = design.n_conditioned, np.diff(bounds)
-    if sizes.min() <= p:
-        raise ValueError(
-            f"The sequence that begins at row {bounds[sizes.argmin()]} has {sizes.min()} rows, "
-            f"but with {p} lags it needs at least {p + 1}."
-        )
-    kept = bounds - p * np.arange(len(bounds))
-    if p:
-        conditioned = (bounds[:-1, None] + np.arange(p)).ravel()
-        weights = None if weights is None else np.delete(weights, conditioned)
-        labels = None if labels is None else np.delete(labels, conditioned)
-    data: Data
-    if is_dask_array(numbers.source):
-        X = _dask_rows(numbers, design, bounds, accept, sequential)
-        data = DaskDataset(X, weights, labels, kept, accept, sequential)
-    else:
-        view = View(numbers.source, numbers.picks, kept, p)
-        X = checked(view, design, accept, for_training=for_training)
-        data = Dataset(X, weights, labels, kept, accept)
-        if accept == "finite":
-            data.rows.trust()
-    data.n_conditioned = p
-    return data
-
-
-def _dask_rows(
-    numbers: Numbers, design: Design, bounds: Array, accept: str, sequential: bool
-) -> Any:
-    """Return a Dask array whose blocks are selected and checked when they are computed."""
-    blocks = DaskDataset(numbers.source, None, None, bounds, accept, sequential)
-    p, sizes = design.n_conditioned, np.diff(blocks.edges)
-    if p:
-        sizes = sizes - p * np.diff(np.searchsorted(bounds, blocks.edges))
-    return blocks.X.map_blocks(
-        functools.partial(_dask_block, numbers.picks, design, bounds, accept),
-        chunks=(tuple(sizes.tolist()), len(numbers.picks)),
-        meta=np.empty((0, 0)),
-    )
-
-
-def _dask_block(
-    picks: list[Pick],
-    design: Design,
-    bounds: Array,
-    accept: str,
-    block: Array,
-    block_info: Any = None,
-) -> Array:
-    (start, stop), p = block_info[0]["array-location"][0], design.n_conditioned
-    own = np.union1d(bounds[(start <= bounds) & (bounds <= stop)], (start, stop)) - start
-    view = View(as_readable(np.asanyarray(block)), picks, own - p * np.arange(len(own)), p)
-    return np.asarray(checked(view, design, accept, first_row=start), np.float64)
-
-
-def checked(
-    view: View, design: Design, accept: str, *, for_training: bool = False, first_row: int = 0
-) -> Any:
-    """Return the view's cells in the form that is quickest to read, or raise for a bad one."""
-    X: Any = view.as_slice()
-    if X is None:
-        X = view[:] if len(view) * len(view.picks) <= MOST_COPIED_CELLS else view
-    ranges = ranges_of(Dataset(X, accept="any"))
-    for j, use in enumerate(design.uses):
-        refuses_gaps = use.is_input or accept != "missing"
-        if (refuses_gaps and ranges.gaps[j]) or not ranges.fit(j, use.support):
-            raise _bad_cell(view[:, j : j + 1], use, design, refuses_gaps, first_row)
-        if for_training and ranges.lowest[j] > ranges.highest[j]:
-            raise ValueError(f"Column {design.labels[use.column]!r} of X has no observed value.")
-    return X
-
-
-def _bad_cell(
-    view: View, use: Use, design: Design, refuses_gaps: bool, first_row: int
-) -> Exception:
-    """Return the error for the first cell of a one-column view that its reader cannot take."""
-    for first in itertools.count(0, _BLOCK_ROWS):
-        cells = view[first : first + _BLOCK_ROWS][:, 0]
-        bad = use.support.excludes(cells) | (refuses_gaps & np.isnan(cells))
-        if bad.any() or not len(cells):
-            break
-    row = int(view.source_rows(first + bad.argmax())) - use.lag
-    value, label = view.source[row, view.picks[0].source].item(), design.labels[use.column]
-    where = f"at row {first_row + row}"
-    if value == value and use.support is CODES:
-        return _unseen_category(label, value, first_row + row)
-    if value == value:
-        needs = use.support.description
-        return ValueError(f"Column {label!r} has {value} {where}, but {use.reader} needs {needs}.")
-    if use.is_input:
-        role = "a lag" if use.lag else "an input"
-        return ValueError(
-            f"Column {label!r} has a missing value (NaN) {where}, but {use.reader} needs it as "
-            f"{role}. Fill it in, or leave the row out."
-        )
-    return ValueError(
-        f"Column {label!r} has a missing value (NaN) {where}. Remove it, or have the model "
-        "treat it as missing with missing='marginalize'."
     )

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._composed.composition import fitted_categories
 from fastmix._composed.design import Design, no_such_column
-from fastmix._composed.frames import library_of
-from fastmix._composed.table import Reader, as_table, checked
+from fastmix._composed.engine_table import check_modelled_columns, checked
+from fastmix._composed.table import Reader, as_table
 from fastmix._core.validation import Array
 from fastmix._core.view import Pick, View
+from fastmix._estimator.frames import as_label, library_of
 from fastmix._estimator.input import marginalizes
 from fastmix._estimator.sequences import SequenceModel
 from fastmix._estimator.stream import Stream
@@ -28,8 +28,8 @@ class TableStream(Stream):
         accept = "missing" if missing else "finite"
         super().__init__(chain, emission, lag, accept=accept, read=np.asarray)
         self._design: Design = estimator.__fastmix_design__()
-        self._categories, self._initial = fitted_categories(estimator), binding["initial"]
-        self._name = type(estimator).__name__
+        self._initial, self._name = binding["initial"], type(estimator).__name__
+        self._has_begun = False
         self._recent = np.empty((0, len(self._design.uses)))  # the last rows, without their lags
 
     def update(self, X: ArrayLike) -> Array:
@@ -45,40 +45,52 @@ class TableStream(Stream):
         ndarray of shape (n_due, n_components)
             One row for each row of `X`, except that the answers run `lag` rows behind.
         """
-        p, n_recent = self._design.n_conditioned, len(self._recent)
+        design, X = self._design, _as_rows(X, self._design)
+        p, n_recent = design.n_conditioned, len(self._recent)
+        if not X.shape[0]:
+            return super().update(self._recent[:0])
+        source, picks = Reader(as_table(X), design, self._name).numbers()
+        unlagged = [pick._replace(lag=0) for pick in picks]
+        view = View(np.asarray(source), unlagged, np.array((0, len(source))), 0)
         if not p:
-            return super().update(self._unlagged(X))
-        rows = np.concatenate((self._recent, self._unlagged(X)))
-        picks = [Pick(j, use.lag) for j, use in enumerate(self._design.uses)]
-        due = super().update(View(rows, picks, np.array((0, max(len(rows) - p, 0))), p)[:])
+            return self._advance(view, 0)
+        check_modelled_columns(view, design, self._accept)  # which later rows will need as lags
+        rows = np.concatenate((self._recent, view[:]))
+        picks = [Pick(j, use.lag) for j, use in enumerate(design.uses)]
+        due = self._advance(View.of_sequences(rows, picks, np.array((0, len(rows))), p), -n_recent)
         self._recent = rows[max(len(rows) - p, 0) :].copy()
         n_conditioned = len(self._recent) - n_recent
         return (
             np.vstack((np.tile(self._initial, (n_conditioned, 1)), due)) if n_conditioned else due
         )
 
-    def _unlagged(self, X: Any) -> Array:
-        """Return the checked cells that each column of the engine's table takes from `X`."""
-        X = _as_rows(X, self._design)
-        if not X.shape[0]:
-            return self._recent[:0]
-        source, picks = Reader(as_table(X), self._design, self._name).numbers(self._categories)
-        unlagged = [pick._replace(lag=0) for pick in picks]
-        view = View(np.asarray(source), unlagged, np.array((0, len(source))), 0)
-        return np.asarray(checked(view, self._design, self._accept), float)
+    def _advance(self, view: View, first_row: int) -> Array:
+        if not len(view):
+            return super().update(self._recent[:0])
+        begins = not self._has_begun
+        X = checked(view, self._design, self._accept, first_row=first_row, begins=begins)
+        due = super().update(np.asarray(X, float))
+        self._has_begun = True
+        return due
 
 
 def _as_rows(X: Any, design: Design) -> Any:
     """Return a chunk as it is, and one row as a table."""
     if library_of(X):
         return X
-    names = list(X.keys()) if hasattr(X, "keys") else []
-    if any(isinstance(name, str) for name in names) and isinstance(design.labels[0], str):
-        row = np.full((1, len(design.labels)), None, object)
+    keys = list(X.keys()) if hasattr(X, "keys") else []
+    labels = [as_label(key) for key in keys]
+    if labels and design.is_matched_by_name(labels):
+        row, known = (
+            np.full((1, len(design.labels)), None, object),
+            dict(zip(labels, keys, strict=True)),
+        )
         for use in design.uses:
-            if design.labels[use.column] not in names:
-                raise no_such_column(design.labels[use.column], names)
-            row[0, use.column] = X[design.labels[use.column]]
+            if design.labels[use.column] not in known:
+                raise no_such_column(design.labels[use.column], labels)
+            row[0, use.column] = X[known[design.labels[use.column]]]
         return row
-    X = np.array(X, object) if np.asarray(X).dtype.kind in "US" else np.asanyarray(X)
-    return X if X.ndim > 1 else X.reshape(1, -1)
+    if isinstance(X, list | tuple) and len(X):
+        return as_table(X if np.ndim(X[0]) else [X])
+    X = np.asanyarray(X)
+    return X if X.ndim > 1 else X.reshape(1, -1) if X.size else X.reshape(0, 1)

@@ -35,6 +35,9 @@ class Data:
     bounds: Array  # each sequence's first row, then the number of rows
     accept: str  # "finite", "missing" (NaN too) or "any" (log-densities, already checked)
     n_conditioned = 0  # rows before each sequence that the user's table has only for their lags
+    table_bounds: Array | None = (
+        None  # that table's own, where those rows may be all a sequence has
+    )
     # Not functools.cached_property: in Python 3.11, all instances would share one lock.
     _total_weight: float | None = None
     _columns: Moments | None = None
@@ -110,17 +113,28 @@ class Data:
         """Return the same rows with only some of the columns, without a copy."""
         raise NotImplementedError
 
+    def table_lengths(self) -> Array:
+        """Return the lengths of the sequences in the user's table."""
+        return np.diff(self.bounds if self.table_bounds is None else self.table_bounds)
+
     def is_modelled(self) -> Array:
         """Return which rows of the user's table these are."""
-        p, firsts = self.n_conditioned, self.bounds[:-1]
-        return np.insert(np.ones(self.n_rows, bool), firsts.repeat(p), False)
+        sizes = self.table_lengths()
+        return np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes) >= self.n_conditioned
 
-    def for_every_row(self, results: Any) -> Any:
-        """Return `results` with each sequence's first repeated for its conditioned rows."""
+    def for_every_row(self, results: Any, unmodelled: ArrayLike = 0) -> Any:
+        """Return `results` with each sequence's first repeated for its conditioned rows.
+
+        The rows of a sequence that has no other get the result `unmodelled`.
+        """
         if not self.n_conditioned:
             return results
-        is_modelled = self.is_modelled()
-        return results[np.cumsum(is_modelled) - is_modelled]
+        is_modelled, sizes = self.is_modelled(), self.table_lengths()
+        results = results[np.minimum(np.cumsum(is_modelled) - is_modelled, self.n_rows - 1)]
+        if sizes.min() > self.n_conditioned:
+            return results
+        is_short = (sizes <= self.n_conditioned).repeat(sizes)
+        return np.where(is_short if results.ndim == 1 else is_short[:, None], unmodelled, results)
 
     def in_memory(self) -> "Dataset":
         """Return all the rows, in their sequences."""

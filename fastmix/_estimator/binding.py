@@ -139,29 +139,40 @@ def require(estimator: BaseEstimator, attribute: str) -> None:
         raise not_fitted(estimator, attribute)
 
 
-# For each estimator: a fingerprint of its attributes, and what was packed from them. Checking and
-# packing would otherwise take most of a small prediction's time.
-_packed: weakref.WeakKeyDictionary[BaseEstimator, tuple[object, dict[bool, Any]]]
-_packed = weakref.WeakKeyDictionary()
 _NOT_PARAMETERS = frozenset(
     ("monitor_", "statistics_", "learned_zeros_", "lower_bounds_", "n_draws_", "random_state")
 )
 
 
-def cached(pack: Callable[[Any, bool], Result]) -> Callable[[Any, bool], Result]:
-    """Reuse ``pack(estimator, missing)`` while no attribute has changed by a bit."""
+def fingerprint(estimator: BaseEstimator) -> object:
+    """Return a value that changes whenever an attribute does, or None if that cannot be told."""
+    if hasattr(estimator, "__fastmix_fingerprint__"):
+        return estimator.__fastmix_fingerprint__()
+    return kernels.fingerprint(vars(estimator), _NOT_PARAMETERS)
 
-    @functools.wraps(pack)
-    def reuse(estimator: BaseEstimator, missing: bool) -> Result:
-        fingerprint = kernels.fingerprint(vars(estimator), _NOT_PARAMETERS)
-        if fingerprint is None or not type(estimator).__module__.startswith("fastmix."):
-            return pack(estimator, missing)  # a subclass may keep its parameters anywhere
-        known = _packed.get(estimator)
-        if known is None or known[0] != fingerprint:
-            known = _packed[estimator] = (fingerprint, {})
-        if missing not in known[1]:
-            known[1][missing] = pack(estimator, missing)
-        return known[1][missing]
+
+def cached(
+    make: Callable[..., Result], fingerprint: Callable[[Any], object] = fingerprint
+) -> Callable[..., Result]:
+    """Reuse ``make(estimator, *options)`` until the estimator's `fingerprint` changes.
+
+    Checking and packing would otherwise take most of a small prediction's time.
+    """
+    made: weakref.WeakKeyDictionary[BaseEstimator, tuple[object, dict[object, Result]]]
+    made = weakref.WeakKeyDictionary()
+
+    @functools.wraps(make)
+    def reuse(estimator: BaseEstimator, *options: object) -> Result:
+        is_ours = type(estimator).__module__.startswith("fastmix.")
+        current = fingerprint(estimator) if is_ours else None  # a subclass may keep state anywhere
+        if current is None:
+            return make(estimator, *options)
+        known = made.get(estimator)
+        if known is None or known[0] != current:
+            known = made[estimator] = (current, {})
+        if options not in known[1]:
+            known[1][options] = make(estimator, *options)
+        return known[1][options]
 
     return reuse
 

@@ -30,6 +30,8 @@ def collected(X: Any) -> Any:
     """Return a lazy frame, such as Dask's, in memory. Anything else is returned as it is."""
     if isinstance(X, np.ndarray | list) or library_of(X):
         return X
+    if hasattr(X, "compute") and hasattr(X, "columns"):  # narwhals leaves Dask to a plugin
+        return X.compute()
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()

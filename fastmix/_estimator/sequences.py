@@ -140,7 +140,11 @@ class SequenceModel(BaseEstimator):
         ndarray of shape (n_sequences,)
         """
         chain, emission, data = _ready(self, X, lengths, sample_weight=sample_weight)
-        return np.concatenate(data.map(functools.partial(chain.scores, emission)))
+        scores = np.concatenate(data.map(functools.partial(chain.scores, emission)))
+        if not data.n_conditioned:
+            return scores
+        is_modelled = data.table_lengths() > data.n_conditioned
+        return np.where(is_modelled, scores[is_modelled.cumsum() - 1], 0.0)
 
     def score_samples(self, X: ArrayLike, lengths: ArrayLike | None = None) -> tuple[float, Array]:
         """Return the total log-likelihood and the posteriors.
@@ -331,10 +335,19 @@ def forecast_states(
     """Do the work of `forecast`. ``read_inputs(n_rows)`` gives the chain's future inputs."""
     check_integer("n_steps", n_steps, 1)
     chain, emission, data = _ready(estimator, X, lengths)
-    n_sequences = len(data.bounds) - 1
+    n_sequences = forecasts.checked_forecast(data, n_steps)
     inputs = read_inputs(n_sequences * n_steps)
     ahead = chain.forecast(emission, data, inputs.reshape(n_sequences, n_steps, inputs.shape[1]))
     return ahead[0] if lengths is None and not _has_sequence_ids(estimator) else ahead
+
+
+def total_score(
+    estimator: SequenceModel, X: ArrayLike, lengths: ArrayLike | None
+) -> tuple[float, int]:
+    """Return the total log-likelihood, and the number of modelled rows."""
+    chain, emission, data = _ready(estimator, X, lengths)
+    scores = data.map(functools.partial(chain.scores, emission))
+    return float(np.concatenate(scores).sum()), data.n_rows
 
 
 def checked_first_state(binding: Binding, n_samples: int, currstate: int | None) -> int | None:
@@ -401,7 +414,7 @@ def _posteriors(
     chain, emission, data = _ready(estimator, X, lengths)
     run = functools.partial(chain.posteriors, emission)
     score, probabilities = data.map_rows(run, np.float64, emission.n_states)
-    return score, data.for_every_row(probabilities)
+    return score, data.for_every_row(probabilities, estimator.startprob_)
 
 
 def _decode(
@@ -411,7 +424,9 @@ def _decode(
     chain, emission, data = _ready(estimator, X, lengths)
     method = chain.viterbi if algorithm == "viterbi" else chain.modes
     score, path = data.map_rows(functools.partial(method, emission), np.int64)
-    return score, data.for_every_row(path)
+    if not data.n_conditioned:
+        return score, path
+    return score, data.for_every_row(path, np.argmax(estimator.startprob_))
 
 
 def _arriving_rows(estimator: SequenceModel, X: Any) -> Array:

@@ -1,7 +1,7 @@
 """Saving and loading models, without pickle.
 
 A file is an uncompressed ``.npz`` archive. Its entry ``fastmix`` holds UTF-8 JSON:
-``{"version": 2, "model": node}``. A node is a JSON scalar, or ``[kind, *contents]`` with one of
+``{"version": 3, "model": node}``. A node is a JSON scalar, or ``[kind, *contents]`` with one of
 the kinds that `_encode` writes. Arrays are further entries, which nodes refer to by name.
 """
 
@@ -22,10 +22,12 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator
 
+from fastmix._io import scalars
 from fastmix._io.atomic import replacing
 
 # Version 2 adds composed models, families, sparse matrices, and statistics nested by part.
-FORMAT_VERSION = 2
+# Version 3 adds the intervals, dates and decimals that categories can be.
+FORMAT_VERSION = 3
 
 # A file can name only the classes that these export.
 PUBLIC_MODULES = (
@@ -157,7 +159,9 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
         if (generator := value.get_state(legacy=False)["bit_generator"]) != "MT19937":
             raise TypeError(f"Cannot save {where}: it runs on {generator}. Use a whole number.")
         return ["random_state", nodes(value.get_state())]
-    if kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "__array__"):
+    if (parts := scalars.parts_of(value)) is not None:
+        return ["value", nodes(parts)]
+    if kind.__module__.partition(".")[0] in ("pandas", "polars") and hasattr(value, "__array__"):
         return _encode(np.asarray(value), arrays, where)  # such as a data frame of first means
     if sparse.issparse(value) and value.ndim == 2:
         cells = value.tocoo()
@@ -261,6 +265,8 @@ class _Reader:
                 return deque(self._decode_all(items), maxlen)
             case ["range", start, stop, step]:
                 return range(start, stop, step)
+            case ["value", list(items)]:
+                return scalars.from_parts(self._decode_all(items))
             case ["random_state", list(state)]:
                 return _random_state(tuple(self._decode_all(state)))
             case ["array", name]:

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmix._composed.composition import ComposedBinding, fitted_categories
+from fastmix._composed.composition import ComposedBinding
 from fastmix._composed.design import Design
-from fastmix._composed.frames import Label
+from fastmix._composed.results import as_input
 from fastmix._core.dataset import Data
 from fastmix._core.emissions import Emission
 from fastmix._core.statistics import NO_DATA, outer
 from fastmix._core.validation import Array, as_random_state
 from fastmix._estimator.binding import Binding
+from fastmix._estimator.frames import Label
 from fastmix._kernels.interrupt import check_interrupt
 from fastmix._reports.columns import Modelled
 from fastmix.families._regression import LinearRegression
@@ -25,6 +26,7 @@ from fastmix.structures._passes.sweep import as_swept
 
 N_FUTURES = 100_000  # a 5% quantile is then good to 0.007 standard deviations
 MOST_SIMULATED_STEPS = 2000  # whose paths take 200 MB
+MOST_SIMULATED_CELLS = 100_000  # which take several minutes
 
 # For each statistic, by name: its value for each sequence and step.
 Table = dict[object, Array]
@@ -50,14 +52,14 @@ class Future(NamedTuple):
 def carry_lags(design: Design, earlier: Array, rows: Array) -> None:
     """Fill in the lags of `rows` from the rows one step `earlier`."""
     for term, span in zip(design.terms, design.spans, strict=True):
-        d, first = len(term.columns), span.start + len(term.columns) + len(term.inputs)
+        d, first = len(term.columns), span.start + len(term.columns) + design.width(term.inputs)
         if term.family.lags:
             rows[:, first : first + d] = earlier[:, span.start : span.start + d]
             rows[:, first + d : span.stop] = earlier[:, first : span.stop - d]
-            if (is_missing := np.isnan(rows[:, first : first + d]).any(axis=0)).any():
+            if (is_missing := np.isnan(rows[:, first : span.stop]).any(axis=0)).any():
                 raise ValueError(
-                    f"Column {design.labels[term.columns[is_missing.argmax()]]!r} is missing in "
-                    "the last row of a sequence, but a forecast needs it as a lag."
+                    f"Column {design.labels[term.columns[is_missing.argmax() % d]]!r} is missing "
+                    "in the last rows of a sequence, but a forecast needs it as a lag."
                 )
 
 
@@ -86,6 +88,13 @@ def _simulated(future: Future) -> Iterator[tuple[int, int, Array]]:
         raise ValueError(
             f"This forecast is simulated, so n_steps is limited to {MOST_SIMULATED_STEPS}."
         )
+    n_sequences, n_steps, n_columns = future.rows.shape
+    if n_sequences * n_steps * n_columns > MOST_SIMULATED_CELLS:
+        raise ValueError(
+            f"This forecast is simulated, so sequences × steps × columns and lags is limited to "
+            f"{MOST_SIMULATED_CELLS:,}, but is {n_sequences} × {n_steps} × {n_columns}. Forecast "
+            "fewer at a time, or ask only for means and variances with quantiles=[]."
+        )
     random_state = as_random_state(0)  # so that the answer repeats
     parts = (chain.last_messages(future.emission, part) for part in future.data.parts())
     for sequence, message in enumerate(message for part in parts for message in part):
@@ -105,7 +114,7 @@ def _draw_rows(
     binding: ComposedBinding, states: Array, rows: Array, random_state: np.random.RandomState
 ) -> None:
     """Fill in the modelled columns that have inputs or are inputs, and the inputs that they are."""
-    design, categories = binding.design, fitted_categories(binding.estimator)
+    design = binding.design
     for i in design.in_causal_order(design.terms):
         term, factor = design.terms[i], binding.factors[i]
         family, own, d = factor.family, rows[:, factor.span], len(term.columns)
@@ -125,8 +134,8 @@ def _draw_rows(
             drawn = family.draw(factor.own(binding), states, own[:, d:], random_state)
             own[:, :d] = drawn = np.reshape(drawn, (len(states), d))
             for j, position in readers:
-                values = categories.get(design.labels[term.columns[position]])
-                rows[:, j] = drawn[:, position] if values is None else values[drawn[:, position]]
+                cells = as_input(design, term.columns[position], drawn[:, position])
+                rows[:, j] = design.uses[j].of(cells)
 
 
 def _linear_moments(future: Future, column: Modelled) -> Table:

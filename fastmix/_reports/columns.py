@@ -8,8 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fastmix._composed.composition import ComposedBinding, fitted_categories
-from fastmix._composed.frames import Label, library_of, new_frame
+from fastmix._composed.composition import ComposedBinding
 from fastmix._core.dataset import Data
 from fastmix._core.emissions import Emission
 from fastmix._core.marginals import Marginal
@@ -18,8 +17,10 @@ from fastmix._core.parts import Family
 from fastmix._core.support import CODES
 from fastmix._core.validation import Array
 from fastmix._estimator.binding import Binding
+from fastmix._estimator.frames import Label, library_of, new_frame
 from fastmix._estimator.input import read_data
 from fastmix._extras import require
+from fastmix.families._product import shares
 from fastmix.families._regression import INPUTS
 from fastmix.structures import Markov
 from fastmix.structures._driven import TERMS
@@ -95,9 +96,9 @@ def modelled_columns(binding: Binding) -> list[Modelled]:
             Modelled(label, family, parameters, slice(0, width), j)
             for j, label in enumerate(labels)
         ]
-    design, categories, columns = binding.design, fitted_categories(binding.estimator), []
-    for term, factor in zip(design.terms, binding.factors, strict=True):
-        parameters = factor.own(binding)
+    design, categories, columns = binding.design, binding.design.categories, []
+    each = zip(design.terms, binding.factors, shares(binding.factors, binding), strict=True)
+    for term, factor, parameters in each:
         for j, label in enumerate(design.labels[column] for column in term.columns):
             values = categories[label] if term.family.support is CODES else None
             columns.append(Modelled(label, factor.family, parameters, factor.span, j, values))
@@ -111,16 +112,14 @@ def axis_labels(binding: Binding) -> dict[str, Sequence[object]]:
     """Return what the positions along the layout's named axes stand for, where that is known."""
     if not isinstance(binding, ComposedBinding):
         return {COLUMNS: [column.label for column in modelled_columns(binding)]}
-    design, categories = binding.design, fitted_categories(binding.estimator)
-    inputs = [design.labels[column] for column in design.structure_inputs]
+    design, categories = binding.design, binding.design.categories
+    inputs = [design.name(use) for use in design.uses[design.structure_span]]
     labels: dict[str, Sequence[object]] = {TERMS: ["intercept", *inputs]} if inputs else {}
     for term, factor in zip(design.terms, binding.factors, strict=True):
         names = [design.labels[column] for column in term.columns]
         labels[factor.prefix + COLUMNS] = names
-        labels[factor.prefix + INPUTS] = [
-            f"{design.labels[use.column]} lag {use.lag}" if use.lag else design.labels[use.column]
-            for use in design.uses[factor.span][len(names) :]
-        ]
+        regressors = design.uses[factor.span][len(names) :]
+        labels[factor.prefix + INPUTS] = [design.name(use) for use in regressors]
         if term.family.support is CODES:
             *_, symbols = sizes_of(factor.layout(), binding)
             labels[symbols] = categories[names[0]].tolist()
@@ -135,8 +134,9 @@ def in_all_rows(data: Data, results: Array, *, conditioned: float) -> Array:
 
 
 def frame_like(X: Any, columns: Mapping[Label, Array]) -> Any:
-    """Return a polars frame if `X` is one, or else a pandas frame with any index that `X` has."""
-    if library_of(X) == "polars":
-        return new_frame("polars", {str(label): values for label, values in columns.items()})
-    index = X.index if library_of(X) else None
+    """Return a frame of the library of `X`, or else a pandas frame, with any index that `X` has."""
+    library = library_of(X)
+    if library not in (None, "pandas"):
+        return new_frame(library, columns)
+    index = X.index if library else None
     return require("pandas", "reports").DataFrame(columns, index=index)

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fastmix._composed.composition import ComposedBinding
-from fastmix._composed.frames import Label
 from fastmix._composed.results import chain_inputs
 from fastmix._composed.table import as_table
 from fastmix._core.marginals import Continuous, Discrete, WithZeros
 from fastmix._core.validation import Array
+from fastmix._estimator.frames import Label
 from fastmix._reports.columns import (
     check_known_densities,
     densities_and_rows,
@@ -109,9 +109,13 @@ def transitions(model: BaseEstimator, X: Any, column: Label | None, n_points: in
     binding = fitted_binding(model)
     if not isinstance(binding, ComposedBinding) or not binding.design.structure_inputs:
         raise ValueError("The model has no transition_inputs. Use transition_matrix.")
-    labels = [binding.design.labels[position] for position in binding.design.structure_inputs]
+    design, X = binding.design, as_table(X)
+    labels = [design.name(use) for use in design.uses[design.structure_span]]
+    # An input with levels stands for the first of them that has a coefficient.
+    columns = [design.labels[use.column] for use in design.uses[design.structure_span]]
+    column = labels[columns.index(column)] if column in columns else column
     j = _position(column, labels, "transition input")
-    values = chain_inputs(binding, X, as_table(X).shape[0])
+    values = chain_inputs(binding, X, X.shape[0], may_lack=True)
     inputs = np.tile(values.mean(axis=0), (n_points, 1))
     inputs[:, j] = np.linspace(values[:, j].min(), values[:, j].max(), n_points)
     with np.errstate(under="ignore"):

@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fastmix._composed.composition import ComposedBinding
-from fastmix._composed.frames import Label
-from fastmix._composed.results import read_inputs
+from fastmix._composed.results import last_rows, read_inputs
 from fastmix._composed.table import Reader, as_table
 from fastmix._core.dataset import Data
 from fastmix._core.marginals import Discrete
 from fastmix._core.validation import Array, as_floats, check_integer
 from fastmix._estimator.binding import Binding
+from fastmix._estimator.frames import Label
 from fastmix._extras import require
 from fastmix._reports import quantiles
 from fastmix._reports.autoregression import Future, Table, carry_lags, uncertain_inputs
@@ -26,6 +26,7 @@ from fastmix._reports.columns import (
 )
 
 MOST_FORECASTS = 10**7  # steps times sequences
+_ROUNDING = 1e-12  # of a sum of probabilities
 
 
 def forecast_observations(
@@ -70,10 +71,13 @@ def forecast_observations(
     emission, data = densities_and_rows(binding, X, lengths=lengths)
     chain = binding.model.structure.pack(binding)
     rows = _future_rows(binding, data, n_steps, inputs)
+    if data.n_conditioned:
+        assert isinstance(binding, ComposedBinding)
+        carry_lags(binding.design, last_rows(binding, X, lengths), rows[:, 0])
     with np.errstate(under="ignore"):
         tables = _tables(Future(binding, chain, emission, data, rows), levels)
     index = pandas.RangeIndex(1, n_steps + 1, name="step")
-    if (names := _sequence_names(binding, X, lengths)) is not None:
+    if (names := _sequence_names(binding, X, lengths, len(rows))) is not None:
         index = pandas.MultiIndex.from_product([names, index], names=["sequence", "step"])
     parts = {
         label: pandas.DataFrame({name: values.ravel() for name, values in table.items()}, index)
@@ -82,23 +86,31 @@ def forecast_observations(
     return pandas.concat(parts, axis=1)
 
 
+def checked_forecast(data: Data, n_steps: int) -> int:
+    """Return the number of sequences, if each can be forecast for that many steps."""
+    sizes, p = data.table_lengths(), data.n_conditioned
+    if len(sizes) * int(n_steps) > MOST_FORECASTS:
+        raise ValueError(
+            f"{n_steps} steps for {len(sizes)} sequences exceed the limit of {MOST_FORECASTS}."
+        )
+    if sizes.min() <= p:
+        raise ValueError(
+            f"The sequence that begins at row {sizes[: sizes.argmin()].sum()} has {sizes.min()} "
+            f"rows, but with {p} lags a forecast needs at least {p + 1}."
+        )
+    return len(sizes)
+
+
 def _future_rows(binding: Binding, data: Data, n_steps: int, inputs: Any) -> Array:
     """Return the engine's table for each sequence and step, with NaN for what is not yet known."""
-    n_sequences = len(data.bounds) - 1
-    if n_sequences * int(n_steps) > MOST_FORECASTS:
-        raise ValueError(
-            f"{n_steps} steps for {n_sequences} sequences exceed the limit of {MOST_FORECASTS}."
-        )
+    n_sequences = checked_forecast(data, n_steps)
     rows = np.full((n_sequences, n_steps, data.n_features), np.nan)
     given = {}
     if isinstance(binding, ComposedBinding):
         given = read_inputs(binding, inputs, n_sequences * n_steps)
         for j, use in enumerate(binding.design.uses):
             if use.column in given:
-                rows[..., j] = given[use.column].reshape(n_sequences, n_steps)
-        if binding.design.n_conditioned:
-            last_rows = np.asarray(data.take(data.bounds[1:] - 1).X, float)
-            carry_lags(binding.design, last_rows, rows[:, 0])
+                rows[..., j] = use.of(given[use.column]).reshape(n_sequences, n_steps)
     if inputs is not None and not given:
         raise ValueError("inputs are only for a model that has inputs.")
     return rows
@@ -143,17 +155,21 @@ def _described(column: Modelled, rows: Array, shares: Array, levels: Array) -> T
             }
         mean = chances @ categories
         variance = (chances * (categories - mean[:, None]) ** 2).sum(axis=1)
-        values = categories[quantiles.quantiles(marginal, shares, levels).astype(np.intp)]
+        order = np.argsort(categories)
+        below = chances[:, order].cumsum(axis=1) < levels[:, None, None] - _ROUNDING
+        values = categories[order][np.minimum(below.sum(axis=2), len(order) - 1)]
     table: Table = {"mean": mean, "variance": variance}
     table.update(zip(levels.tolist(), values, strict=True))
     return {name: found.reshape(shape) for name, found in table.items()}
 
 
-def _sequence_names(binding: Binding, X: Any, lengths: ArrayLike | None) -> Array | None:
+def _sequence_names(
+    binding: Binding, X: Any, lengths: ArrayLike | None, n_sequences: int
+) -> Array | None:
     """Return the sequences' ids or numbers, or None if the user gave only one."""
     if lengths is not None:
-        return np.arange(np.size(lengths))
+        return np.arange(n_sequences)
     if not isinstance(binding, ComposedBinding) or binding.design.sequence is None:
         return None
     reader = Reader(as_table(X), binding.design, type(binding.estimator).__name__)
-    return reader.column(binding.design.sequence).values[reader.bounds(None)[:-1]]
+    return reader.column(binding.design.sequence).present[reader.bounds(None)[:-1]]

@@ -166,4 +166,6 @@ def _check_same_axes(ours: Binding, theirs: Binding) -> None:
 
 
 def _has_names(binding: Binding) -> bool:
+    if isinstance(binding, ComposedBinding):
+        return binding.design.has_names
     return hasattr(binding.estimator, "feature_names_in_")

@@ -71,7 +71,12 @@ def sample_paths(
     chain = as_swept(binding.model.structure.pack(binding))
     # One part after another, since they share the generator.
     parts = [chain.sample_paths(emission, part, int(n_paths), generator) for part in data.parts()]
-    return data.for_every_row((parts[0] if len(parts) == 1 else np.hstack(parts)).T).T
+    paths = data.for_every_row((parts[0] if len(parts) == 1 else np.hstack(parts)).T)
+    sizes = data.table_lengths()
+    if (is_short := sizes <= data.n_conditioned).any():  # only the start says anything of these
+        drawn = generator.choice(emission.n_states, (is_short.sum(), n_paths), p=self.startprob_)
+        paths[is_short.repeat(sizes)] = drawn.repeat(sizes[is_short], axis=0)
+    return paths.T
 
 
 def expected_durations(self: BaseEstimator, *, inputs: ArrayLike | None = None) -> Array:

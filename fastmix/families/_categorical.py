@@ -48,7 +48,7 @@ class SymbolTable(Table):
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
 class Categorical(Family):
-    """Integers, strings or a categorical type, with "probabilities" for the sorted categories.
+    """Integers, strings or a categorical type, with "probabilities" for each category.
 
     Parameters
     ----------
@@ -56,7 +56,8 @@ class Categorical(Family):
         The columns to model, each with probabilities of its own. By default, all that nothing else
         uses.
     categories : list, optional
-        All the values that can occur. By default, those of the training data.
+        All the values that can occur, in the order of the probabilities. By default, those of the
+        training data: in the order of the column's categorical type, or else sorted.
 
     Examples
     --------

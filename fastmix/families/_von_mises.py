@@ -18,7 +18,7 @@ from fastmix.families._clustered import Peaked, averages
 from fastmix.families._columnwise_emissions import VonMisesEmission
 from fastmix.families._special import concentration, mean_resultant
 
-_LARGEST_ANGLE = 1e6  # up to which the kernel takes off whole turns exactly
+_LARGEST_ANGLE = 4 * np.pi  # enough for a sum of two angles, and too little for degrees or hours
 # Past this, a state's angles agree to five digits, and the sums no longer tell their spread.
 _MOST_CONCENTRATION = 1e10
 
@@ -46,7 +46,11 @@ class VonMises(Peaked):
     array([-2.,  1.])
     """
 
-    support = Support("radians between -1e6 and 1e6", -_LARGEST_ANGLE, _LARGEST_ANGLE)
+    support = Support(
+        "radians from -4π to 4π. Convert degrees with numpy.radians, or take off whole turns",
+        -_LARGEST_ANGLE,
+        _LARGEST_ANGLE,
+    )
     has_mean = False
 
     def layout(self) -> Layout:

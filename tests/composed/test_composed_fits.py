@@ -218,7 +218,7 @@ def test_arrays_of_every_kind_fit_as_the_frame_does(kind, tmp_path, monkeypatch)
     X, families = numeric_animals()
     expected = hmm(tol=1e-8).fit(animals(gaps=True)[0])
     if kind == "memory map":
-        monkeypatch.setattr("fastmix._composed.table.MOST_COPIED_CELLS", 0)
+        monkeypatch.setattr("fastmix._composed.engine_table.MOST_COPIED_CELLS", 0)
         np.save(tmp_path / "X.npy", X)
         X = np.load(tmp_path / "X.npy", mmap_mode="r")
     if kind == "dask":
@@ -279,7 +279,7 @@ def test_a_search_runs_on_gathered_rows(monkeypatch):
     X, families = numeric_animals()
     model = hmm(search=True).set_params(emission=families, sequence=0)
     expected = clone(model).fit(X.astype(np.float32)).log_likelihood_
-    monkeypatch.setattr("fastmix._composed.table.MOST_COPIED_CELLS", 0)
+    monkeypatch.setattr("fastmix._composed.engine_table.MOST_COPIED_CELLS", 0)
     assert model.fit(X.astype(np.float32)).log_likelihood_ == pytest.approx(expected, abs=0.01)
 
 

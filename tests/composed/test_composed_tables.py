@@ -82,8 +82,8 @@ def test_a_categorical_type_may_hold_fractions():
 def test_declared_categories_allow_for_later_batches():
     family = Categorical(["word", "who"], categories=[*"xyz", "ant", "bee", "cat"])
     model = Mixture(1, family).partial_fit(TABLE[:100]).partial_fit(TABLE[300:])
-    assert model.categories_["who"].tolist() == ["ant", "bee", "cat", "x", "y", "z"]
-    assert (model.parameters_["who.probabilities"][0] > 0).tolist() == [0, 0, 0, 1, 0, 1]
+    assert model.categories_["who"].tolist() == ["x", "y", "z", "ant", "bee", "cat"]
+    assert (model.parameters_["who.probabilities"][0] > 0).tolist() == [1, 0, 1, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

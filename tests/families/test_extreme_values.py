@@ -69,7 +69,7 @@ def test_log_linear_regression_of_huge_counts():
 
 @pytest.mark.parametrize("kappa", [0, 1, 1e9])
 def test_von_mises(kappa):
-    angles = np.array([3.1, 3.1 + 1e-5, -3.1, 0, np.pi, -np.pi, 50, -1e6])
+    angles = np.array([3.1, 3.1 + 1e-5, -3.1, 0, np.pi, -np.pi, 7, -12.5])
     found = scores(VonMises(), angles, means=[[3.1]], concentrations=[[kappa]])
     chords = np.abs(np.exp(1j * angles) - np.exp(3.1j))
     assert_allclose(found, -kappa * chords**2 / 2 - np.log(2 * np.pi * i0e(kappa)), rtol=1e-11)

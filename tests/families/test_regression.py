@@ -82,8 +82,8 @@ def test_a_stream_remembers_its_lags(lag):
     model = autoregression().fit(X)
     stream, answers = model.stream(lag), []
     for chunk in np.split(X, [1, 1, 3, 4, 9]):
-        with pytest.raises(ValueError, match="Column 1 has a missing value"):
-            stream.update([[0, 0], [0, np.nan]])
+        with pytest.raises(ValueError, match="Column 0 has inf at row 1"):
+            stream.update([[0, 0], [np.inf, 0]])
         answers.append(stream.update(chunk))
     answers = np.vstack([*answers, stream.flush()])
     expected = [model.predict_proba(X[: t + 1 + lag])[t] for t in range(2, len(X))]
@@ -202,7 +202,6 @@ def test_imputation_follows_the_inputs(name):
     ("model", "row", "column", "message"),
     [
         (HMM(1, Poisson(0, inputs=1)), 5, 1, "Column 1 has a missing .* row 5, .* as an input"),
-        (HMM(1, Gaussian(0, lags=2)), 0, 0, "Column 0 has a missing .* row 0, .* as a lag"),
         (HMM(1, Gaussian(0, lags=9)), 0, 1, "has 9 rows, but with 9 lags it needs at least 10"),
         (HMM(1, Gaussian(0, lags=-1)), 0, 1, "lags must be an integer of at least 0"),
         (Mixture(1, Gaussian(0, lags=1)), 0, 1, "its families cannot have lags"),

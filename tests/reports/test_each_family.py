@@ -68,7 +68,7 @@ def test_a_zero_mass_counts_wholly_below_positive_values_and_half_below_zero():
 def test_angles_are_measured_from_minus_pi_with_digits_in_both_tails(mean, concentration):
     offsets = np.array([-9, -2, -0.1, 0.7, 8]) / np.sqrt(concentration + 9)
     angles = (mean + offsets + np.pi) % (2 * np.pi) - np.pi
-    X = np.c_[angles + 2 * np.pi * np.array([0, 3, -1, 0, 0])]
+    X = np.c_[angles + 2 * np.pi * np.array([0, 1, -1, 0, 0])]
     init = {"means": [[mean]], "concentrations": [[concentration]]}
     found = Mixture(1, VonMises(), init=init, max_iter=0).fit(X).residuals(X)[0]
 

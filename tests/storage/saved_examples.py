@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 
@@ -105,6 +106,19 @@ EXAMPLES = {name: _probabilistic(model, X) for name, (model, X) in _NAMED.items(
 EXAMPLES["PCA"] = Example(
     lambda: PCA(1, whiten=True).fit(REALS),
     lambda pca: {"scores": pca.transform(REALS[:5]), "variance": pca.variance_along([1, 2])},
+)
+_FRAME = pd.DataFrame(
+    {
+        2020: REALS[:, 0],
+        "band": pd.cut(REALS[:, 1], 3),
+        "day": pd.Timestamp("2020") + pd.to_timedelta(np.arange(len(REALS)) % 3, "D"),
+        "one": 1.0,
+    }
+)
+_ON_FRAME = [families.Gaussian(2020, inputs=["band", "one"]), families.Categorical("day")]
+EXAMPLES["Mixture-frame"] = Example(
+    lambda: fastmix.Mixture(emission=_ON_FRAME, **_TWO).fit(_FRAME),
+    lambda model: {"bic": model.bic(_FRAME[_FRAME.columns[::-1]])},
 )
 EXAMPLES["SwitchedStream"] = Example(lambda: _STREAM, lambda stream: {"switch": stream.switch})
 
@@ -204,7 +218,8 @@ def write_missing():
     folder = FOLDER / f"v{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     for name, example in EXAMPLES.items():
-        if not (path := folder / f"{name}.npz").exists():
+        if not any(FOLDER.glob(f"v*/{name}.npz")):
+            path = folder / f"{name}.npz"
             with warnings.catch_warnings(action="ignore"):
                 model = example.fit()
             fastmix.save(model, path)

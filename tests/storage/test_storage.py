@@ -58,7 +58,8 @@ def test_every_model_has_an_example_on_file():
     exported = [getattr(module, name) for module in modules for name in module.__all__]
     models = {x.__name__ for x in exported if isinstance(x, type) and issubclass(x, BaseEstimator)}
     assert models == {name.partition("-")[0] for name in EXAMPLES}
-    assert set(EXAMPLES) == {file.stem for file in FOLDER.glob(f"v{FORMAT_VERSION}/*.npz")}
+    assert set(EXAMPLES) == {file.stem for file in FOLDER.glob("v*/*.npz")}
+    assert any(FOLDER.glob(f"v{FORMAT_VERSION}/*.npz"))
 
 
 @pytest.mark.parametrize(
