@@ -1,6 +1,7 @@
 """What was found in some recordings, with its report and files."""
 
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 from fastmix._io.atomic import replacing
 from fastmix._io.model_files import save
 from fastmix._tables import write_csv
-from fastmix.sensors._clock import clock_times
+from fastmix.sensors._clock import clock_times, duration_text
 from fastmix.sensors._findings import Findings
+from fastmix.sensors._novelty import UNKNOWN
 from fastmix.sensors._report import render_report
 from fastmix.sensors._results import StrPath, is_among, result_paths
 from fastmix.sensors._summary import summary_lines
+from fastmix.sensors._windows import window_step
 
 _DECIMALS = {"start": 6, "end": 6, "duration": 4, "seconds": 2, "confidence": 4, "anomaly": 3}
 
@@ -47,6 +50,17 @@ class Analysis(Findings):
     >>> sorted(analysis.states["activity"])
     ['running', 'sitting', 'stairs', 'standing', 'walking']
     """
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """Everything that was left out, assumed or not recognised, with its recording's name."""
+        windows, step = self.windows, window_step(self.features.index)
+        unknown = windows[(windows["activity"] == UNKNOWN) & (windows["confidence"] == 0)]
+        return super().notes + [
+            f"{name}: Unknown activity, unlike every state of the model: "
+            f"{duration_text(count * step)}. To give it a state, fit again with this recording."
+            for name, count in unknown.groupby("recording", sort=False).size().items()
+        ]
 
     def summary(self) -> list[str]:
         """Return the lines that the command prints: segments or totals by day, and the states."""

@@ -10,6 +10,7 @@ Columns = dict[str, Floats]
 
 TILT = ["tilt x", "tilt y", "tilt z"]
 MOVEMENT, RHYTHM, REGULARITY, PACE = "movement (m/s²)", "rhythm (Hz)", "regularity", "pace (Hz)"
+STRENGTH = "strength"
 # Only the orientation-free scale uses these.
 GAIT = ["vertical strength", "horizontal strength", "vertical skew", "vertical jerk skew"]
 PERIODICITY = "periodicity"
@@ -46,7 +47,7 @@ def describe_windows(samples: Floats, *, has_gravity: bool, has_gait: bool) -> C
         up = mean / np.maximum(np.linalg.norm(mean, axis=0), 1e-9)
         vertical = np.einsum("aw,awn->wn", up, motion)
         columns |= dict(zip(TILT, up, strict=True))
-        columns["strength"] = np.log1p(np.linalg.norm(samples, axis=0).std(axis=1))
+        columns[STRENGTH] = np.log1p(np.linalg.norm(samples, axis=0).std(axis=1))
         upward = vertical.var(axis=1), np.diff(vertical).var(axis=1)
         bounce = _power(vertical)
         upward_bands = _band_power(bounce, len(ramp))
@@ -56,7 +57,7 @@ def describe_windows(samples: Floats, *, has_gravity: bool, has_gait: bool) -> C
         gait = _gait(motion, vertical, upward, total**2)
     else:
         bounce = power.sum(axis=0)
-        columns["strength"] = np.log1p(total)
+        columns[STRENGTH] = np.log1p(total)
         columns |= _faint_movement(np.sqrt(bands.sum(axis=0)))
         roughness = np.sqrt(jerk_variance) / (np.sqrt(variance) + SLIGHT)
         columns |= _by_axis("roughness", roughness)

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator
@@ -15,8 +16,10 @@ from fastmix._extras import require
 from fastmix._io.expected import ArrayOf, Names, check_holds
 from fastmix.hmm import StudentHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture
+from fastmix.sensors._descriptors import STRENGTH
 from fastmix.sensors._discovery import search
 from fastmix.sensors._naming import distinct, vote
+from fastmix.sensors._novelty import UNKNOWN, farthest, lasting, novelty
 from fastmix.sensors._recording import Floats, Integers
 from fastmix.sensors._windows import stretch_lengths, window_step
 
@@ -26,6 +29,7 @@ _TRANSITION_PSEUDO_COUNT = 20
 _SHARED_MEAN_WINDOWS = 20
 _ADAPTING_ROUNDS = 3
 _MOST_MIXTURE_WINDOWS = 50_000
+_REACH_MARGIN = 1.01  # So that rounding leaves no fitted window unknown.
 
 
 class ActivityModel(BaseEstimator):
@@ -33,7 +37,8 @@ class ActivityModel(BaseEstimator):
 
     The input is the data frame from `FeatureScaler`. Its index says where stretches begin and
     holds the labels. Labels only name the states, unless `learn_labels` is true. States are
-    numbered in order of first appearance, and alike in the three models.
+    numbered in order of first appearance, and alike in the three models. An activity that stays
+    far from every state, and farther than any that was fitted, is "Unknown".
 
     Parameters
     ----------
@@ -69,6 +74,9 @@ class ActivityModel(BaseEstimator):
         are then adapted to each recording that is decoded.
     typical_distance_ : float
         The median distance of a fitted window from its nearest state.
+    reach_ : ndarray of shape (n_states,)
+        How far from each state a known activity may stay, as a multiple of the usual limit. It
+        is over 1 where the fitted recordings themselves went farther.
 
     Examples
     --------
@@ -80,7 +88,9 @@ class ActivityModel(BaseEstimator):
     ['running', 'sitting', 'stairs', 'standing', 'walking']
     """
 
-    matched_ = False  # A saved model may be older than this attribute.
+    # A saved model may be older than these attributes.
+    matched_ = False
+    reach_: Floats | None = None
 
     def __init__(
         self,
@@ -129,13 +139,15 @@ class ActivityModel(BaseEstimator):
         self.matched_ = states.matched
         self.state_names_ = distinct(names)
         self.typical_distance_ = max(float(np.median(_distances(hmm, rows).min(axis=1))), 0.1)
+        self.reach_ = np.ones(len(means))
+        seen = lasting(self._novelty(X), lengths, window_step(X.index))
+        np.maximum.at(self.reach_, self._nearest_states(X), _REACH_MARGIN * seen)
         return self
 
     def predict(self, X: Any) -> Integers:
-        """Return the HMM's state for each window."""
-        check_is_fitted(self)
-        _check_smoothness(self.smoothness)
-        return _decode(self.hmm_, X, self.smoothness, self.matched_)
+        """Return the HMM's state for each window, or -1 where the activity is unknown."""
+        path, is_unknown = self._states(X)
+        return np.where(is_unknown, -1, path)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the HMM's probability of each state for each window."""
@@ -146,19 +158,52 @@ class ActivityModel(BaseEstimator):
     def transform(self, X: Any) -> Any:
         """Return a data frame of each window's three states, activity, confidence and anomaly.
 
-        Confidence is the HMM's probability of the state. The anomaly score is the distance to
-        the nearest state, over that of a typical fitted window.
+        Confidence is the HMM's probability of the state. Where the activity is "Unknown" it is 0,
+        and the three states are only the least unlike. The anomaly score is the distance to the
+        nearest state, over that of a typical fitted window.
         """
-        path, rows = self.predict(X), _unpack(X)[0]
+        (path, is_unknown), rows = self._states(X), _unpack(X)[0]
         columns = {
             "gmm": self.gmm_.predict(rows),
             "bayesian_gmm": self.bayesian_gmm_.predict(rows),
             "hmm": path,
-            "activity": np.array(self.state_names_, object)[path],
-            "confidence": self.predict_proba(X)[np.arange(len(path)), path],
+            "activity": np.where(is_unknown, UNKNOWN, np.array(self.state_names_, object)[path]),
+            "confidence": self.predict_proba(X)[np.arange(len(path)), path] * ~is_unknown,
             "anomaly": _distances(self.hmm_, rows).min(axis=1) / self.typical_distance_,
         }
         return require("pandas", "sensors").DataFrame(columns, index=X.index)
+
+    def _nearest_states(self, X: Any) -> Integers:
+        check_is_fitted(self)
+        _check_smoothness(self.smoothness)
+        return _decode(self.hmm_, X, self.smoothness, self.matched_)
+
+    def _novelty(self, X: Any) -> Floats:
+        parts = _parts_to_decode(self.hmm_, X, self.matched_)
+        distances = np.concatenate([_distances(hmm, rows).min(axis=1) for hmm, rows, _ in parts])
+        # Adapting would draw a state to the new activity, so strength has the shared means.
+        strengths = np.zeros(len(X))
+        if STRENGTH in X:
+            column = X.columns.get_loc(STRENGTH)
+            gaps = np.abs(X[[STRENGTH]].to_numpy() - self.hmm_.means_[:, column]).min(axis=1)
+            strengths = gaps / np.sqrt(self.hmm_.covars_[0][column, column])
+        return novelty(distances, strengths, self.typical_distance_)
+
+    def _states(self, X: Any) -> tuple[Integers, NDArray[np.bool_]]:
+        """Return each window's nearest state, and whether the activity is unknown even so."""
+        path = self._nearest_states(X)
+        (rows, lengths), step = _unpack(X), window_step(X.index)
+        reach = 1.0 if self.reach_ is None else self.reach_[path]
+        is_unknown = lasting(self._novelty(X), lengths, step) > reach
+        if not is_unknown.any():
+            return path, is_unknown
+        # Unknown runs, and the slivers beside them, obey `smoothness` as one more state's would.
+        distances = _distances(self.hmm_, rows)
+        with_unknown = np.where(is_unknown, self.n_states_, path)
+        distances = np.column_stack([distances, np.full(len(X), farthest(self.typical_distance_))])
+        _absorb_short_runs(with_unknown, distances, lengths, self.smoothness / step)
+        is_unknown = with_unknown == self.n_states_
+        return np.where(is_unknown, path, with_unknown), is_unknown
 
     def _check_loaded(self) -> None:
         check_holds(
@@ -171,13 +216,12 @@ class ActivityModel(BaseEstimator):
             typical_distance_=float,
         )
         check_holds(self.hmm_, means_=ArrayOf((len(self.state_names_), "features")))
+        if self.reach_ is not None:
+            check_holds(self, reach_=ArrayOf((len(self.state_names_),)))
 
     def _check_settings(self, X: Any) -> None:
-        wanted = 1 if self.n_states is None else self.n_states
-        if not (isinstance(wanted, Integral) and 1 <= wanted <= MAX_STATES):
-            raise ValueError(f"The number of states must be 1 to {MAX_STATES}, not {wanted}.")
-        _check_smoothness(self.smoothness)
-        if len(X) < int(wanted):
+        check_settings(self.n_states, self.smoothness)
+        if len(X) < (wanted := self.n_states or 1):
             raise ValueError(
                 f"{X.index[0][0]}: it is too short: {wanted} states need as many windows, "
                 f"and there are only {len(X)}."
@@ -211,12 +255,15 @@ def _decode(hmm: Any, X: Any, smoothness: float, adapt: bool) -> Integers:
     paths = []
     for own, rows, lengths in _parts_to_decode(hmm, X, adapt):
         path, distances = own.predict(rows, lengths).astype(np.intp), _distances(own, rows)
-        shortest = smoothness / window_step(X.index) - 1e-4
-        for end, length in zip(np.cumsum(lengths), lengths, strict=True):
-            stretch = slice(end - length, end)
-            search.absorb_short_runs(path[stretch], distances[stretch], shortest)
+        _absorb_short_runs(path, distances, lengths, smoothness / window_step(X.index))
         paths.append(path)
     return np.concatenate(paths)
+
+
+def _absorb_short_runs(path: Integers, distances: Floats, lengths: Integers, fewest: float) -> None:
+    for end, length in zip(np.cumsum(lengths), lengths, strict=True):
+        stretch = slice(end - length, end)
+        search.absorb_short_runs(path[stretch], distances[stretch], fewest - 1e-4)
 
 
 def _parts_to_decode(hmm: Any, X: Any, adapt: bool) -> Iterator[tuple[Any, Floats, Integers]]:
@@ -245,6 +292,14 @@ def _adapted(hmm: Any, rows: Floats, lengths: Integers) -> Any:
 
 def _distances(hmm: Any, rows: Floats) -> Floats:
     return cdist(*(search.whitened(x, hmm.covars_[0]) for x in (rows, hmm.means_)))
+
+
+def check_settings(n_states: Any, smoothness: Any) -> None:
+    """Refuse a number of states or a smoothness that no recording could have."""
+    wanted = 1 if n_states is None else n_states
+    if not (isinstance(wanted, Integral) and 1 <= int(wanted) <= MAX_STATES):
+        raise ValueError(f"The number of states must be 1 to {MAX_STATES}, not {n_states}.")
+    _check_smoothness(smoothness)
 
 
 def _check_smoothness(smoothness: Any) -> None:
