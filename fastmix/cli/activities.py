@@ -86,7 +86,11 @@ def _segment(options: argparse.Namespace) -> None:
     from fastmix import sensors
 
     progress = sys.stderr.isatty() if options.progress is None else options.progress
-    fitted = None if options.model is None else _load(options.model, _settings(options))
+    if options.model is None:
+        segmenter = sensors.ActivitySegmenter(**_settings(options))
+    else:
+        segmenter = _load(options.model, _settings(options))
+    segmenter.check_settings()
     recordings = sensors.read_recordings(
         options.paths,
         time_column=options.time_column,
@@ -102,10 +106,9 @@ def _segment(options: argparse.Namespace) -> None:
         labels=options.labels,
         progress=progress,
     )
-    if fitted:
-        analysis = fitted.analyse(recordings)
+    if options.model is not None:
+        analysis = segmenter.analyse(recordings)
     else:
-        segmenter = sensors.ActivitySegmenter(**_settings(options))
         analysis = segmenter.fit_analyse(recordings, progress=progress)
     analysis.write(options.out, loaded_from=options.model, progress=progress)
     _print(analysis, options.out)

@@ -19,6 +19,7 @@ from fastmix.routes._destinations.legs import Legs
 from fastmix.routes._destinations.tracker import Prediction, Tracker
 from fastmix.routes._geo import to_degrees, to_points
 from fastmix.routes._modes import ModeClassifier
+from fastmix.routes._modes.classifier import mode_names
 from fastmix.routes._places import find_places
 from fastmix.routes._road_map import RoadMap
 from fastmix.routes._trip import Trip, sources_of
@@ -175,6 +176,8 @@ def check_inputs(model: RouteModel, trips: Sequence[Trip]) -> None:
 def trace_all(model: RouteModel, trips: Sequence[Trip], progress: bool) -> list[Trace]:
     """Check `model` and `trips`, and follow each trip that goes somewhere."""
     check_inputs(model, trips)
+    # Too many modes are refused here, before the slow part.
+    mode_names([trip for trip in trips if trip.modes is not None and goes_somewhere(trip)])
     clean = map(without_spikes, progress_bar(trips, "Following trips", show=progress))
     traces = [trace(trip, model.road_map) for trip in clean if goes_somewhere(trip)]
     if len(traces) < model.min_visits:

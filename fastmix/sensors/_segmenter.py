@@ -11,9 +11,9 @@ from fastmix.sensors._analysis import Analysis
 from fastmix.sensors._descriptors import TILT
 from fastmix.sensors._discovery import cohort, free_living, search
 from fastmix.sensors._features import FeatureScaler, WindowFeatures
-from fastmix.sensors._model import ActivityModel
+from fastmix.sensors._model import ActivityModel, check_settings
 from fastmix.sensors._recording import Recording
-from fastmix.sensors._windows import Windower
+from fastmix.sensors._windows import Windower, check_not_worn_after, check_window
 
 
 class ActivitySegmenter(BaseEstimator):
@@ -93,6 +93,12 @@ class ActivitySegmenter(BaseEstimator):
         features = self.features_.transform(self.windower_.transform(X))
         return Analysis(self, X, features, fitted_here=False)
 
+    def check_settings(self) -> None:
+        """Refuse bad settings, as a fit would. Call it before reading long recordings."""
+        check_settings(self.n_states, self.smoothness)
+        check_window(self.window)
+        check_not_worn_after(self.not_worn_after)
+
     def _check_loaded(self) -> None:
         check_holds(
             self,
@@ -103,6 +109,7 @@ class ActivitySegmenter(BaseEstimator):
         )
 
     def _fit(self, X: Sequence[Recording], progress: bool) -> Any:
+        self.check_settings()
         windower = Windower(self.window, not_worn_after=self.not_worn_after)
         describer = WindowFeatures()
         features = describer.fit_transform(windower.transform(X))

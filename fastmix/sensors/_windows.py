@@ -165,18 +165,11 @@ class Windower(TransformerMixin, BaseEstimator):
         """Return the start and end of each time that the sensor was not worn, as rows."""
         if not self.not_worn_after:
             return np.empty((0, 2))
-        if not (isinstance(self.not_worn_after, Real) and self.not_worn_after >= _SHORTEST_UNWORN):
-            raise ValueError("The time after which a sensor is not worn must be a minute or more.")
+        check_not_worn_after(self.not_worn_after)
         return unworn_periods(recording, self.not_worn_after)
 
     def _half_width(self) -> int:
-        if not (
-            isinstance(self.window, Real) and _SHORTEST_WINDOW <= self.window <= _LONGEST_WINDOW
-        ):
-            raise ValueError(
-                f"The window must last {_SHORTEST_WINDOW:g} to {_LONGEST_WINDOW:g} seconds, "
-                f"not {self.window}."
-            )
+        check_window(self.window)
         return round(self.window * RATE / 2)
 
     def _usable_stretches(self, recording: Recording, width: int) -> list[slice]:
@@ -198,6 +191,21 @@ class Windower(TransformerMixin, BaseEstimator):
                 * int(recording.rate > 5000)
             )
         return usable
+
+
+def check_window(seconds: Any) -> None:
+    """Refuse a window that is too short or too long."""
+    if not (isinstance(seconds, Real) and _SHORTEST_WINDOW <= float(seconds) <= _LONGEST_WINDOW):
+        raise ValueError(
+            f"The window must last {_SHORTEST_WINDOW:g} to {_LONGEST_WINDOW:g} seconds, "
+            f"not {seconds}."
+        )
+
+
+def check_not_worn_after(seconds: Any) -> None:
+    """Refuse a time without movement that is too short to show anything."""
+    if seconds and not (isinstance(seconds, Real) and float(seconds) >= _SHORTEST_UNWORN):
+        raise ValueError("The time after which a sensor is not worn must be a minute or more.")
 
 
 def stretch_lengths(index: Any) -> Integers:

@@ -18,6 +18,8 @@ from simulated_town import (
 )
 
 from fastmix.cli import main
+from fastmix.routes._tracks import files
+from fastmix.routes._tracks.identify import Format
 
 FIT = "fit past.csv --timezone Europe/Helsinki --out model.npz"
 
@@ -117,3 +119,10 @@ def test_redirected_tables_are_utf8_whatever_the_code_page(run, tmp_path, monkey
     monkeypatch.setattr("sys.stdout", redirected)
     assert main(["routes", "trips", "x.csv"]) == 0
     assert "дом".encode() in redirected.buffer.getvalue()
+
+
+def test_a_file_past_its_limit_is_refused_before_any_other_is_read(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(files._LARGEST_MB, Format.GPX, 0.001)
+    (tmp_path / "damaged.gpx").write_text("<gpx><trk>")
+    (tmp_path / "vast.gpx").write_text(" " * 2000)
+    assert "vast.gpx: it is over" in run("trips damaged.gpx vast.gpx")[2]

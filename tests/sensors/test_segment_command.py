@@ -190,3 +190,11 @@ def test_tiny_and_constant_recordings_get_a_report(tmp_path, seconds, noise, sta
     assert windows.hmm.nunique() == 1
     assert not caplog.records
     assert np.isfinite(windows[["confidence", "anomaly"]].to_numpy()).all()
+
+
+@pytest.mark.parametrize(
+    "option", ["--states 41", "--window 601", "--smoothness -1", "--not-worn-after 0.5"]
+)
+def test_settings_are_checked_before_any_file_is_read(tmp_path, capsys, option):
+    assert main(["segment", str(tmp_path / "absent.csv"), *option.split()]) == 1
+    assert " must " in capsys.readouterr().err

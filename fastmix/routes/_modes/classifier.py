@@ -68,12 +68,7 @@ class ModeClassifier(BaseEstimator):
     def fit(self, trips: Sequence[Trip]) -> "ModeClassifier":
         """Learn from the labelled stretches of `trips`, and return the classifier."""
         labelled = [trip for trip in trips if trip.modes is not None]
-        names = sorted({mode for trip in labelled for *_, mode in trip} - {""})
-        if len(names) > _MOST_MODES:
-            raise ValueError(
-                f"{sources_of(trips)}there are {len(names)} transport modes, such as "
-                f"{names[0]!r} and {names[-1]!r}, and the limit is {_MOST_MODES}."
-            )
+        names = mode_names(trips)
         examples = [_labelled_windows(trip, names) for trip in labelled] if len(names) > 1 else []
         n_windows = np.zeros(len(names), np.intp)
         for example in examples:
@@ -217,3 +212,14 @@ def _mixture(features: Floats) -> tuple[Floats, Floats, Floats]:
     both = [0, -1]  # A single Gaussian stands twice, as every state has the same number.
     weights = mixture.weights_[both]
     return weights / weights.sum(), mixture.means_[both], mixture.covariances_[both]
+
+
+def mode_names(trips: Sequence[Trip]) -> list[str]:
+    """Return the modes that label `trips`, or refuse them if there are too many."""
+    names = sorted({mode for trip in trips if trip.modes is not None for mode in trip.modes} - {""})
+    if len(names) > _MOST_MODES:
+        raise ValueError(
+            f"{sources_of(trips)}there are {len(names)} transport modes, such as "
+            f"{names[0]!r} and {names[-1]!r}, and the limit is {_MOST_MODES}."
+        )
+    return names

@@ -1,6 +1,7 @@
 """Reading the trips of one file, whatever its format."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -49,11 +50,6 @@ class FileReader:
         found = identify(file)
         if found is None and in_folder:
             return self._unknown_contents(file)
-        if found in _LARGEST_MB and file.stat().st_size > _LARGEST_MB[found] * 2**20:
-            raise ValueError(
-                f"it is over {_LARGEST_MB[found]} MB, the limit for {found.value}. Split it, or "
-                "save it as CSV."
-            )
         match found:
             case Format.GPX:
                 return markup.read_gpx(file)
@@ -77,6 +73,19 @@ class FileReader:
             return table.read_table(file, str(self._zone), self._columns)
         except ValueError as error:
             raise NoTrackError(str(error)) from None
+
+
+def check_size(file: Path) -> None:
+    """Refuse a file that is too large for its format."""
+    megabytes = file.stat().st_size / 2**20
+    if megabytes <= min(_LARGEST_MB.values()):
+        return
+    with suppress(NoTrackError):
+        if (found := identify(file)) in _LARGEST_MB and megabytes > _LARGEST_MB[found]:
+            raise ValueError(
+                f"{file}: it is over {_LARGEST_MB[found]} MB, the limit for {found.value}. Split "
+                "it, or save it as CSV."
+            )
 
 
 def _trips_in(tracks: list[Track]) -> list[Trip]:

@@ -4,10 +4,11 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from fastmix.routes._tracks.contents import NoTrackError, counted
-from fastmix.routes._tracks.files import FileReader
+from fastmix.routes._tracks.files import FileReader, check_size
 from fastmix.routes._tracks.formats.geolife import LABELS_FILE
 from fastmix.routes._tracks.formats.phyphox import CLOCK_FILE
 from fastmix.routes._tracks.identify import is_track_name
@@ -71,8 +72,10 @@ def read_trips(
 def _by_file(paths: Sequence[Path], reader: FileReader) -> list[list[Trip]]:
     """Return the trips of each file, and note those that hold no track, unless none holds one."""
     by_file, causes = [], {}
-    for path in paths:
-        files = list(_files(path)) if path.is_dir() else [path]
+    listed = {path: list(_files(path)) if path.is_dir() else [path] for path in paths}
+    for file in chain.from_iterable(listed.values()):
+        check_size(file)
+    for path, files in listed.items():
         if not files:
             causes[path] = f"{path}: the folder holds no track."
         for file in files:
