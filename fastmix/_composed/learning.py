@@ -81,6 +81,8 @@ def _fit(estimator: Composed, data: Data, *, progress: bool) -> None:
         )
     run, n_iter, log_likelihood = _maximise(estimator, model, init, data, progress)
     parameters, memory = run.parameters, run.memory(model)
+    if n_iter:
+        model.structure.check_fit(parameters, model.family, data, frozenset(init))
     is_numbered = model.structure.numbers_states() or model.family.numbers_states()
     is_numbered |= any(STATES in binding.layout[name].shape for name in init)
     if not is_numbered and data.labels is None:

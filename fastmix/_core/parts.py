@@ -389,6 +389,9 @@ class Structure(Part, Generic[Packed]):
         """Return how well the summary's numbering of the states suits the parameters."""
         return 0.0
 
+    def check_fit(self, parameters: Parameters, family: Family, data: Data, given: Frozen) -> None:
+        """Raise if a finished fit shows that the settings cannot describe the data."""
+
     def loosened(self) -> Self | None:
         """Return a structure with more parameters and fewer optima, whose fit is a good start."""
         return None

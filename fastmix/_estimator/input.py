@@ -17,6 +17,8 @@ from fastmix._estimator import frames
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
+_LEAST_READING = 0.1  # if no weight reaches this, they are shares of some total
+
 
 def marginalizes(estimator: BaseEstimator) -> bool:
     """Return whether an estimator takes NaN for a missing value."""
@@ -40,6 +42,7 @@ def read_data(
     accept = "missing" if marginalizes(estimator) or missing else "finite"
     if sequential:
         _refuse_list_of_sequences(X)
+        sample_weight = _as_readings(sample_weight)
     if hasattr(estimator, "__fastmix_read__"):  # a composed model chooses among the columns
         return estimator.__fastmix_read__(
             X,
@@ -59,6 +62,21 @@ def read_data(
     if is_dask_array(X):
         return DaskDataset(X, weights, states, bounds, accept, sequential)
     return Dataset(as_readable(X), weights, states, bounds, accept)
+
+
+def _as_readings(sample_weight: ArrayLike | None) -> ArrayLike | None:
+    """Return a chain's weights as numbers of readings. Shares are scaled to a mean of one.
+
+    Taken as they are, they would leave each row too little evidence to tell the states apart.
+    """
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, np.float64)
+    if not (weights.size and weights.min() >= 0 and 0 < weights.max() < 1):
+        return weights  # `as_weights` names any fault
+    if weights.max() < _LEAST_READING or np.isclose(weights.sum(), 1):
+        return weights / weights.sum() * np.count_nonzero(weights)
+    return weights
 
 
 def _refuse_list_of_sequences(X: object) -> None:

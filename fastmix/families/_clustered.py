@@ -5,11 +5,12 @@ import numpy as np
 from fastmix._core import starts
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
-from fastmix._core.parameters import Layout, NotNegative, Parameters, Positive, Role
-from fastmix._core.parts import ROW_WEIGHT, Family, Start
+from fastmix._core.parameters import COLUMNS, Layout, NotNegative, Parameters, Positive, Role
+from fastmix._core.parts import ROW_WEIGHT, Batch, Family, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array
-from fastmix.families._regularisers import TRUSTED_ROWS
+from fastmix.families._floors import has_ties, revised_floors, rounding_floors
+from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS
 
 
 class Clustered(Family):
@@ -67,6 +68,39 @@ class Peaked(Clustered):
         highest = np.where(is_sound, peaks, -np.inf).max(axis=0)
         gains = np.maximum(peaks - np.where(is_sound.any(axis=0), highest, peaks), 0)
         return float((counts * gains).sum())
+
+
+class Floored(Peaked):
+    """Independent columns, whose states are no narrower than the rounding of their values.
+
+    A floor of zero is that of a column which is not rounded.
+    """
+
+    def layout(self) -> Layout:
+        return {FLOOR: NotNegative((COLUMNS,), Role.FIXED), **super().layout()}
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        return {FLOOR: _floors_of(data)}
+
+    def is_constant(self, parameters: Parameters) -> Array:
+        """Return the columns in which every state has shrunk onto one value."""
+        raise NotImplementedError
+
+    def floors(self, parameters: Parameters) -> Array:
+        """Return each column's floor. Models that earlier versions saved have none."""
+        return parameters.get(FLOOR, np.zeros(parameters["means"].shape[1]))
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        floors, was_constant = self.floors(parameters), self.is_constant(parameters)
+        return {FLOOR: revised_floors(floors, was_constant, batch.data, _floors_of)}, past
+
+
+def _floors_of(data: Data) -> Array:
+    # A row with a weight may stand for repeats.
+    is_rounded = True if data.weights is not None else has_ties(data)
+    return rounding_floors(starts.spread_of(data).gaps) * is_rounded
 
 
 def fitted_to(

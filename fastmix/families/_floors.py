@@ -1,18 +1,27 @@
-"""How the floors under variances follow the batches of `partial_fit`."""
+"""The floors that rounding puts under variances, and how they follow further batches."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
+from fastmix._core import starts
 from fastmix._core.dataset import Data
 from fastmix._core.statistics import NO_DATA
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, as_random_state
 
+_TIES_OF_ROUNDING = 0.05  # a column was rounded if this share of its values repeat another
 _ROWS_TO_SORT = 512  # of each batch, so that this costs less than its E-step
 # Floors within this share of each other come from one grid, whose values float32 has rounded.
 _SAME_GRID = 0.1
 _NOISE = 1e-14  # values that differ by less than this share are one, computed in two ways
+
+
+def has_ties(data: Data) -> Array:
+    """Return which columns repeat their values."""
+    rows = starts.few_rows(data, as_random_state(0))
+    steps = np.diff(np.sort(rows.X, axis=0), axis=0)
+    return (steps == 0).sum(axis=0) > _TIES_OF_ROUNDING * (steps >= 0).sum(axis=0)
 
 
 def rounding_floors(gaps: Array) -> Array:

@@ -1,9 +1,10 @@
 """The family of positive numbers."""
 
 import dataclasses
+import math
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 from scipy.special import digamma
 
 from fastmix._core.conjugate import log_slopes
@@ -15,23 +16,25 @@ from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
 from fastmix._public import public
-from fastmix.families._clustered import Peaked, averages, in_each_state
+from fastmix.families._clustered import Floored, averages, in_each_state
 from fastmix.families._columnwise_emissions import GammaEmission
-from fastmix.families._special import gamma_shape
+from fastmix.families._special import gamma_gap, gamma_shape
 
 _TINY = float(np.finfo(float).tiny)
 _POSITIVE = Support("positive numbers, or zero_mass=True for zeros", lowest=_TINY)
 _NOT_NEGATIVE = Support("numbers that are not negative", lowest=0)
 # Past this, a state's values agree to five digits, and the sums no longer tell their spread.
 _MOST_SHAPE = 1e10
+_ON_FLOOR = 1 - 1e-9  # allows for rounding
 
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class Gamma(Peaked):
+class Gamma(Floored):
     """Columns of independent positive numbers, with the parameters "means" and "shapes".
 
-    The variance is ``mean**2 / shape``.
+    The variance is ``mean**2 / shape``. In a column of rounded values, it stays above the
+    "variance floor".
 
     Parameters
     ----------
@@ -77,7 +80,11 @@ class Gamma(Peaked):
 
     def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
         shapes = parameters["shapes"]
-        return summary["positives"], np.log(shapes) / 2, shapes >= _MOST_SHAPE
+        on_floor = np.sqrt(shapes * self.floors(parameters)) > _ON_FLOOR * parameters["means"]
+        return summary["positives"], np.log(shapes) / 2, on_floor | (shapes >= _MOST_SHAPE)
+
+    def is_constant(self, parameters: Parameters) -> Array:
+        return parameters["shapes"].min(axis=0) >= _MOST_SHAPE
 
     def _zero_probabilities(self, parameters: Parameters) -> Array:
         if self.zero_mass:
@@ -91,17 +98,16 @@ class Gamma(Peaked):
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         positives, previous = summary["positives"], parameters["means"]
         found = np.maximum(averages(summary["totals"], positives, previous), _TINY)
-        means = previous if "means" in frozen else found
-        gaps = (
-            np.log(means)
-            - averages(summary["logs"], positives, np.log(means))
-            + (found / means - 1)
-        )
-        shapes = np.minimum(gamma_shape(gaps), _MOST_SHAPE)
-        updated = {
-            "means": means,
-            "shapes": np.where(positives > NO_DATA, shapes, parameters["shapes"]),
-        }
+        means = previous.copy() if "means" in frozen else found.copy()
+        logs = averages(summary["logs"], positives, np.log(means))
+        shapes = np.minimum(gamma_shape(np.log(means) - logs + (found / means - 1)), _MOST_SHAPE)
+        is_seen, deviations = positives > NO_DATA, np.sqrt(self.floors(parameters))
+        if "shapes" not in frozen:  # otherwise no state can shrink
+            for k, j in np.argwhere(is_seen & (np.sqrt(shapes) * deviations > means)):
+                if "means" not in frozen:
+                    means[k, j] = _mean_on_floor(found[k, j], logs[k, j], deviations[j])
+                shapes[k, j] = max((means[k, j] / deviations[j]) ** 2, _TINY)
+        updated = {"means": means, "shapes": np.where(is_seen, shapes, parameters["shapes"])}
         if self.zero_mass:
             zeros, previous = summary["zeros"], parameters["zero_probabilities"]
             updated["zero_probabilities"] = averages(zeros, zeros + positives, previous)
@@ -146,3 +152,21 @@ class Gamma(Peaked):
             return np.maximum(values, _TINY) * is_positive
 
         return draw
+
+
+def _mean_on_floor(average: float, average_log: float, deviation: float) -> float:
+    """Return the likeliest mean among gammas with that standard deviation, which is too wide.
+
+    The shape grows with the mean, so the mean lies above the rows' `average`. Leaving it there
+    could lower the likelihood from one iteration to the next.
+    """
+
+    def slope(log_mean: float) -> float:
+        excess = math.expm1(math.log(average) - log_mean)
+        shape = max(math.exp(2 * (log_mean - math.log(deviation))), _TINY)
+        return excess + 2 * (gamma_gap(shape) - (log_mean - average_log + excess))
+
+    lowest, highest = math.log(average), math.log(average + 2 * deviation)
+    if not slope(lowest) > 0 > slope(highest):  # they differ only by rounding
+        return average
+    return math.exp(optimize.brentq(slope, lowest, highest, xtol=1e-15))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from fastmix._core import starts
 from fastmix._core.dataset import Data
 from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.marginals import Marginal
@@ -15,6 +14,7 @@ from fastmix._core.parts import Batch, Frozen, Start
 from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
 from fastmix._core.validation import Array, as_random_state
 from fastmix.families._clustered import Peaked, in_each_state
+from fastmix.families._floors import has_ties
 from fastmix.families._regression_emissions import (
     RegressionEmission,
     sheared,
@@ -32,7 +32,6 @@ INPUTS = "n_inputs"
 INPUT_MEANS = "input means"
 # A difference of moments is known only to this share of their size.
 _ROUNDING = 1e-12
-_TIES_OF_ROUNDING = 0.05  # a column was rounded if this share of its values repeat another
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -108,10 +107,7 @@ class LinearRegression(Peaked):
         guards = dict(self.noise.guards(responses))
         if FLOOR in guards:
             # The gaps between responses bound their noise only if they are those of rounding.
-            rows = starts.few_rows(responses, as_random_state(0)).X
-            steps = np.diff(np.sort(rows, axis=0), axis=0)
-            is_rounded = (steps == 0).sum(axis=0) > _TIES_OF_ROUNDING * (steps >= 0).sum(axis=0)
-            guards[FLOOR] = guards[FLOOR] * np.where(is_rounded, 1, _ROUNDING**2)
+            guards[FLOOR] = guards[FLOOR] * np.where(has_ties(responses), 1, _ROUNDING**2)
         return guards
 
     def fewest_rows(self, parameters: Parameters) -> int:

@@ -11,6 +11,13 @@ _LEAST_GAP = 1e-16
 _SERIES_BELOW = 1e-4
 
 
+def gamma_gap(shape: float) -> float:
+    """Return log(x) - digamma(x), which `gamma_shape` inverts."""
+    if shape * _SERIES_BELOW > 1:
+        return (0.5 + 1 / (12 * shape)) / shape
+    return float(np.log(shape) - digamma(shape))
+
+
 def gamma_shape(gaps: Array) -> Array:
     """Return the x for which log(x) - digamma(x) equals each of the `gaps`."""
     gaps = np.maximum(gaps, _LEAST_GAP)

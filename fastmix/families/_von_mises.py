@@ -14,7 +14,7 @@ from fastmix._core.support import Support
 from fastmix._core.validation import Array
 from fastmix._public import public
 from fastmix.families._angles import Angles
-from fastmix.families._clustered import Peaked, averages
+from fastmix.families._clustered import Floored, averages
 from fastmix.families._columnwise_emissions import VonMisesEmission
 from fastmix.families._special import concentration, mean_resultant
 
@@ -25,10 +25,11 @@ _MOST_CONCENTRATION = 1e10
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class VonMises(Peaked):
+class VonMises(Floored):
     """Columns of independent angles in radians, with the parameters "means" and "concentrations".
 
-    Fitted means lie between -π and π. A concentration of zero gives a uniform angle.
+    Fitted means lie between -π and π. A concentration of zero gives a uniform angle. In a column
+    of rounded angles, the concentration is at most one over the "variance floor".
 
     Parameters
     ----------
@@ -70,7 +71,13 @@ class VonMises(Peaked):
     def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
         concentrations = parameters["concentrations"]
         peaks = -np.log(i0e(concentrations))
-        return summary["exposures"], peaks, concentrations >= _MOST_CONCENTRATION
+        return summary["exposures"], peaks, concentrations >= self._limits(parameters)
+
+    def _limits(self, parameters: Parameters) -> Array:
+        return 1 / np.maximum(self.floors(parameters), 1 / _MOST_CONCENTRATION)
+
+    def is_constant(self, parameters: Parameters) -> Array:
+        return parameters["concentrations"].min(axis=0) >= _MOST_CONCENTRATION
 
     def pack(self, parameters: Parameters, *, missing: bool) -> VonMisesEmission:
         return VonMisesEmission(parameters["means"], parameters["concentrations"])
@@ -83,7 +90,7 @@ class VonMises(Peaked):
         if "concentrations" in frozen:
             return {"means": means}
         along = averages(cosines * np.cos(means) + sines * np.sin(means), exposures, means)
-        found = np.minimum(concentration(along), _MOST_CONCENTRATION)
+        found = np.minimum(concentration(along), self._limits(parameters))
         return {
             "means": means,
             "concentrations": np.where(seen, found, parameters["concentrations"]),

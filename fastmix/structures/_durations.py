@@ -20,11 +20,11 @@ RATES, DISPERSIONS, PROBABILITIES = (
 
 _NEGLIGIBLE = 2.0**-64  # a share of a sum that rounding would lose, with 2,000 times to spare
 _LEAST_RATE = 1e-10  # so that every duration stays possible
+_MOST_RATE = 1e12  # stays that never end would raise it without limit
 _FIRST_RATES = 1.0, 100.0  # the range of random starts
 _EVEN_SHARE = 0.5  # of a table's first counts, since EM is slow to leave a probability near zero
 _LEAST_DISPERSION, _MOST_DISPERSION = 1e-2, 1e6  # the latter is as good as Poisson
 _COMPUTABLE_DISPERSIONS = 1e-6, 1e9  # what a user may give
-_MOST_TERMS = 2**24  # of a sum over durations
 
 # The likelihood of a dispersion r needs the sum of 1 / (r + i) for each i below each count. That
 # is an integral of exp(-(r + i) t), so the sums of exp(-i t) at fixed t are sufficient statistics.
@@ -171,7 +171,7 @@ class PoissonDurations(Durations):
                 terms = np.exp(np.cumsum(ratios))
                 if terms[-1] < _NEGLIGIBLE:
                     return math.log1p(terms.sum())
-                n_terms = _doubled(n_terms)
+                n_terms *= 2
 
     def tolerances(self, parameters: Parameters) -> Array:
         # The probabilities are log-concave, so an older stay only ever falls further behind.
@@ -201,7 +201,9 @@ class PoissonDurations(Durations):
             return {}
         rates = summary["stay totals"] / np.maximum(summary["stays"], NO_DATA)
         has_stays = summary["stays"] > NO_DATA
-        return {RATES: np.where(has_stays, np.maximum(rates, _LEAST_RATE), parameters[RATES])}
+        return {
+            RATES: np.where(has_stays, np.clip(rates, _LEAST_RATE, _MOST_RATE), parameters[RATES])
+        }
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
         return {RATES: summary["stay totals"] / parameters[RATES] - summary["stays"]}
@@ -236,7 +238,7 @@ class NegativeBinomialDurations(PoissonDurations):
 
     def at_least(self, parameters: Parameters, count: int) -> Array:
         rates, dispersions = parameters[RATES], parameters[DISPERSIONS]
-        return special.betainc(count, dispersions, rates / (rates + dispersions))
+        return _at_least(count, rates, dispersions)
 
     def tolerances(self, parameters: Parameters) -> Array:
         # Below one, a stay of age a can gain on a younger one, by at most a / dispersion.
@@ -255,15 +257,18 @@ class NegativeBinomialDurations(PoissonDurations):
         return super().summarise(counts) | {"stay decays": sums}
 
     def completed(self, parameters: Parameters, ended: Array, cut_off: Array) -> Summary:
-        n_seen, n = ended.shape[1], ended.shape[1]
-        while True:
-            logs = self.tabulate(parameters, n)
-            left_out = log(cut_off) + logs[1, :, -1:] - logs[1, :, :n_seen]
-            if (
-                left_out < log(_NEGLIGIBLE * (ended + cut_off).sum(axis=1) + NO_DATA)[:, None]
-            ).all():
-                return self.summarise(_with_endings(logs, ended, cut_off))
-            n = _doubled(n)
+        # Counts up to n are listed. The stays that would last longer are summed in closed form.
+        n = 2 * ended.shape[1]
+        logs = self.tabulate(parameters, n + 1)
+        logs[0, :, n] = logs[1, :, n]
+        counts = _with_endings(logs, ended, cut_off)
+        summary = self.summarise(counts)
+        matters = counts[:, n] > _NEGLIGIBLE * summary["stays"]
+        for k in np.flatnonzero(matters & (logs[1, :, n] > math.log(NO_DATA))).tolist():
+            total, decays = _beyond(n, parameters[RATES][k], parameters[DISPERSIONS][k])
+            summary["stay totals"][k] += counts[k, n] * total
+            summary["stay decays"][k] += counts[k, n] * decays
+        return summary
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         updated = dict(super().update(parameters, summary, frozen))
@@ -279,6 +284,31 @@ class NegativeBinomialDurations(PoissonDurations):
         scores = [_score(math.log(r), summary, k, rates[k]) for k, r in enumerate(dispersions)]
         in_rates = super().gradient(parameters, summary)[RATES] / (1 + rates / dispersions)
         return {RATES: in_rates, DISPERSIONS: np.array(scores)}
+
+
+def _at_least(count: int, rates: Array | float, dispersions: Array | float) -> Array:
+    """Return a negative binomial's tail, by way of whichever of its two shares keeps its digits."""
+    totals = rates + dispersions
+    return np.where(
+        rates < dispersions,
+        special.betainc(count, dispersions, rates / totals),
+        special.betaincc(dispersions, count, dispersions / totals),
+    )
+
+
+def _beyond(n: int, rate: float, dispersion: float) -> tuple[float, Array]:
+    """Return the mean excess of the counts that reach `n`, and the decays of that excess.
+
+    Weighted by the count, or by z to its power, a negative binomial is another.
+    """
+    tail = _at_least(n, rate, dispersion)
+    mean = rate * _at_least(n - 1, rate + rate / dispersion, dispersion + 1) / tail
+    with np.errstate(under="ignore"):
+        z, rests = np.exp(-_NODES), -np.expm1(-_NODES)
+        growth = rests * rate / dispersion
+        tilted = _at_least(n, rate * z / (1 + growth), dispersion)
+        powers = np.exp(-dispersion * np.log1p(growth)) * tilted / tail  # the mean of z ** count
+        return float(mean - n), (np.exp(-n * _NODES) - powers) / rests
 
 
 def _score(log_dispersion: float, summary: Summary, state: int, rate: float) -> float:
@@ -297,12 +327,3 @@ def _best_dispersion(summary: Summary, state: int, rate: float) -> float:
     if _score(low, summary, state, rate) <= 0:
         return _LEAST_DISPERSION
     return math.exp(optimize.brentq(_score, low, high, args=(summary, state, rate)))
-
-
-def _doubled(n_terms: int) -> int:
-    if n_terms >= _MOST_TERMS:
-        raise ValueError(
-            f"Some state's stays could last over {_MOST_TERMS:,} rows, which is too long to sum "
-            "over. Use fewer states, or leave durations out."
-        )
-    return 2 * n_terms

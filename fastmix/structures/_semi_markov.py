@@ -9,15 +9,26 @@ import numpy as np
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.independent import Assignment
+from fastmix._core.model import Model, Step
 from fastmix._core.parameters import Layout, Parameters
-from fastmix._core.parts import Frozen, Start
+from fastmix._core.parts import Family, Frozen, Start
 from fastmix._core.statistics import Summary, of_states
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
-from fastmix.structures._durations import Durations, NegativeBinomialDurations, PoissonDurations
-from fastmix.structures._markov import long_run_shares
+from fastmix.structures._durations import (
+    PROBABILITIES,
+    Durations,
+    NegativeBinomialDurations,
+    PoissonDurations,
+    TableDurations,
+)
+from fastmix.structures._markov import Markov, long_run_shares
 from fastmix.structures._passes.sweep import SweptChain
 from fastmix.structures._swept import Swept
+
+# In the test of a table's length: the steps of EM for a rival, and the nats by which it must win.
+_RIVAL_STEPS, _CLEARLY = 10, 10.0
+_FURTHER_SHARE = 0.25  # of the stays, with which the second half of a longer table starts
 
 
 class SemiMarkovChain(SweptChain):
@@ -83,7 +94,7 @@ class SemiMarkov(Swept):
 
     def summarise(self, assignment: Assignment) -> Summary:
         summary, states = super().summarise(assignment), assignment.likeliest()
-        edges = np.union1d(np.flatnonzero(np.diff(states)) + 1, assignment.rows.bounds)
+        edges = _edges_of_stays(states, assignment.rows.bounds)
         extra_rows = np.diff(edges) - 1
         counts = np.zeros((assignment.n_states, extra_rows.max() + 1))
         np.add.at(counts, (states[edges[:-1]], extra_rows), 1)
@@ -95,6 +106,34 @@ class SemiMarkov(Swept):
         if type(self.durations) is not PoissonDurations:
             return None
         return dataclasses.replace(self, durations=NegativeBinomialDurations())
+
+    def check_fit(self, parameters: Parameters, family: Family, data: Data, given: Frozen) -> None:
+        """Refuse a table that is too short, since the chain then flickers to end each long stay.
+
+        That shows if a Markov chain, or a table of twice the length, is clearly likelier and finds
+        a longer stay. A table that the user has given is meant as it is.
+        """
+        longest, n = self.durations.longest, len(parameters["initial"])
+        if not 0 < longest < np.diff(data.bounds).max() or PROBABILITIES in given:
+            return
+        to_beat = self.expect(parameters, family, data).log_likelihood + _CLEARLY
+        moves = (parameters["transitions"] + longest * np.eye(n)) / (1 + longest)
+        markov = Model(n, Markov(), family, given - {"transitions"})
+        rival, last = markov, _after_some_steps(markov, {**parameters, "transitions": moves}, data)
+        if last.log_likelihood < to_beat:
+            further = np.full((n, longest), _FURTHER_SHARE / longest)
+            table = np.c_[(1 - _FURTHER_SHARE) * parameters[PROBABILITIES], further]
+            longer = dataclasses.replace(self, durations=TableDurations(2 * longest))
+            rival = Model(n, longer, family, given)
+            last = _after_some_steps(rival, {**parameters, PROBABILITIES: table}, data)
+        if last.log_likelihood > to_beat:
+            found = max(data.map(functools.partial(_longest_stay, rival, last.after)))
+            if found > longest:
+                raise ValueError(
+                    f"max_duration={longest} is too short: a state lasts for about {found} rows, "
+                    "and the fit would have to break such stays up. Raise max_duration, or use "
+                    "durations='negative_binomial', which has no limit."
+                )
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         own = self.durations.update(parameters, summary, frozen)
@@ -128,3 +167,19 @@ class SemiMarkov(Swept):
         leaving = 1 / self.durations.means(parameters)
         matrix = np.diag(1 - leaving) + leaving[:, None] * parameters["transitions"]
         return long_run_shares(parameters["initial"], matrix)
+
+
+def _edges_of_stays(states: Array, bounds: Array) -> Array:
+    return np.union1d(np.flatnonzero(np.diff(states)) + 1, bounds)
+
+
+def _after_some_steps(model: Model, parameters: Parameters, data: Data) -> Step:
+    for _ in range(_RIVAL_STEPS):
+        step = model.step(parameters, data)
+        parameters = step.after
+    return step
+
+
+def _longest_stay(model: Model, parameters: Parameters, rows: Dataset) -> int:
+    states = model.structure.posteriors(parameters, model.family, rows).argmax(axis=1)
+    return int(np.diff(_edges_of_stays(states, rows.bounds)).max())

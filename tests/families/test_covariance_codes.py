@@ -278,3 +278,19 @@ def test_noise_of_a_close_regression_is_not_floored(search):
     X = np.c_[x * [1e3, 2e3] + 1e-3 * random.normal(size=(200, 2)), x]
     model = Mixture(1, Gaussian(covariance="EVV", inputs=[2]), search=search).fit(X)
     assert_allclose(model.covariances_[0].diagonal(), 1e-6, rtol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("code", "n_flat", "least"),
+    [("VVE", 1, 913.214), ("VEV", 1, 813.678), ("EVE", 3, 555.095), ("EEV", 3, 561.376)],
+)
+def test_m_step_is_the_maximum_under_unequal_floors(code, n_flat, least):
+    """The least losses are those of SciPy's SLSQP, over volumes, shapes and angles."""
+    X, states = clusters(n=220)
+    X[states < n_flat, 0] = 1.0
+    (scatter, counts), floors = moments(X, states), np.array([0.16, 1e-6, 1e-6])
+    first = np.tile(scatter.sum(axis=0) / 100 + 2 * np.eye(D), (K, 1, 1))
+    fitted = CONSTRAINTS[code].estimate(scatter, counts[:, None, None], first, floors)[0]
+    assert_obeys(code, fitted)
+    assert np.linalg.eigvalsh(fitted - np.diag(floors)).min() > -1e-12
+    assert loss(fitted, scatter, counts) == pytest.approx(least, abs=0.01)

@@ -8,6 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from scipy.special import logsumexp
+from sklearn.datasets import load_breast_cancer
+from sklearn.decomposition import FactorAnalysis
+from sklearn.preprocessing import scale
 
 import fastmix
 from fastmix import HMM, Mixture
@@ -246,3 +249,12 @@ def test_standard_errors_and_residuals():
     curvature = optimize.approx_fprime(np.r_[fitted["noise"][0], fitted["loadings"].ravel()], score)
     expected = np.sqrt(np.linalg.pinv(-curvature, rcond=1e-4).diagonal()[:6])
     assert_allclose(errors.filter(like="noise"), expected, rtol=1e-2)
+
+
+@pytest.mark.parametrize("rank", [2, 4, 6])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_one_state_is_as_likely_as_scikit_learns_factor_analysis(rank):
+    X = scale(load_breast_cancer().data)
+    peer = FactorAnalysis(rank, svd_method="lapack", max_iter=30).fit(X).score(X) * len(X)
+    model = Mixture(1, Gaussian(covariance="factor", rank=rank), random_state=0).fit(X)
+    assert model.log_likelihood_ > peer - 1

@@ -335,3 +335,22 @@ def test_with_known_states_the_bound_is_the_evidence_of_the_chain_and_rows(cls):
                 expected += np.log(oracles.normalised(moves[states[t - 1]] + 0.5)[state])
                 moves[states[t - 1], state] += 1
         assert objectives(model)[-1] == pytest.approx(expected, 1e-10)
+
+
+@pytest.mark.parametrize("total", [1, 1e-6, 3])
+def test_weights_that_are_shares_are_scaled_to_a_mean_of_one(total):
+    random = np.random.default_rng(0)
+    X = random.normal(np.repeat([0, 4] * 5, 30))[:, None]
+    weights = np.r_[0, np.tile([0.5, 1.5], 149), 1]
+    expected, model = (
+        GaussianHMM(2, random_state=0).fit(X, sample_weight=w)
+        for w in (weights, weights * total / weights.sum())
+    )
+    assert_allclose(np.sort(model.means_, axis=0), np.sort(expected.means_, axis=0), atol=1e-3)
+
+
+@pytest.mark.parametrize(("params", "is_learned"), [("stm", False), ("c", True)])
+def test_degrees_of_freedom_are_learned_only_with_the_covariances(params, is_learned):
+    X = np.random.default_rng(0).standard_t(2, (300, 1))
+    model = StudentHMM(1, dof=30, fit_dof=True, params=params).fit(X)
+    assert (model.dof_ != 30).all() == is_learned

@@ -13,10 +13,12 @@ from chain_oracles import (
     log_densities,
     semi_markov_prior,
 )
-from scipy import optimize
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
 
 from fastmix import HMM
 from fastmix.families import Gaussian
+from fastmix.structures._durations import NegativeBinomialDurations
 
 MOVES = np.array([[0, 0.7, 0.3], [0.4, 0, 0.6], [0.9, 0.1, 0]])
 RING = np.roll(np.eye(3), 1, axis=1)
@@ -194,3 +196,41 @@ def test_the_default_fit_does_not_split_long_poisson_stays():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         HMM(2).set_params(**settings).fit(np.arange(40.0).reshape(20, 2))
+
+
+@pytest.mark.parametrize(("rate", "dispersion"), [(40, 0.02), (300, 1), (900, 60), (3, 5)])
+def test_stays_that_are_cut_off_are_completed_as_a_long_list_would(rate, dispersion):
+    durations, counts = NegativeBinomialDurations(), np.arange(150_000)
+    parameters = {"duration_rates": np.r_[rate], "duration_dispersions": np.r_[dispersion]}
+    cut_off, listed = np.zeros((1, 64)), np.zeros(len(counts))
+    masses = stats.nbinom.pmf(counts, dispersion, dispersion / (dispersion + rate))
+    for count in 0, 9, 63:
+        cut_off[0, count] = 1
+        listed[count:] += masses[count:] / masses[count:].sum()
+    with np.errstate(under="ignore"):
+        found = durations.completed(parameters, 0 * cut_off, cut_off)
+    assert_allclose(found["stay totals"], listed @ counts, rtol=1e-10)
+    slopes = special.digamma(counts + dispersion) - special.digamma(dispersion)
+    slopes += (rate - counts) / (rate + dispersion) - np.log1p(rate / dispersion)
+    gradient = durations.gradient(parameters, found)
+    assert_allclose(gradient["duration_dispersions"], listed @ slopes, atol=1e-10)
+
+
+def test_stays_that_never_end_leave_a_fit_that_converges():
+    changes = np.array([1, 2, 1, 3, 99, 99, 99, 99, 99, 99])
+    states = (np.arange(15) >= changes[:, None]) ^ (np.arange(10)[:, None] % 2)
+    X = np.random.default_rng(0).normal(4.0 * states).reshape(-1, 1)
+    model = HMM(2, durations="negative_binomial", random_state=0).fit(X, [15] * 10)
+    assert model.converged_
+    assert model.expected_durations().max() > 1e6
+
+
+def test_a_table_that_is_too_short_is_refused():
+    random = np.random.default_rng(0)
+    states = np.repeat(np.arange(40) % 2, random.integers(10, 31, 40))
+    X = random.normal(4.0 * states)[:, None]
+    for longest in 4, 24:
+        with pytest.raises(ValueError, match=f"max_duration={longest} is too short.* 30 rows"):
+            HMM(2, durations="table", max_duration=longest, random_state=0).fit(X)
+    model = HMM(2, durations="table", max_duration=30, random_state=0).fit(X)
+    assert np.count_nonzero(np.diff(model.predict(X))) == 39

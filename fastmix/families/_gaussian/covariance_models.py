@@ -2,13 +2,15 @@
 
 import dataclasses
 
+import numpy as np
+
 from fastmix._core.charts import Chart
 from fastmix._core.covariance import FORMS, Form
 from fastmix._core.dataset import Data
 from fastmix._core.parameters import Covariance, Parameters, Shape
 from fastmix._core.validation import Array, check_option
 from fastmix.families._gaussian.eigen import CONSTRAINTS, FORM_CODES, EigenConstraint
-from fastmix.families._regularisers import FLOOR, Regulariser
+from fastmix.families._regularisers import DEFAULT_RIDGE, FLOOR, Regulariser
 
 FACTOR = "factor"  # which is a family of its own, since it never holds a matrix
 
@@ -43,6 +45,29 @@ class CovarianceModel:
         return regulariser.covariances(parameters, self.form, scatter, counts, weights)
 
 
+class Spheres(CovarianceModel):
+    """The code VII. One variance serves every column, so it must reach the highest floor."""
+
+    def estimate(
+        self,
+        regulariser: Regulariser,
+        parameters: Parameters,
+        scatter: Array,
+        counts: Array,
+        weights: Array,
+    ) -> Parameters:
+        if FLOOR in parameters:
+            floors = _shared_floors(parameters)
+            parameters = {**parameters, FLOOR: np.full_like(floors, floors.max())}
+        return super().estimate(regulariser, parameters, scatter, counts, weights)
+
+
+def _shared_floors(parameters: Parameters) -> Array:
+    """Return floors for codes that tie columns together. A constant column must not lift others."""
+    floors = parameters[FLOOR]
+    return np.where(floors == DEFAULT_RIDGE, floors.min(), floors)
+
+
 @dataclasses.dataclass(eq=False)
 class ConstrainedModel(CovarianceModel):
     """Covariances that share a volume, a shape or an orientation.
@@ -69,8 +94,9 @@ class ConstrainedModel(CovarianceModel):
         counts: Array,
         weights: Array,
     ) -> Parameters:
+        floors = _shared_floors(parameters) if self.shared.depends_on_units else parameters[FLOOR]
         covariances, factors = self.shared.estimate(
-            scatter, counts, previous=parameters["covariances"], floors=parameters[FLOOR]
+            scatter, counts, previous=parameters["covariances"], floors=floors
         )
         return {"covariances": covariances, "factors": factors}
 
@@ -92,6 +118,7 @@ class EigenCovariance(Covariance):
 _MODELS: dict[str, CovarianceModel] = {
     **{name: CovarianceModel(form) for name, form in FORMS.items()},
     **{code: CovarianceModel(FORMS[name]) for code, name in FORM_CODES.items()},
+    "VII": Spheres(FORMS["spherical"]),
     **{code: ConstrainedModel(shared.form, shared) for code, shared in CONSTRAINTS.items()},
 }
 _NAMES = dict.fromkeys([*_MODELS, FACTOR])

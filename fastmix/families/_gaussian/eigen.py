@@ -3,6 +3,7 @@
 They are stored in one of the four forms, so only their M-step and their count are new.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ _SINGULAR, _WIDENING = 1e-12, 1e-10
 # even in a nearly singular matrix.
 _UNCHANGED, _ROUNDED = 1e-9, 1e-3
 _BELOW_ROUNDING = 1e-20  # as a share of the least variance, a floor that never binds
+# The search for multipliers of the floors ends when covariances move by less than this share.
+_MOST_PADDINGS, _PADDING_SETTLED = 30, 1e-6
+_FIRST_STRIDE = 0.5  # a whole step overshoots where the padding turns the axes
 
 
 class Decomposition(NamedTuple):
@@ -50,6 +54,11 @@ class EigenConstraint(NamedTuple):
         if self.orientation != "I":
             return FORMS["full"]
         return FORMS["spherical" if self.shape == "I" else "diag"]
+
+    @property
+    def depends_on_units(self) -> bool:
+        """Whether the constraint compares the variances of different columns."""
+        return self.shape == "I" or self.orientation not in ("I", self.shape)
 
     def n_free(self, n_components: int, d: int) -> int:
         """Return the number of free values in the covariances."""
@@ -88,8 +97,7 @@ class EigenConstraint(NamedTuple):
     ) -> tuple[Array, Array]:
         """Return covariances that fit compact `scatter` no worse than `previous`, and factors.
 
-        `floors` are those of the columns' variances. Estimating again changes nothing, which is
-        how `partial_fit` knows that a user has made no edit.
+        `floors` are those of the columns' variances. Estimating again changes nothing.
         """
         form = self.form
         if not least(counts) > NO_DATA:
@@ -118,21 +126,79 @@ class EigenConstraint(NamedTuple):
     def _holds(self, covariances: Array, floors: Array) -> bool:
         """Return whether covariances obey the constraint, which a user's own may not."""
         counts = self.form.pool_counts(np.ones(len(covariances)))
+        if self.form.cross and self.depends_on_units:
+            if _shortfalls(self.form.factors(covariances), floors).max() > 1 + _ROUNDED:
+                return False
+            floors = np.full_like(floors, floors.min())
         nearest = self._likeliest(covariances, counts, covariances, floors)
         return _agree(self.form, nearest, self.form.factors(nearest), covariances, _ROUNDED)
 
     def _likeliest(self, scatter: Array, counts: Array, previous: Array, floors: Array) -> Array:
         n, counts = len(scatter), np.ascontiguousarray(counts).ravel()
         if not self.form.cross:
-            floors = np.atleast_1d(self.form.least_of(floors))
+            if self.shape == "I":  # one variance serves every column
+                floors = floors.max(keepdims=True)
             model = self._model(counts, floors, volumes=previous.reshape(n, -1)[:, 0])
             model.fit_along_columns(np.ascontiguousarray(scatter).reshape(n, -1), _MOST_ROUNDS)
             return model.variances.reshape(previous.shape)
-        if self.shape != self.orientation:
-            return self._decomposed(scatter, counts, previous, floors.min()).matrices
+        if self.depends_on_units:
+            return self._above(scatter, counts, previous, floors)
         # VEE and EVV hold in any units, so in those of the floors each column keeps its own.
         units = np.sqrt(floors)[:, None] * np.sqrt(floors)
         return self._decomposed(scatter / units, counts, previous / units, 1.0).matrices * units
+
+    def _above(self, scatter: Array, counts: Array, previous: Array, floors: Array) -> Array:
+        """Return likely matrices that exceed the diagonal matrix of the `floors`."""
+        form, d = self.form, len(floors)
+        plain = self._decomposed(scatter, counts, previous, floors.min()).matrices
+        if floors.min() == floors.max() or _is_clear(factors := form.factors(plain), floors):
+            return plain
+        if _shortfalls(factors, floors).max() < 1 + _PADDING_SETTLED:
+            return self._grown(plain, floors)
+
+        def likelihood(matrices: Array) -> float:
+            factors = form.factors(matrices)
+            return form.log_likelihoods(factors, scatter, counts[:, None, None], d).sum()
+
+        # The problem is not convex, so the ascent may circle. EM must still not lose.
+        best = max(self._padded(scatter, counts, previous, floors), key=likelihood, default=plain)
+        is_worse = likelihood(best) < likelihood(previous)
+        return previous if is_worse and self._holds(previous, floors) else best
+
+    def _padded(
+        self, scatter: Array, counts: Array, previous: Array, floors: Array
+    ) -> Iterator[Array]:
+        """Yield matrices that respect the floors, and approach the likeliest such.
+
+        Axes that turn have no floors of their own. But the bound is linear in the precision, so
+        its Lagrange multiplier is a padding of the scatter, which dual ascent finds (Uzawa).
+        """
+        form, rows = self.form, counts[:, None, None]
+        own = scatter / rows
+        free, whitening = form.above(own, form.factors(own), floors)
+        # Without a bound near the answer, axes would flip to where a state is flat.
+        lowest = max(floors.min(), np.linalg.eigvalsh(free).min() / 2)
+        padding, matrices = free - own, previous  # the padding is right for free matrices
+        stride, last_move = _FIRST_STRIDE, None
+        for _ in range(_MOST_PADDINGS):
+            matrices = self._decomposed(scatter + rows * padding, counts, matrices, lowest).matrices
+            factors = form.factors(matrices)
+            if np.isnan(least(factors)):  # the columns are dependent, which `estimate` mends
+                return
+            yield self._grown(matrices, floors)
+            step = _next_padding(padding, matrices, factors, floors) - padding
+            move = whitening.swapaxes(1, 2) @ step @ whitening
+            if not np.abs(move).max() > _PADDING_SETTLED:
+                return
+            if last_move is not None and (turn := move - last_move).any():  # Aitken's relaxation
+                stride *= float(-np.vdot(last_move, turn) / np.vdot(turn, turn))
+                stride = min(stride, 1) if stride > 0 else _FIRST_STRIDE
+            padding, last_move = padding + stride * step, move
+
+    def _grown(self, matrices: Array, floors: Array) -> Array:
+        """Return the least multiples that reach the floors and keep the constraint."""
+        ratios = np.maximum(_shortfalls(self.form.factors(matrices), floors), 1)
+        return matrices * (ratios.max() if self.volume == "E" else ratios[:, None, None])
 
     def _decomposed(
         self, scatter: Array, counts: Array, previous: Array, floor: float
@@ -175,6 +241,26 @@ CONSTRAINTS = {
     code: EigenConstraint(*code)
     for code in ("EII", "EEI", "VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV")
 }
+
+
+def _is_clear(factors: Array, floors: Array) -> bool:
+    """Return whether a cheap bound shows that no floor binds."""
+    return bool((np.square(factors).sum(axis=-1) @ floors).max() < 1)
+
+
+def _shortfalls(factors: Array, floors: Array) -> Array:
+    """Return the greatest ratio of the floors to each matrix, along any direction."""
+    if np.isnan(least(factors)):
+        return np.full(len(factors), np.inf)
+    return np.linalg.eigvalsh(factors.swapaxes(1, 2) * floors @ factors)[:, -1]
+
+
+def _next_padding(padding: Array, matrices: Array, factors: Array, floors: Array) -> Array:
+    """Add what the `matrices` lack of the floors, and keep the positive part."""
+    wanted = factors.swapaxes(1, 2) @ (padding + np.diag(floors)) @ factors
+    values, vectors = np.linalg.eigh(wanted)
+    roots = matrices @ factors @ (vectors * np.sqrt(np.maximum(values - 1, 0))[:, None])
+    return roots @ roots.swapaxes(1, 2)
 
 
 def _turned(axes: Array, angles: Array, variances: Array) -> Array:

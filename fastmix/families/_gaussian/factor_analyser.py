@@ -9,7 +9,7 @@ import dataclasses
 import numpy as np
 from scipy import linalg
 
-from fastmix._core import charts, starts
+from fastmix._core import charts, independent, starts
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
 from fastmix._core.marginals import Marginal
@@ -37,6 +37,9 @@ from fastmix.families._regularisers import FLOOR
 RANK = "rank"
 # Steps from arbitrary loadings toward a cluster's own. Each is one of subspace iteration.
 _STARTING_STEPS = 4
+# Trials of the first start and of later ones, their further steps, and the rows that they use.
+_FIRST_TRIALS, _LATER_TRIALS, _TRIAL_STEPS, _ROWS_PER_STATE = 8, 2, 6, 1000
+_LEAST_SHARE = 0.01  # of a column's variance, in a trial's first noise
 
 
 class Loadings(Real):
@@ -89,16 +92,47 @@ class FactorAnalyser(Family):
         return {**self.diagonal.defaults(data, n_states), **self.diagonal.guards(data)}
 
     def start(self, given: Parameters, start: Start) -> Parameters:
-        """Fit each state to the rows that are nearest to its mean, given or from k-means."""
+        """Fit each state to the rows that are nearest to its mean, given or from k-means.
+
+        The likelihood has an optimum for each set of columns that the factors can favour, and the
+        first noise decides which. So each state keeps the best of a few trials with random noise.
+        """
         if {"means", "loadings", "noise"} <= given.keys():
             return {}
-        plain = {**given, **self.diagonal.start(given, start)}
-        rows = starts.few_rows(start.data, start.random_state)
-        states = self.diagonal.nearest_states(plain, rows)
-        first = {**self._guess(plain["means"], plain["covariances"]), **given}
-        summary = self.summarise(first, Assignment(rows, start.n_states, states=states))
-        found = self.update(first, summary, frozenset())
-        return {name: value for name, value in found.items() if name not in given}
+        plain, n = {**given, **self.diagonal.start(given, start)}, start.n_states
+        rows, n_wanted = starts.few_rows(start.data, start.random_state), _ROWS_PER_STATE * n
+        if rows.n_rows > n_wanted:
+            rows = rows.draw(n_wanted, start.random_state)
+        assignment = Assignment(rows, n, states=self.diagonal.nearest_states(plain, rows))
+        own = self.diagonal.update(plain, self.diagonal.summarise(plain, assignment), frozenset())
+        guess = {**given, **self._guess(own["means"], own["covariances"])}
+        n_trials = _LATER_TRIALS if start.restart else _FIRST_TRIALS
+        shares = _LEAST_SHARE ** start.random_state.random_sample((n_trials, *guess["noise"].shape))
+        if not start.restart:
+            shares[0] = 1  # which gives the principal components of the correlations
+        trials = [self._trial({**guess, "noise": guess["noise"] * s}, assignment) for s in shares]
+        best = np.argmax([self._likelihoods(trial, assignment) for trial in trials], axis=0)
+        return {
+            name: np.array([trials[i][name][k] for k, i in enumerate(best)])
+            for name in ("means", "loadings", "noise")
+            if name not in given
+        }
+
+    def _trial(self, guess: Parameters, assignment: Assignment) -> Parameters:
+        """Turn the loadings toward the principal components in units of the noise, then climb."""
+        for step in range(_STARTING_STEPS + _TRIAL_STEPS):
+            frozen = frozenset(["noise"] if step < _STARTING_STEPS else [])
+            guess = {**guess, **self.update(guess, super().summarise(guess, assignment), frozen)}
+        return guess
+
+    def _likelihoods(self, parameters: Parameters, assignment: Assignment) -> Array:
+        """Return the log-likelihood of each state's own rows."""
+        rows, states = assignment.rows, assignment.likeliest()
+        emission = self.pack(parameters, missing=rows.accept == "missing")
+        scores = independent.rows("log_densities", emission, rows)[range(rows.n_rows), states]
+        weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
+        counted = (states >= 0) & (weights > 0)
+        return np.bincount(states[counted], scores[counted] * weights[counted], assignment.n_states)
 
     def _guess(self, means: Array, variances: Array) -> Parameters:
         """Return parameters with arbitrary loadings, since EM could never leave those of zero."""

@@ -122,7 +122,8 @@ class Student(Gaussian):
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         updated = super().update(parameters, summary, frozen)
-        if not self.fit_dof or "tails" not in summary:  # a start's clusters say nothing of tails
+        # A start's clusters say nothing of tails.
+        if not self.fit_dof or "dof" in frozen or "tails" not in summary:
             return updated
         return {**updated, "dof": _best_dof(summary["counts"], summary["tails"], parameters["dof"])}
 
