@@ -3,12 +3,13 @@
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_ndtr, logsumexp, ndtr
 
 from fastmix._core.conjugate import normalised
 from fastmix._core.validation import Array, log
 
 _LOG_HALF = -np.log(2)
+_ROOT_OF_TWO_PI = np.sqrt(2 * np.pi)
 
 
 class Marginal(Protocol):
@@ -46,6 +47,11 @@ class Discrete(Protocol):
         """Return the log-probability of exactly `x`."""
 
 
+def cdf(marginal: Marginal, x: Array) -> Array:
+    """Return the probability of values up to `x`, directly if the marginal has a method for it."""
+    return marginal.cdf(x) if hasattr(marginal, "cdf") else np.exp(marginal.logcdf(x))
+
+
 def log_tails(marginal: Marginal, x: Array) -> tuple[Array, Array]:
     """Return the log-probabilities below and above `x`, each with half of any step at `x`."""
     with np.errstate(divide="ignore", under="ignore", invalid="ignore"):
@@ -56,6 +62,34 @@ def log_tails(marginal: Marginal, x: Array) -> tuple[Array, Array]:
         below = np.maximum(below, step)  # a far tail can underflow where its last step does not
         share = np.where(step > -np.inf, np.exp(step - below), 0.0)
         return below + np.log1p(-share / 2), np.logaddexp(above, step + _LOG_HALF)
+
+
+class Normal:
+    """Gaussian distributions. SciPy's take a millisecond to make, and are slower to use."""
+
+    def __init__(self, means: Array, deviations: Array) -> None:
+        self.means, self.deviations = np.broadcast_arrays(means, deviations)
+
+    def _standardised(self, x: Array) -> Array:
+        return (x - self.means) / self.deviations
+
+    def logpdf(self, x: Array) -> Array:
+        return -(self._standardised(x) ** 2) / 2 - np.log(_ROOT_OF_TWO_PI * self.deviations)
+
+    def cdf(self, x: Array) -> Array:
+        return ndtr(self._standardised(x))
+
+    def logcdf(self, x: Array) -> Array:
+        return log_ndtr(self._standardised(x))
+
+    def logsf(self, x: Array) -> Array:
+        return log_ndtr(-self._standardised(x))
+
+    def mean(self) -> Array:
+        return self.means
+
+    def var(self) -> Array:
+        return self.deviations**2
 
 
 class Symbols:

@@ -65,9 +65,12 @@ def carry_lags(design: Design, earlier: Array, rows: Array) -> None:
 
 def uncertain_inputs(future: Future, columns: list[Modelled], levels: Array) -> dict[Label, Table]:
     """Return the statistics of `columns`, some of whose inputs are not known."""
+    is_simulated = len(levels) or not all(_is_linear(future, column) for column in columns)
+    if is_simulated:
+        _check_size(future)
     exact = {column.label: _linear_moments(future, column) for column in columns}
     found = np.empty((len(columns), 2 + len(levels), *future.rows.shape[:2]))
-    if len(levels) or not all(exact.values()):
+    if is_simulated:
         for sequence, step, rows in _simulated(future):
             for own, column in zip(found, columns, strict=True):
                 cells = column.cells(rows)
@@ -80,21 +83,24 @@ def uncertain_inputs(future: Future, columns: list[Modelled], levels: Array) -> 
     }
 
 
-def _simulated(future: Future) -> Iterator[tuple[int, int, Array]]:
-    """Yield each sequence's number, each step, and the engine's row in each simulated future."""
-    binding, chain = future.binding, as_swept(future.chain)
-    assert isinstance(binding, ComposedBinding)
-    if future.rows.shape[1] > MOST_SIMULATED_STEPS:
+def _check_size(future: Future) -> None:
+    n_sequences, n_steps, n_columns = future.rows.shape
+    if n_steps > MOST_SIMULATED_STEPS:
         raise ValueError(
             f"This forecast is simulated, so n_steps is limited to {MOST_SIMULATED_STEPS}."
         )
-    n_sequences, n_steps, n_columns = future.rows.shape
     if n_sequences * n_steps * n_columns > MOST_SIMULATED_CELLS:
         raise ValueError(
             f"This forecast is simulated, so sequences × steps × columns and lags is limited to "
             f"{MOST_SIMULATED_CELLS:,}, but is {n_sequences} × {n_steps} × {n_columns}. Forecast "
             "fewer at a time, or ask only for means and variances with quantiles=[]."
         )
+
+
+def _simulated(future: Future) -> Iterator[tuple[int, int, Array]]:
+    """Yield each sequence's number, each step, and the engine's row in each simulated future."""
+    binding, chain = future.binding, as_swept(future.chain)
+    assert isinstance(binding, ComposedBinding)
     random_state = as_random_state(0)  # so that the answer repeats
     parts = (chain.last_messages(future.emission, part) for part in future.data.parts())
     for sequence, message in enumerate(message for part in parts for message in part):
@@ -138,6 +144,15 @@ def _draw_rows(
                 rows[:, j] = design.uses[j].of(cells)
 
 
+def _is_linear(future: Future, column: Modelled) -> bool:
+    """Return whether a column is an autoregression with known inputs, under a Markov chain."""
+    family = column.family
+    if not isinstance(family, LinearRegression) or as_swept(future.chain).stays() is not None:
+        return False
+    inputs = future.rows[..., column.span][..., family.n_columns :][..., : family.n_inputs]
+    return not np.isnan(inputs).any()
+
+
 def _linear_moments(future: Future, column: Modelled) -> Table:
     """Return the exact mean and variance of an autoregression, or nothing for another column.
 
@@ -145,11 +160,10 @@ def _linear_moments(future: Future, column: Modelled) -> Table:
     lags' mean and covariance in each state.
     """
     family, parameters, chain = column.family, column.parameters, future.chain
-    if not isinstance(family, LinearRegression) or as_swept(chain).stays() is not None:
+    if not _is_linear(future, column):
         return {}
+    assert isinstance(family, LinearRegression)
     d, p, rows = family.n_columns, family.n_inputs, future.rows[..., column.span]
-    if np.isnan(rows[..., d : d + p]).any():
-        return {}
     slopes, memory = np.split(parameters["coefficients"], [p], axis=-1)
     n_states, _, size = memory.shape
     shift = np.concatenate((memory, np.tile(np.eye(size - d, size), (n_states, 1, 1))), axis=1)

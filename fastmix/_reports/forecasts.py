@@ -26,6 +26,7 @@ from fastmix._reports.columns import (
 )
 
 MOST_FORECASTS = 10**7  # steps times sequences
+MOST_VALUES = 5 * 10**8  # the same, times states, columns, and one more than the quantiles
 _ROUNDING = 1e-12  # of a sum of probabilities
 
 
@@ -70,6 +71,7 @@ def forecast_observations(
     check_known_densities(binding, "forecast_observations")
     emission, data = densities_and_rows(binding, X, lengths=lengths)
     chain = binding.model.structure.pack(binding)
+    _check_size(data, int(n_steps), emission.n_states, len(levels))
     rows = _future_rows(binding, data, n_steps, inputs)
     if data.n_conditioned:
         assert isinstance(binding, ComposedBinding)
@@ -101,9 +103,19 @@ def checked_forecast(data: Data, n_steps: int) -> int:
     return len(sizes)
 
 
+def _check_size(data: Data, n_steps: int, n_states: int, n_levels: int) -> None:
+    n_sequences = checked_forecast(data, n_steps)
+    most = MOST_VALUES // (n_states * data.n_features * (1 + n_levels))
+    if n_sequences * n_steps > most:
+        raise ValueError(
+            f"{n_steps} steps for {n_sequences} sequences exceed the limit of {most} in all, for "
+            f"{n_states} states, {data.n_features} columns and {n_levels} quantiles."
+        )
+
+
 def _future_rows(binding: Binding, data: Data, n_steps: int, inputs: Any) -> Array:
     """Return the engine's table for each sequence and step, with NaN for what is not yet known."""
-    n_sequences = checked_forecast(data, n_steps)
+    n_sequences = len(data.table_lengths())
     rows = np.full((n_sequences, n_steps, data.n_features), np.nan)
     given = {}
     if isinstance(binding, ComposedBinding):
@@ -145,7 +157,7 @@ def _described(column: Modelled, rows: Array, shares: Array, levels: Array) -> T
     marginal, categories = column.marginal(rows), column.categories
     if categories is None:
         mean, variance = quantiles.moments(marginal, shares)
-        values = quantiles.quantiles(marginal, shares, levels)
+        values = quantiles.quantiles(column.marginal, rows, shares, levels)
     else:
         assert isinstance(marginal, Discrete)
         chances = shares @ np.exp(marginal.logpmf(np.arange(len(categories))[:, None])).T

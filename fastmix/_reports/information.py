@@ -39,7 +39,9 @@ _ROOM_USED = 1 / 4  # so that the sum of two steps is still well inside the boun
 _ON_BOUND = 0.2
 _WELL_CONDITIONED = 1e-2  # the least eigenvalue that needs no second look, in units of _BEND
 _SINGULAR = 1e-4  # an eigenvalue that cannot be told from zero, in the same units
-_MOST_REFINEMENTS = 2  # each resolves four more digits
+# Each resolves four more digits. An input that lies 1e10 deviations from zero, as a few seconds of
+# timestamps do, is correlated with its intercept to twenty.
+_MOST_REFINEMENTS = 5
 # An entry is undetermined if a step along flat directions has this share of its variance.
 _UNDETERMINED = 1e-2
 
@@ -63,9 +65,10 @@ class _Difference(NamedTuple):
     """What a step to either side of the estimate shows."""
 
     step: Array
-    bend: float  # minus the second difference of the log-likelihood; zero if it is flat
+    bend: float  # minus the second difference of the log-likelihood
     slope: float  # its first difference
     score_change: Array  # half the fall in the score, from one side to the other
+    is_flat: bool = False  # whether no step shows a parabola. A bend can also merely round to zero.
 
 
 class _Surface:
@@ -163,7 +166,7 @@ class _Surface:
                 can_grow = excess < 1 and size * _CHECKING_RATIO <= largest
                 rescaling = _CHECKING_RATIO if can_grow else 1 / _CHECKING_RATIO
             last_size, last_bend, size = size, bend, size * rescaling
-        return _Difference(size * direction, 0.0, 0.0, np.zeros(self.size))
+        return _Difference(size * direction, 0.0, 0.0, np.zeros(self.size), is_flat=True)
 
     def _measured(self, bend: float, points: list[_Point]) -> _Difference:
         ahead, behind = points
@@ -253,7 +256,7 @@ def _information(surface: _Surface, differences: list[_Difference]) -> Array:
     changes = np.reshape([found.score_change for found in differences], (n, surface.size))
     matrix = changes @ _steps(surface, differences)  # only columns with a score are filled
     matrix = (matrix + matrix.T) / np.where(has_score & has_score[:, None], 2, 1)
-    is_flat = np.array([found.bend == 0 for found in differences], bool)
+    is_flat = np.array([found.is_flat for found in differences], bool)
     without = np.flatnonzero(~has_score & ~is_flat)
     for i, j in itertools.combinations_with_replacement(without.tolist(), 2):
         first, second = differences[i], differences[j]
@@ -274,7 +277,7 @@ def _along_principal_axes(
     Steps with a score are never mixed with steps without one.
     """
     has_score, steps = _has_score(surface, differences), _steps(surface, differences)
-    is_curved = np.array([found.bend != 0 for found in differences], bool)
+    is_curved = np.array([not found.is_flat for found in differences], bool)
     refined, is_needed = list(differences), False
     for members in (has_score & is_curved, ~has_score & is_curved):
         values, vectors = np.linalg.eigh(information[np.ix_(members, members)])

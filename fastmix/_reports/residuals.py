@@ -4,12 +4,12 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, ndtri_exp, softmax
+from scipy.special import logsumexp, ndtri, ndtri_exp, softmax
 from sklearn.base import BaseEstimator
 
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
-from fastmix._core.marginals import log_tails
+from fastmix._core.marginals import Discrete, Marginal, cdf, log_tails
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import Array, log
 from fastmix._estimator.binding import Binding
@@ -26,6 +26,9 @@ from fastmix.families._angles import Angles, wrapped
 from fastmix.structures._passes.chain import Chain
 
 _BLOCK_CELLS = 2**18  # so that SciPy's many temporary arrays stay small
+_PLAIN_RANGE = (1e-200, 0.99)  # of the probability below a value
+_ON_THE_CUT = 1e-6  # radians from ±π, which covers the rounding of float32
+_COARSEST_ROUNDING = np.pi / 4  # to eight points of the compass
 
 
 def residuals(estimator: BaseEstimator, X: Any, **reading: Any) -> Any:
@@ -57,25 +60,62 @@ def _of_part(
         shares = np.broadcast_to(softmax(structure), (data.n_rows, emission.n_states))
     found = np.empty((data.n_rows, len(columns)))
     size = max(_BLOCK_CELLS // max(emission.n_states, data.n_features), 1)
+    insets = [_inset_from_the_cut(column, data) for column in columns]
 
     def fill(first: int) -> None:
         block = slice(first, first + size)
-        rows, log_shares = np.asarray(data.X[block], float), log(shares[block])
+        rows = np.asarray(data.X[block], float)
         with np.errstate(under="ignore"):
-            for j, column in enumerate(columns):
-                found[block, j] = _normal_scores(column, rows, log_shares)
+            for j, (column, inset) in enumerate(zip(columns, insets, strict=True)):
+                cells = (
+                    column.cells(rows) if inset is None else _off_the_cut(column.cells(rows), inset)
+                )
+                found[block, j] = _normal_scores(column, rows, cells, shares[block])
 
     parallel_map(fill, range(0, data.n_rows, size))
     return found
 
 
-def _normal_scores(column: Modelled, rows: Array, log_shares: Array) -> Array:
-    observed = ~np.isnan(column.cells(rows))
-    rows, log_shares = rows[observed], log_shares[observed]
-    marginal, cells = column.marginal(rows), column.cells(rows)[:, None]
-    tails = log_tails(marginal, wrapped(cells) if isinstance(marginal, Angles) else cells)
-    below, above = (logsumexp(tail + log_shares, axis=1) for tail in tails)
-    # The smaller tail has the digits.
-    scores = np.full(len(observed), np.nan)
-    scores[observed] = ndtri_exp(np.minimum(below, above)) * np.where(below < above, 1, -1)
+def _normal_scores(column: Modelled, rows: Array, cells: Array, shares: Array) -> Array:
+    if not (observed := ~np.isnan(cells)).all():
+        scores = np.full(len(cells), np.nan)
+        scores[observed] = _normal_scores(column, rows[observed], cells[observed], shares[observed])
+        return scores
+    below = np.einsum("ik,ik->i", shares, _below(column.marginal(rows), cells))
+    scores = ndtri(below)
+    # Elsewhere, a plain probability may have lost digits, which the logarithm of a tail keeps.
+    far = np.flatnonzero(~((below > _PLAIN_RANGE[0]) & (below < _PLAIN_RANGE[1])))
+    if len(far):
+        tails = log_tails(column.marginal(rows[far]), cells[far, None])
+        below, above = (logsumexp(tail + log(shares[far]), axis=1) for tail in tails)
+        scores[far] = ndtri_exp(np.minimum(below, above)) * np.where(below < above, 1, -1)
     return scores
+
+
+def _below(marginal: Marginal, cells: Array) -> Array:
+    """Return each state's probability below each cell, with half of any step there."""
+    if not isinstance(marginal, Discrete):
+        return cdf(marginal, cells[:, None])
+    index: Array | slice = slice(None)
+    if np.ndim(marginal.logpmf(np.zeros(1))) == 1:  # alike for all rows, so a count is done once
+        cells, index = np.unique(cells, return_inverse=True)
+    return (cdf(marginal, cells[:, None]) - np.exp(marginal.logpmf(cells[:, None])) / 2)[index]
+
+
+def _inset_from_the_cut(column: Modelled, data: Dataset) -> float | None:
+    """Return how far from ±π an angle that was rounded to it lies, or None for other columns.
+
+    The circle is cut there, so the angle itself would have an infinite residual. It stands for
+    those nearer to it than to the next recorded angle, and the middle of them takes its place.
+    """
+    if not isinstance(column.marginal(np.asarray(data.X[:1], float)), Angles):
+        return None
+    angles = np.asarray(data.X[:, column.span.start + column.position], float)
+    distances = np.pi - np.abs(wrapped(angles))
+    return distances[distances > _ON_THE_CUT].min(initial=_COARSEST_ROUNDING) / 4
+
+
+def _off_the_cut(angles: Array, inset: float) -> Array:
+    angles = wrapped(angles)
+    is_on_it = np.pi - np.abs(angles) <= _ON_THE_CUT
+    return np.where(is_on_it, np.copysign(np.pi - inset, angles), angles)

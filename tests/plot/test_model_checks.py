@@ -91,8 +91,8 @@ def test_quantiles_are_the_sorted_residuals_and_infinite_ones_are_counted(ax, mo
     expected, found = plot.residual_quantiles(model, TABLE, "count", ax=ax).lines[1].get_data()
     assert_array_equal(found, np.sort(model.residuals(TABLE)["count"]))
     assert_allclose(stats.norm.cdf(expected), (np.arange(400) + 0.5) / 400)
-    on_the_cut = TABLE.assign(angle=np.r_[np.pi, TABLE["angle"][1:]])
-    assert plot.residual_quantiles(model, on_the_cut, "angle", ax=ax).texts[0].get_text()[0] == "1"
+    far_out = TABLE.assign(step=np.r_[1e9, TABLE["step"][1:]])
+    assert plot.residual_quantiles(model, far_out, "step", ax=ax).texts[0].get_text()[0] == "1"
 
 
 def test_autocorrelations_cross_neither_gaps_nor_sequences(ax):

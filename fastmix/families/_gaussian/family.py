@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
-from scipy import stats
 
 from fastmix._core import starts
 from fastmix._core.covariance import Form
@@ -14,7 +13,7 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.gaussian_emission import NARROW, GaussianEmission, moments_about
 from fastmix._core.independent import Assignment, overall_moments
 from fastmix._core.kmeans import Clustering
-from fastmix._core.marginals import Marginal
+from fastmix._core.marginals import Marginal, Normal
 from fastmix._core.parameters import (
     COLUMNS,
     STATES,
@@ -354,7 +353,7 @@ class Gaussian(Family):
 
     def located(self, parameters: Parameters, centres: Array, scales: Array) -> Marginal:
         """Return the distribution of one column, given its centre and scale in each state."""
-        return stats.norm(centres, scales)
+        return Normal(centres, scales)
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         form, means = self.form, parameters["means"]
