@@ -4,7 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
 from sklearn.utils.validation import check_array
+
+from fastmix._estimator.frames import Label
+from fastmix._reports.spreads import continuous_groups
 
 
 class Components(NamedTuple):
@@ -30,6 +34,23 @@ def gaussian_components(model: Any) -> Components:
     else:
         matrices = np.asarray(model.covars_, dtype=float)
     return Components(np.ones((len(means), 1)), means[:, None], matrices[:, None])
+
+
+def composed_components(model: Any) -> tuple[Components, list[Label]]:
+    """Return those of a composed model's Gaussian and Student columns, and the columns' names."""
+    groups = [
+        own for own in continuous_groups(model) if own.is_gaussian and "means" in own.parameters
+    ]
+    if not groups:
+        raise ValueError(
+            f"This {type(model).__name__} has no Gaussian or Student columns with fixed means to "
+            "draw. Use plot.densities."
+        )
+    means = np.hstack([group.parameters["means"] for group in groups])
+    blocks = zip(*(group.covariances(len(means)) for group in groups), strict=True)
+    matrices = np.array([block_diag(*own) for own in blocks])
+    components = Components(np.ones((len(means), 1)), means[:, None], matrices[:, None])
+    return components, [label for group in groups for label in group.labels]
 
 
 def as_rows(X: ArrayLike) -> np.ndarray:

@@ -44,7 +44,10 @@ SHARED_CORE = (
     "fastmix._core.threads",
     "fastmix._core.validation",
     "fastmix._core.dataset.as_",
+    "fastmix._estimator.frames",
+    "fastmix._reports.comparison",
     "fastmix._reports.curves",
+    "fastmix._reports.spreads",
 )
 
 

@@ -106,7 +106,7 @@ class Composed:
         X = as_table(X)
         weights = as_weights(sample_weight, X.shape[0])
         if reset:
-            reader = learn_columns(self, X, weights)
+            reader = _learn_columns(self, X, weights)
         else:
             reader = Reader(X, self.__fastmix_design__(), type(self).__name__)
         data = engine_rows(
@@ -140,8 +140,8 @@ class Composed:
                 raise ValueError(f"{name} must hold an array for each column")
 
 
-def learn_columns(estimator: Composed, X: Any, weights: Array | None) -> Reader:
-    """Note the names, categories and levels of a training table, and return its reader."""
+def note_names(estimator: Composed, X: Any) -> Reader:
+    """Note the names of a training table's columns, and return its reader."""
     estimator.n_features_in_, estimator.frame_library_ = X.shape[1], library_of(X)
     labels = labels_of(X) or []
     for name in ("feature_names_in_", "columns_"):
@@ -151,7 +151,12 @@ def learn_columns(estimator: Composed, X: Any, weights: Array | None) -> Reader:
     if any(isinstance(label, int) for label in labels):
         estimator.columns_ = labels
     estimator.categories_, estimator.levels_ = {}, {}
-    reader = Reader(X, estimator.__fastmix_design__(), type(estimator).__name__)
+    return Reader(X, estimator.__fastmix_design__(), type(estimator).__name__)
+
+
+def _learn_columns(estimator: Composed, X: Any, weights: Array | None) -> Reader:
+    """Note the categories and levels too."""
+    reader = note_names(estimator, X)
     reader.refuse_categories_as_numbers()
     estimator.categories_, estimator.levels_ = reader.categories(weights), reader.levels()
     reader.design = estimator.__fastmix_design__()

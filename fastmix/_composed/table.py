@@ -96,11 +96,12 @@ class Reader:
         if self.is_numeric:
             return column_of(np.asarray(self.X[rows, position]), label)
         if column not in self._columns:
-            self._columns[column] = (
-                column_of(self.X[:, position], label)
-                if self._labels is None
-                else column_of_frame(self.X, position, label)
-            )
+            if self._labels is None:
+                self._columns[column] = column_of(self.X[:, position], label)
+            elif self._are_plain_numbers([column]):  # several times sooner than through narwhals
+                self._columns[column] = column_of(self.X.iloc[:, position].to_numpy(), label)
+            else:
+                self._columns[column] = column_of_frame(self.X, position, label)
         return self._columns[column]
 
     def _blocks(self, overlap: int = 0) -> list[slice]:

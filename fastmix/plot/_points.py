@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from fastmix._components import as_rows, gaussian_components
+from fastmix._components import as_rows, composed_components, gaussian_components
+from fastmix._estimator.frames import collected, labels_of
 from fastmix._extras import require
+from fastmix._reports.spreads import is_composed, named_columns
 from fastmix.decomposition import PCA
 from fastmix.plot._style import (
     MAX_NAMED_STATES,
@@ -48,7 +50,7 @@ def ellipses(
     ----------
     model : estimator
         A fitted Gaussian or Student mixture or HMM. A Student component shows the Gaussian of
-        its scale matrix.
+        its scale matrix. Of a composed model, the columns of those families are drawn.
     X : array-like of shape (n_samples, n_features)
         The data. At most 20,000 rows are drawn, and none with a missing value.
     labels : array-like of shape (n_samples,), optional
@@ -70,17 +72,25 @@ def ellipses(
         The axes drawn on.
     """
     model = getattr(model, "best_estimator_", model)
-    if not hasattr(model, "means_"):
+    X = collected(X)
+    if is_composed(model):
+        (weights, means, covariances), columns = composed_components(model)
+        rows, is_named = named_columns(model, X, columns), model.frame_library_ is not None
+        axis_names = [literal(name) if is_named else f"Column {name}" for name in columns]
+        _check_columns(columns if is_named else [], pca)
+    elif hasattr(model, "means_"):
+        weights, means, covariances = gaussian_components(model)
+        rows = _rows(X, means.shape[-1], model, pca)
+        axis_names = _column_names(X, rows.shape[1])
+    else:
         raise ValueError(f"This {type(model).__name__} is not fitted or has no means to draw.")
-    weights, means, covariances = gaussian_components(model)
-    rows = _rows(X, means.shape[-1], model, pca)
     assigned = state_numbers(model.predict(X) if labels is None else labels)
     if len(assigned) != len(rows) or assigned.max() >= len(means):
         raise ValueError(f"labels must give each of {len(rows)} rows a state below {len(means)}.")
     titles, colors = state_names(names, len(means)), state_colors(len(means))
     used, counts = np.unique(assigned, return_counts=True)
     drawn = _drawable(rows)
-    points, axis_names = rows[drawn], _column_names(X, rows.shape[1])
+    points = rows[drawn]
 
     if pca is None and rows.shape[1] > 2:
         pca = PCA(2).fit(points)
@@ -164,14 +174,18 @@ def principal_axes(
 
 
 def _rows(X: ArrayLike, n_features: int, *models: Any) -> np.ndarray:
-    rows, columns = as_rows(X), list(getattr(X, "columns", ()))
-    for model in models:
-        expected = list(getattr(model, "feature_names_in_", ()))
-        if columns and expected and columns != expected:
-            raise ValueError(f"X has the columns {columns}, but the model has {expected}.")
+    rows = as_rows(X)
+    _check_columns(labels_of(X) or [], *models)
     if rows.shape[1] != n_features:
         raise ValueError(f"X has {rows.shape[1]} columns, but the model has {n_features}.")
     return rows
+
+
+def _check_columns(columns: list[Any], *models: Any) -> None:
+    for model in models:
+        expected = list(getattr(model, "feature_names_in_", ()))
+        if columns and expected and list(map(str, columns)) != expected:
+            raise ValueError(f"X has the columns {columns}, but the model has {expected}.")
 
 
 def _drawable(rows: np.ndarray) -> np.ndarray:
@@ -186,7 +200,7 @@ def _drawable(rows: np.ndarray) -> np.ndarray:
 
 def _column_names(X: ArrayLike, n_features: int) -> list[str]:
     numbered = [f"Column {column}" for column in range(n_features)]
-    return [literal(name) for name in getattr(X, "columns", numbered)]
+    return [literal(name) for name in labels_of(X) or numbered]
 
 
 def _component_names(pca: PCA) -> list[str]:

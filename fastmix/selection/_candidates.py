@@ -2,11 +2,15 @@
 
 import copy
 import inspect
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
+from fastmix._components import as_rows
+from fastmix._reports.comparison import Scores, scores_of
 from fastmix.selection._collapse import CollapseError, check_collapse
 from fastmix.selection._data import Data, Fold
 
@@ -21,7 +25,7 @@ class Outcome(NamedTuple):
     model: BaseEstimator | None  # None if it was rejected
     row: dict[str, Any]  # of the selector's table
     size: tuple[int, int]  # states, and components in each
-    collapsed_onto: np.ndarray | None = None  # row numbers
+    collapse: CollapseError | None = None
 
 
 def candidate(
@@ -35,7 +39,7 @@ def candidate(
         # Criteria compare maximum likelihoods, which scikit-learn's own run need not be.
         choices |= {"search": "likelihood", "max_iter": _MOST_ITERATIONS}
     if "n_features" in signature:  # A fold may lack the highest symbol.
-        choices["n_features"] = int(np.nan_to_num(data.rows).max()) + 1
+        choices["n_features"] = int(np.nan_to_num(as_rows(data.X)).max()) + 1
     for name, value in choices.items():
         if (
             name in signature
@@ -51,69 +55,65 @@ def _is_default(value: object, default: object) -> bool:
 
 
 def evaluate(
-    params: dict[str, Any], unfitted: BaseEstimator, data: Data, folds: list[Fold]
+    params: dict[str, Any],
+    unfitted: BaseEstimator,
+    data: Data,
+    folds: list[Fold],
+    comparable: Callable[[Data], Data],
 ) -> Outcome:
-    """Fit a candidate, and score it."""
+    """Fit a candidate and score it, on the rows that `comparable` leaves."""
     size = getattr(unfitted, "n_components", 1), getattr(unfitted, "n_mix", 1)
     row = {"params": params, "status": "ok", "reason": "", "converged": False}
     row |= dict.fromkeys(("log_likelihood", "n_parameters", *CRITERIA), np.nan)
     try:
-        model, _ = _sound_fit(unfitted, data)
+        model, scores = sound_fit(unfitted, comparable(data))
         row["converged"] = bool(
             model.converged_ if hasattr(model, "converged_") else model.monitor_.converged
         )
-        row["log_likelihood"] = log_likelihood = _log_likelihood(model, data)
+        row["log_likelihood"] = scores.log_likelihood
         if hasattr(model, "bic"):
-            row |= _information_criteria(model, log_likelihood, data)
+            row |= _information_criteria(model.n_parameters(), scores)
         if folds:
-            row["heldout"] = -2 * sum(_held_out(unfitted, data, fold) for fold in folds)
+            row["heldout"] = -2 * sum(_held_out(unfitted, data, f, comparable) for f in folds)
     except CollapseError as error:
         row |= {"status": "collapsed", "reason": str(error)}
-        return Outcome(None, row, size, error.members)
+        return Outcome(None, row, size, error.with_traceback(None))  # which holds the posteriors
     except (ValueError, ArithmeticError) as error:
         return Outcome(None, row | {"status": "failed", "reason": str(error)}, size)
     return Outcome(model, row, size)
 
 
-def _sound_fit(unfitted: BaseEstimator, data: Data) -> tuple[BaseEstimator, np.ndarray]:
-    """Return the fit and its posteriors, or raise if it has collapsed."""
-    model = clone(unfitted).fit(*data.arguments)
-    posteriors = model.predict_proba(*data.arguments)
+def sound_fit(unfitted: BaseEstimator, data: Data) -> tuple[BaseEstimator, Scores]:
+    """Return the fit and its scores, or raise if it has collapsed."""
+    model = clone(unfitted).fit(data.X, **data.keywords)
+    scores = scores_of(model, data.X, **data.keywords)
     # A variational model's priors prevent collapse, and it empties components on purpose.
     if hasattr(model, "bic"):
-        check_collapse(model, data, posteriors)
-    return model, posteriors
+        check_collapse(model, data, scores)
+    return model, scores
 
 
-def _log_likelihood(model: BaseEstimator, data: Data) -> float:
-    total = float(model.score(*data.arguments)) * (1 if data.is_chain else len(data.X))
-    if not np.isfinite(total):
-        raise ValueError("some rows have probability zero, which a prior above 1 would prevent")
-    return total
-
-
-def _held_out(unfitted: BaseEstimator, data: Data, fold: Fold) -> float:
-    try:
-        model, posteriors = _sound_fit(unfitted, data.subset(fold.train))
-    except CollapseError as error:
-        raise CollapseError(str(error), fold.train[error.members]) from None
+def _held_out(
+    unfitted: BaseEstimator, data: Data, fold: Fold, comparable: Callable[[Data], Data]
+) -> float:
+    model, scores = sound_fit(unfitted, comparable(data.share(fold.train)))
     if fold.cuts_sequences:  # a stretch can begin in any state, as often as that state occurs
         model = copy.deepcopy(model)
-        model.startprob_ = posteriors.mean(axis=0)
-    return _log_likelihood(model, data.subset(fold.test))
+        model.startprob_ = scores.posteriors.mean(axis=0)
+    test = comparable(data.share(fold.test))._replace(labels=None)
+    total = float(model.score(test.X, **test.keywords))
+    if not np.isfinite(total):
+        raise ValueError("some rows have probability zero, which a prior above 1 would prevent")
+    if test.is_chain:
+        return total
+    return total * (len(test.numbers) if test.weights is None else float(test.weights.sum()))
 
 
-def _information_criteria(
-    model: BaseEstimator, log_likelihood: float, data: Data
-) -> dict[str, Any]:
-    if data.is_chain:
-        joint, _ = model.decode(*data.arguments, algorithm="viterbi")
-    else:
-        joint = log_likelihood + np.log(model.predict_proba(data.X).max(axis=1)).sum(dtype=float)
-    bic = float(model.bic(*data.arguments))
+def _information_criteria(n_parameters: int, scores: Scores) -> dict[str, Any]:
+    penalty = n_parameters * math.log(scores.rows.total_weight)
     return {
-        "n_parameters": model.n_parameters(),
-        "bic": bic,
-        "aic": float(model.aic(*data.arguments)),
-        "icl": bic + 2 * float(log_likelihood - joint),
+        "n_parameters": n_parameters,
+        "bic": penalty - 2 * scores.log_likelihood,
+        "aic": 2 * (n_parameters - scores.log_likelihood),
+        "icl": penalty - 2 * scores.joint,
     }

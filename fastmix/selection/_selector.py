@@ -1,8 +1,11 @@
 """The search over a grid, and the choice."""
 
+import functools
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +14,21 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import Tags, check_random_state, get_tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import check_integer, check_option
 from fastmix._io.expected import check_holds
 from fastmix._progress import progress_bar
 from fastmix._public import public
-from fastmix.selection._candidates import CRITERIA, Outcome, candidate, evaluate
-from fastmix.selection._collapse import gross_outliers
-from fastmix.selection._data import Data, checked_data
+from fastmix.selection._candidates import CRITERIA, Outcome, candidate, evaluate, sound_fit
+from fastmix.selection._collapse import CollapseError, gross_outliers, real_columns
+from fastmix.selection._data import CommonRows, Data, checked_data
 
 _MOST_REPEATS = 5  # One search finds no more outliers than its largest candidate has components.
+MOST_CANDIDATES = 100_000
+# The settings that size a model, with the least value of each.
+_SIZES = {"n_components": 1, "n_mix": 1, "lags": 0, "rank": 1}
 
 
 @public("fastmix.selection")
@@ -32,6 +38,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
     Each candidate searches for its likeliest fit. Unless `estimator` or the grid changes them, a
     scikit-learn mixture gets ``search="likelihood"`` and ``max_iter=1000``. A candidate that
     fails or collapses is reported and never chosen.
+
+    All candidates are scored on the same rows, whatever their lags. A warning says if the chosen
+    size is at an end of the grid.
 
     If the search is cut short because all larger candidates collapse onto a few gross outliers,
     it is repeated without those rows, with a warning.
@@ -46,9 +55,10 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         What to minimise. ICL is the BIC of the data joined with their likeliest states, so it
         prefers components that do not overlap. "heldout" is -2 times the cross-validated
         log-likelihood, and the only choice for variational models.
-    cv : int, default=5
+    cv : int or list of (train, test), default=5
         The number of folds for "heldout". A mixture's rows are shuffled. An HMM holds out whole
-        sequences or, if they are fewer than the folds, stretches of them.
+        sequences or, if they are fewer than the folds, stretches of them. Or give each fold's two
+        arrays of row numbers.
     progress : bool, default=False
         Whether to show a progress bar.
 
@@ -92,7 +102,7 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         param_grid: Mapping[str, Any] | Sequence[Mapping[str, Any]],
         criterion: str = "bic",
         *,
-        cv: int = 5,
+        cv: int | Sequence[tuple[ArrayLike, ArrayLike]] = 5,
         progress: bool = False,
     ) -> None:
         self.estimator = estimator
@@ -102,7 +112,13 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         self.progress = progress
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, lengths: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        lengths: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
     ) -> Self:
         """Fit every candidate and choose one.
 
@@ -114,6 +130,8 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
             Ignored for a mixture. For an HMM it stands for `lengths`, as in hmmlearn.
         lengths : array-like of shape (n_sequences,), optional
             For an HMM, the lengths of the sequences in `X`.
+        sample_weight, labels : array-like of shape (n_samples,), optional
+            As in the estimator's ``fit``. The criteria count rows by their weights.
 
         Returns
         -------
@@ -123,44 +141,45 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         Raises
         ------
         ValueError
-            If every candidate fails or collapses.
+            If every candidate fails or collapses, or if they model different columns.
         """
         _check_parameters(self)
-        data = checked_data(
-            X, y if lengths is None else lengths, is_chain=hasattr(self.estimator, "decode")
-        )
-        grid = list(ParameterGrid(self.param_grid))
-        if not grid:
-            raise ValueError("param_grid holds no candidate.")
+        lengths = y if lengths is None else lengths
+        whole = checked_data(self.estimator, X, lengths, sample_weight, labels)
+        grid = _candidates_of(self.param_grid)
         # Everything random is drawn here, so that the threads' order cannot matter.
         generator = check_random_state(clone(self.estimator).get_params().get("random_state"))
         seed = int(generator.randint(2**31 - 1))
-        outliers = np.empty(0, np.intp)
-        outcomes = _try_all(self, grid, seed, data)
+        models = [candidate(self.estimator, params, seed, whole) for params in grid]
+        common, data = CommonRows(models, whole), whole
+        outcomes = _try_all(self, grid, models, common, data, seed)
         for _ in range(_MOST_REPEATS):
-            suspects = _obstacles(outcomes, self.criterion)
-            # A composed model's columns may be words, counts or ids, which have no outliers.
-            if not suspects or hasattr(self.estimator, "emission"):
-                break
-            kept = np.delete(np.arange(len(data.X)), outliers)
-            found = gross_outliers(data.rows, [kept[members] for members in suspects])
+            found = _outliers(_obstacles(outcomes, self.criterion), whole)
             if not len(found):
                 break
-            outliers = np.union1d(outliers, found)
-            outcomes = _try_all(self, grid, seed, data.subset(np.setdiff1d(kept, found)))
+            data = data.subset(~np.isin(data.numbers, found))
+            outcomes = _try_all(self, grid, models, common, data, seed)
 
         table = [outcome.row for outcome in outcomes]
         best = _choose(table, self.criterion)
+        outliers = np.setdiff1d(whole.numbers, data.numbers, assume_unique=True)
         if len(outliers):
             message = (
-                f"Candidates collapsed onto gross outliers, so {len(outliers)} of {len(data.X)} "
-                "rows were left out; see outliers_. A Student model would withstand them."
+                f"Candidates collapsed onto gross outliers, so {len(outliers)} of "
+                f"{len(whole.numbers)} rows were left out; see outliers_. A Student model would "
+                "withstand them."
             )
             warnings.warn(message, FitFailedWarning, stacklevel=2)
-        self.table_, self.best_index_, self.best_estimator_ = table, best, outcomes[best].model
+        model = outcomes[best].model
+        if common.of(best, data) is not data:
+            with suppress(CollapseError):  # the fit that was compared is sound, and then stays
+                model, _ = sound_fit(models[best], data)
+        self.table_, self.best_index_, self.best_estimator_ = table, best, model
         self.best_params_, self.best_score_ = grid[best], table[best][self.criterion]
-        self.outliers_ = outliers
-        validate_data(self, data.X, skip_check_array=True)  # notes the columns
+        self.outliers_, self.n_features_in_ = outliers, whole.X.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(model, "feature_names_in_"):
+            self.feature_names_in_ = self.best_estimator_.feature_names_in_
         return self
 
     def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
@@ -219,16 +238,34 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         check_holds(self, estimator=BaseEstimator, best_estimator_=BaseEstimator)
 
 
+def _candidates_of(param_grid: Any) -> list[dict[str, Any]]:
+    grid = ParameterGrid(param_grid)
+    size = grid.__len__()  # which len() could not return if it were huge
+    if not size:
+        raise ValueError("param_grid holds no candidate.")
+    if size > MOST_CANDIDATES:
+        raise ValueError(f"param_grid holds {size:,} candidates. The limit is {MOST_CANDIDATES:,}.")
+    return list(grid)
+
+
 def _try_all(
-    selector: ModelSelector, grid: list[dict[str, Any]], seed: int, data: Data
+    selector: ModelSelector,
+    grid: list[dict[str, Any]],
+    models: list[BaseEstimator],
+    common: CommonRows,
+    data: Data,
+    seed: int,
 ) -> list[Outcome]:
-    folds = list(data.folds(selector.cv, seed)) if selector.criterion == "heldout" else []
-    models = [candidate(selector.estimator, params, seed, data) for params in grid]
+    folds = []
+    if selector.criterion == "heldout":
+        cv = selector.cv
+        folds = list(data.given_folds(cv) if isinstance(cv, Sequence) else data.folds(cv, seed))
     ticks, lock = iter(progress_bar(grid, "Candidates", show=selector.progress)), threading.Lock()
     next(ticks)
 
     def run(index: int) -> Outcome:
-        outcome = evaluate(grid[index], models[index], data, folds)
+        comparable = functools.partial(common.of, index)
+        outcome = evaluate(grid[index], models[index], data, folds, comparable)
         with lock:
             next(ticks, None)
         return outcome
@@ -251,16 +288,26 @@ def _check_parameters(selector: ModelSelector) -> None:
     if criterion != "heldout" and not hasattr(estimator, "bic"):
         name = type(estimator).__name__
         raise ValueError(f"{name} has no {criterion.upper()}. Use criterion='heldout'.")
-    check_integer("cv", selector.cv, 2)
+    if not isinstance(selector.cv, list | tuple):
+        check_integer("cv", selector.cv, 2)
 
 
-def _obstacles(outcomes: Sequence[Outcome], criterion: str) -> list[np.ndarray]:
-    """Return the rows that larger candidates collapsed onto, if none of those could be compared."""
+def _obstacles(outcomes: Sequence[Outcome], criterion: str) -> list[CollapseError]:
+    """Return the collapses of larger candidates, if none of those could be compared."""
     sound = [outcome for outcome in outcomes if outcome.model is not None]
     best = min(sound, key=lambda outcome: outcome.row[criterion]).size if sound else (0, 0)
     if any(outcome.size > best for outcome in sound):
         return []
-    return [o.collapsed_onto for o in outcomes if o.collapsed_onto is not None and o.size > best]
+    return [own.collapse for own in outcomes if own.collapse is not None and own.size > best]
+
+
+def _outliers(collapses: list[CollapseError], whole: Data) -> np.ndarray:
+    """Return the numbers of the gross outliers among the rows that candidates collapsed onto."""
+    rows = real_columns(collapses[0].model, whole) if collapses else None
+    if rows is None:
+        return np.empty(0, np.intp)
+    groups = [np.searchsorted(whole.numbers, collapse.members) for collapse in collapses]
+    return whole.numbers[gross_outliers(rows, groups)]
 
 
 def _choose(table: Sequence[dict[str, Any]], criterion: str) -> int:
@@ -273,12 +320,37 @@ def _choose(table: Sequence[dict[str, Any]], criterion: str) -> int:
         rejected = next(row for row in table if row["status"] != "ok")
         message = (
             f"Only {len(sound)} of {len(table)} candidates could be compared; see table_. "
-            f"With {rejected['params']}, {rejected['reason']}. Outliers and repeated values are "
-            "the usual causes of collapse."
+            f"With {rejected['params']}, {rejected['reason'].rstrip('.')}."
         )
+        if rejected["status"] == "collapsed":
+            message += " Outliers and repeated values are the usual causes of collapse."
         warnings.warn(message, FitFailedWarning, stacklevel=3)
     best = min(sound, key=lambda index: table[index][criterion])
     if not table[best]["converged"]:
         message = f"The chosen model, {table[best]['params']}, did not converge."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    for name, side in _edges([row["params"] for row in table], best):
+        message = (
+            f"The chosen {name}={table[best]['params'][name]} is the {side} in the grid, so a "
+            "better model may lie beyond it. Widen the grid."
+        )
+        if side == "largest":
+            message += (
+                " If the choice keeps growing, further states are making up for something that "
+                "the model lacks, such as skewness or autocorrelation."
+            )
+        warnings.warn(message, UserWarning, stacklevel=3)
     return best
+
+
+def _edges(grid: list[dict[str, Any]], best: int) -> Iterator[tuple[str, str]]:
+    """Yield each size that was chosen at an end of its range, beyond which there are others."""
+    for name, value in grid[best].items():
+        least = _SIZES.get(name.rpartition("__")[2])
+        tried = {
+            own[name] for own in grid if least is not None and isinstance(own.get(name), Integral)
+        }
+        if len(tried) > 1 and value == max(tried):
+            yield name, "largest"
+        elif len(tried) > 1 and value == min(tried) != least:
+            yield name, "smallest"

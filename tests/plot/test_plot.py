@@ -7,8 +7,10 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
+import fastmix
 from fastmix import plot
 from fastmix.decomposition import PCA
+from fastmix.families import Categorical, Gaussian
 from fastmix.hmm import GMMHMM, GaussianHMM
 from fastmix.mixture import BayesianGaussianMixture, GaussianMixture, StudentMixture
 from fastmix.selection import ModelSelector
@@ -171,3 +173,17 @@ def test_a_selector_stands_for_its_chosen_model():
     selector = ModelSelector(GaussianHMM(random_state=0), {"n_components": [1, 2]}).fit(rows)
     assert len(plot.ellipses(selector, rows, ax=Figure().subplots()).patches) == 2
     assert len(plot.transition_matrix(selector, ax=Figure().subplots()).texts) == 4
+
+
+@pytest.mark.parametrize("covariance", ["VEV", "diag", "tied", "spherical", "factor"])
+def test_ellipses_of_a_composed_model_show_its_gaussian_columns(covariance):
+    rows = np.random.default_rng(0).normal(size=(90, 2)) @ [[2, 1], [0, 1]]
+    table = pd.DataFrame({"word": ["u", "v", "v"] * 30, "b": rows[:, 1], "a": rows[:, 0]})
+    family = Gaussian(["a", "b"], covariance=covariance, rank=1 if covariance == "factor" else None)
+    ax = plot.ellipses(fastmix.Mixture(1, [Categorical("word"), family]).fit(table), table)
+    variances = {"diag": rows.var(axis=0), "spherical": [rows.var(axis=0).mean()] * 2}
+    expected = variances.get(covariance, np.linalg.eigvalsh(np.cov(rows.T, ddof=0)))
+    (ellipse,) = ax.patches
+    assert_allclose([ellipse.height, ellipse.width], 4 * np.sqrt(np.sort(expected)), rtol=0.01)
+    assert_allclose(ellipse.center, rows.mean(axis=0))
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "b")
