@@ -117,9 +117,9 @@ def test_geneactiv_pages_follow_on_however_they_are_dated(tmp_path, page_seconds
     [
         (b"50.0", b"50,0"),
         (b"Note 3:", "Note 3:Left wrist\r\nx gain:1\r\nGröße".encode("cp1252")),
-        (b"\r\n", b"\n"),
+        (b"\r\n", b" \n"),
     ],
-    ids=["decimal commas", "notes of several lines", "Unix lines"],
+    ids=["decimal commas", "notes of several lines", "padded Unix lines"],
 )
 def test_geneactiv_from_any_computer(tmp_path, old, new):
     notes, calibration = BIN.index(b"Subject Info"), BIN.index(b"Calibration Data")

@@ -24,9 +24,9 @@ _PAGE_SAMPLES = 300
 _PAGE_START = b"Recorded Data"
 # Numbers have the decimal mark of the computer that wrote the file.
 _PAGE = re.compile(
-    _PAGE_START + rb"\r?\n(?:.*\n){2}Page Time:(?P<time>\d{4}(?:\D\d{1,3}){6})\s*?\n(?:.*\n){4}"
+    _PAGE_START + rb"\s*?\n(?:.*\n){2}Page Time:(?P<time>\d{4}(?:\D\d{1,3}){6})\s*?\n(?:.*\n){4}"
     rb"Measurement Frequency:(?P<rate>[1-9]\d{0,2}(?:[.,]\d+)?)\s*?\n"
-    rb"(?P<samples>[0-9A-Fa-f]{3600})(?:\r?\n|\Z)"
+    rb"(?P<samples>[0-9A-Fa-f]{3600}) *(?:\r?\n|\Z)"
 )
 
 
@@ -35,7 +35,7 @@ def read(member: Member, options: Options) -> Samples:
     name = str(member.path)
     values, stamps, rates, n_found = ArrayBuilder(3), [], [], 0
     with member.open() as stream:
-        header = re.split(rb"(?m)^" + _PAGE_START + rb"\r?$", stream.read(_LONGEST_HEADER))[0]
+        header = re.split(rb"(?m)^" + _PAGE_START + rb" *\r?$", stream.read(_LONGEST_HEADER))[0]
         n_promised = _field(header, "Number of Pages", name)
         gains, offsets = _calibration(header, name)
         stream.seek(len(header))
