@@ -4,10 +4,10 @@ import re
 from unicodedata import normalize
 
 _WORDS = {
-    "English": r"""\w{3,}ing walk(s|ed)? run(s)? jog sprint sit sat seated stand stood lie lay lying
+    "English": r"""\w{3,}ing walks? runs? jog sprint sit seated stand lie lay lying
         sleep nap rest idle still stationary static active (in)?activity (up|down)?stairs? steps?
         climb ascent descent (up|down)hill cycle bike bicycle ride drive car bus train tram subway
-        metro elevator lift escalator swim row hike ski skate dance yoga jump(s)? hop skip fall(s)?
+        metro elevator lift escalator swim row hike ski skate dance yoga jumps? hop skip falls?
         squats? lunges? (push|pull|sit)ups? bench press deadlift curls? plank treadmill exercise
         workout eat drink read write type talk cook wave shake football soccer tennis golf
         up down fast slow brisk""",
