@@ -19,7 +19,7 @@ EXPORTED = [
 CLASSES = [value for value in dict.fromkeys(EXPORTED) if inspect.isclass(value)]
 FUNCTIONS = [value for value in dict.fromkeys(EXPORTED) if inspect.isfunction(value)]
 # Users receive these from a method, and never call their constructors.
-RESULTS = {"Analysis", "Prediction", "Stream", "Tracker"}
+RESULTS = {"Analysis", "Prediction", "StateStream", "Stream", "Tracker"}
 
 # numpydoc's "first, second : type", above an indented description.
 ENTRY = re.compile(r"^(\w+(?:, \w+)*) : (.+)\n    \S", re.MULTILINE)

@@ -48,6 +48,7 @@ SHARED_CORE = (
     "fastmix._reports.comparison",
     "fastmix._reports.curves",
     "fastmix._reports.spreads",
+    "fastmix._kernels.kernels",  # for the filters of StateDetector
 )
 
 

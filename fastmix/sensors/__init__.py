@@ -1,4 +1,4 @@
-"""From an accelerometer's recordings to activities and a report. Needs the ``sensors`` extra."""
+"""States in any sensor log, and activities in an accelerometer's. Needs the ``sensors`` extra."""
 
 from fastmix.sensors._analysis import Analysis
 from fastmix.sensors._features import FeatureScaler, WindowFeatures
@@ -7,6 +7,8 @@ from fastmix.sensors._reading import read_recordings
 from fastmix.sensors._recording import Recording, Source
 from fastmix.sensors._segmenter import ActivitySegmenter
 from fastmix.sensors._simulate import simulate_recording, write_recording
+from fastmix.sensors._states.detector import StateDetector
+from fastmix.sensors._states.stream import StateStream
 from fastmix.sensors._windows import Windower, Windows
 
 __all__ = [
@@ -16,6 +18,8 @@ __all__ = [
     "FeatureScaler",
     "Recording",
     "Source",
+    "StateDetector",
+    "StateStream",
     "WindowFeatures",
     "Windower",
     "Windows",

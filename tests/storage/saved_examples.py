@@ -177,6 +177,24 @@ EXAMPLES |= {
     ),
 }
 
+_MODES = np.tile(np.arange(2).repeat(500), 2)[:, None]
+_NOISE = np.random.RandomState(0).normal(scale=0.2, size=(2000, 5))
+
+
+def _detected(X):
+    def outputs(detector):
+        # Float32 sums differ between processors in their last digits.
+        anomaly = detector.anomaly(X + 2 * _NOISE[::-1])
+        return {"states": detector.predict(X)[250::500], "anomaly": np.median(anomaly).round(1)}
+
+    return Example(lambda: sensors.StateDetector().fit(X), outputs)
+
+
+EXAMPLES |= {
+    "StateDetector-levels": _detected(_MODES + _NOISE),
+    "StateDetector-patterns": _detected(np.sin(np.cumsum(0.3 + _MODES, axis=0)) + _NOISE),
+}
+
 HOME, WORK, GYM = (60.17, 24.90), (60.18, 24.93), (60.16, 24.93)
 
 

@@ -192,6 +192,19 @@ def whitened(points: Floats, covariance: Floats) -> Floats:
     return points @ np.linalg.inv(np.linalg.cholesky(covariance)).T
 
 
+def cheapest_merge(points: Floats, weights: Any) -> tuple[list[int], float]:
+    """Return the pair whose union adds least to the sum of squares (Ward's rule), and how much."""
+    loss = cdist(points, points, "sqeuclidean") / np.add.outer(1 / weights, 1 / weights)
+    np.fill_diagonal(loss, np.inf)
+    return list(divmod(int(loss.argmin()), len(loss))), float(loss.min())
+
+
+def merged_means(means: Floats, weights: Any, pair: list[int]) -> Floats:
+    """Return the means with the pair's union last, in place of the pair."""
+    union = weights[pair] @ means[pair] / weights[pair].sum()
+    return np.array([*(mean for state, mean in enumerate(means) if state not in pair), union])
+
+
 def _smoothed(X: Floats, n_windows: int) -> Floats:
     # SciPy's one-dimensional filter is many times faster than its general one.
     n_windows = min(n_windows, len(X))
@@ -216,16 +229,12 @@ def _drop_fleeting(
 
 
 def _merge(means: Floats, shares: Floats, covariance: Floats) -> Hierarchy:
-    """Merge, again and again, the two states whose union loses the least (Ward's rule)."""
+    """Merge, again and again, the two states whose union loses the least."""
     levels, gains = [means], []
     while len(means) > 1:
-        points, weight = whitened(means, covariance), shares.clip(_SMALLEST_SHARE)
-        loss = cdist(points, points, "sqeuclidean") / np.add.outer(1 / weight, 1 / weight)
-        np.fill_diagonal(loss, np.inf)
-        pair = list(np.unravel_index(loss.argmin(), loss.shape))
-        union = np.average(means[pair], axis=0, weights=shares[pair])
-        means = np.vstack([np.delete(means, pair, axis=0), union])
+        pair, loss = cheapest_merge(whitened(means, covariance), shares.clip(_SMALLEST_SHARE))
+        means = merged_means(means, shares, pair)
         shares = np.append(np.delete(shares, pair), shares[pair].sum())
         levels.append(means)
-        gains.append(float(loss.min()))
+        gains.append(loss)
     return Hierarchy(levels[::-1], [np.inf, *gains[::-1]], covariance)
