@@ -45,6 +45,7 @@ SHARED_CORE = (
     "fastmix._core.validation",
     "fastmix._core.dataset.as_",
     "fastmix._estimator.frames",
+    "fastmix._estimator.input.as_readings",
     "fastmix._reports.comparison",
     "fastmix._reports.curves",
     "fastmix._reports.spreads",

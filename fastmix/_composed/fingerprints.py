@@ -59,4 +59,4 @@ def _of(named: dict[Any, Any], ignored: frozenset[str] = _NOTHING) -> object:
 
 
 def _is_list_of_names(value: Any) -> bool:
-    return type(value) in (list, range) and set(map(type, value)) <= {str, int}
+    return type(value) is range or (type(value) is list and set(map(type, value)) <= {str, int})

@@ -16,7 +16,7 @@ from fastmix._composed.results import chain_inputs, draw_table, read_inputs
 from fastmix._composed.table import as_table
 from fastmix._composed.table_stream import TableStream
 from fastmix._core.parts import Columns, Family
-from fastmix._core.validation import Array, Seed, as_random_state
+from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._estimator.binding import require
 from fastmix._estimator.frames import Label
 from fastmix._estimator.input import lengths_by_name
@@ -33,6 +33,8 @@ from fastmix._estimator.stream import Stream
 from fastmix._public import public
 from fastmix.structures import chain_structure
 from fastmix.structures._passes.chain import Chain
+
+MOST_STATES = 50_000  # whose transition matrix takes 20 GB
 
 
 class HMMBinding(ComposedBinding[Chain], SequenceBinding):
@@ -167,6 +169,11 @@ class HMM(Composed, SequenceModel):
         store_arguments(self, locals())
 
     def __fastmix__(self) -> HMMBinding:
+        check_integer("n_components", self.n_components, 1)
+        if self.n_components > MOST_STATES:
+            raise ValueError(
+                f"n_components must be at most {MOST_STATES:,}, got {self.n_components}."
+            )
         design = self.__fastmix_design__()
         structure = chain_structure(
             self.n_components,

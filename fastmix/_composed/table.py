@@ -1,5 +1,6 @@
 """Reading from a user's table the columns that a `Design` names."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from fastmix._extras import require
 from fastmix.families import Categorical
 
 BLOCK_ROWS = 2**16  # NumPy reads a memory map this many rows at a time
+MOST_CATEGORIES = 10**7  # that a family is given
 MOST_LEVELS = 500  # of an input, each of which is a column of the engine's table
 
 _WHOLE = Support("whole numbers", whole=True)
@@ -282,7 +284,9 @@ def input_cells(column: Column, design: Design) -> Array:
 def _given(categories: Any) -> Array:
     if isinstance(categories, str | set | frozenset) or not isinstance(categories, Iterable):
         raise ValueError(f"categories must be a list, got {categories!r}.")
-    values = list(categories)
+    values = list(itertools.islice(categories, MOST_CATEGORIES + 1))
+    if len(values) > MOST_CATEGORIES:
+        raise ValueError(f"categories lists more than the limit of {MOST_CATEGORIES:,} values.")
     if any(isinstance(value, list | np.ndarray) for value in values):
         raise ValueError(f"categories must be a list of single values, got {categories!r}.")
     return as_categories(dict.fromkeys(values))

@@ -32,6 +32,8 @@ def collected(X: Any) -> Any:
         return X
     if hasattr(X, "compute") and hasattr(X, "columns"):  # narwhals leaves Dask to a plugin
         return X.compute()
+    if type(X).__name__ == "RecordBatch":
+        return nw.from_arrow(X, backend="pyarrow").to_native()
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()

@@ -42,7 +42,7 @@ def read_data(
     accept = "missing" if marginalizes(estimator) or missing else "finite"
     if sequential:
         _refuse_list_of_sequences(X)
-        sample_weight = _as_readings(sample_weight)
+        sample_weight = as_readings(sample_weight)
     if hasattr(estimator, "__fastmix_read__"):  # a composed model chooses among the columns
         return estimator.__fastmix_read__(
             X,
@@ -64,7 +64,7 @@ def read_data(
     return Dataset(as_readable(X), weights, states, bounds, accept)
 
 
-def _as_readings(sample_weight: ArrayLike | None) -> ArrayLike | None:
+def as_readings(sample_weight: ArrayLike | None) -> ArrayLike | None:
     """Return a chain's weights as numbers of readings. Shares are scaled to a mean of one.
 
     Taken as they are, they would leave each row too little evidence to tell the states apart.

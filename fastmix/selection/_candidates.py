@@ -54,6 +54,12 @@ def _is_default(value: object, default: object) -> bool:
     return type(value) is type(default) and value == default
 
 
+def new_row(params: dict[str, Any]) -> dict[str, Any]:
+    """Return a candidate's row of the selector's table, with nothing yet computed."""
+    row = {"params": params, "status": "ok", "reason": "", "converged": False, "screened": False}
+    return row | dict.fromkeys(("log_likelihood", "n_parameters", *CRITERIA), np.nan)
+
+
 def evaluate(
     params: dict[str, Any],
     unfitted: BaseEstimator,
@@ -63,8 +69,7 @@ def evaluate(
 ) -> Outcome:
     """Fit a candidate and score it, on the rows that `comparable` leaves."""
     size = getattr(unfitted, "n_components", 1), getattr(unfitted, "n_mix", 1)
-    row = {"params": params, "status": "ok", "reason": "", "converged": False}
-    row |= dict.fromkeys(("log_likelihood", "n_parameters", *CRITERIA), np.nan)
+    row = new_row(params)
     try:
         model, scores = sound_fit(unfitted, comparable(data))
         row["converged"] = bool(
@@ -72,7 +77,7 @@ def evaluate(
         )
         row["log_likelihood"] = scores.log_likelihood
         if hasattr(model, "bic"):
-            row |= _information_criteria(model.n_parameters(), scores)
+            row |= information_criteria(model.n_parameters(), scores)
         if folds:
             row["heldout"] = -2 * sum(_held_out(unfitted, data, f, comparable) for f in folds)
     except CollapseError as error:
@@ -101,15 +106,18 @@ def _held_out(
         model = copy.deepcopy(model)
         model.startprob_ = scores.posteriors.mean(axis=0)
     test = comparable(data.share(fold.test))._replace(labels=None)
-    total = float(model.score(test.X, **test.keywords))
+    if test.is_chain:
+        total = float(model.score(test.X, **test.keywords))
+    else:  # a Bayesian mixture's own score is an expectation, and not a density
+        each = getattr(model, "score_predictive", model.score_samples)(test.X).astype(float)
+        total = float(each.sum() if test.weights is None else each @ test.weights)
     if not np.isfinite(total):
         raise ValueError("some rows have probability zero, which a prior above 1 would prevent")
-    if test.is_chain:
-        return total
-    return total * (len(test.numbers) if test.weights is None else float(test.weights.sum()))
+    return total
 
 
-def _information_criteria(n_parameters: int, scores: Scores) -> dict[str, Any]:
+def information_criteria(n_parameters: int, scores: Scores) -> dict[str, Any]:
+    """Return those columns of the selector's table."""
     penalty = n_parameters * math.log(scores.rows.total_weight)
     return {
         "n_parameters": n_parameters,

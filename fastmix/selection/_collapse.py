@@ -71,7 +71,6 @@ def check_collapse(model: BaseEstimator, data: Data, scores: Scores) -> None:
     """Raise if a component of a mixture or HMM has collapsed."""
     rows = scores.rows
     weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
-    weights = weights / min(weights[weights > 0].mean(), 1)  # weights may sum to one
     counts = weights @ scores.posteriors
     states = np.where(weights > 0, scores.posteriors.argmax(axis=1), -1)
     numbers = data.numbers[rows.is_modelled()] if rows.n_conditioned else data.numbers

@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold
 from fastmix._components import as_rows
 from fastmix._core.dataset import as_bounds, as_weights
 from fastmix._estimator.frames import collected, library_of, rows_of
+from fastmix._estimator.input import as_readings
 from fastmix._reports.comparison import Reading, in_memory, reading_of
 from fastmix._reports.spreads import is_composed
 
@@ -66,6 +67,8 @@ class Data(NamedTuple):
         """Yield folds of rows, of whole sequences or, if those are too few, of stretches."""
         indices, weights = np.arange(len(self.numbers)), self.weights
         if self.lengths is None and weights is not None and _are_counts(weights):
+            if n_folds > weights.sum():
+                raise ValueError(f"cv={n_folds} exceeds the {weights.sum():.0f} rows, by weight.")
             # A row stands for several, which must be dealt among the folds as rows would be.
             generator = np.random.default_rng(seed)
             for held in generator.multinomial(weights.astype(int), [1 / n_folds] * n_folds).T:
@@ -118,7 +121,7 @@ def checked_data(
     n_rows = table.shape[0]
     if labels is not None and np.shape(labels) != (n_rows,):
         raise ValueError(f"labels must have the shape ({n_rows},), got {np.shape(labels)}.")
-    weights = as_weights(sample_weight, n_rows)
+    weights = as_weights(as_readings(sample_weight), n_rows)  # shares would count as one row
     states = None if labels is None else np.asarray(labels)
     data = Data(table, np.arange(n_rows), None, weights, states)
     if not hasattr(estimator, "decode"):

@@ -17,13 +17,15 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastmix._core.threads import parallel_map
-from fastmix._core.validation import check_integer, check_option
+from fastmix._core.validation import check_flag, check_integer, check_option
 from fastmix._io.expected import check_holds
+from fastmix._io.model_files import with_new_parameters
 from fastmix._progress import progress_bar
 from fastmix._public import public
 from fastmix.selection._candidates import CRITERIA, Outcome, candidate, evaluate, sound_fit
 from fastmix.selection._collapse import CollapseError, gross_outliers, real_columns
 from fastmix.selection._data import CommonRows, Data, checked_data
+from fastmix.selection._screening import Screening, can_be_screened
 
 _MOST_REPEATS = 5  # One search finds no more outliers than its largest candidate has components.
 MOST_CANDIDATES = 100_000
@@ -59,6 +61,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         The number of folds for "heldout". A mixture's rows are shuffled. An HMM holds out whole
         sequences or, if they are fewer than the folds, stretches of them. Or give each fold's two
         arrays of row numbers.
+    screen : bool, default=True
+        Whether to search only the candidates that can win, when a mixture is chosen by BIC on at
+        least 5,000 rows. The others get a short run of EM.
     progress : bool, default=False
         Whether to show a progress bar.
 
@@ -75,7 +80,8 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
     table_ : list of dict
         A row for each candidate, ready for ``pandas.DataFrame``: ``params``; ``status`` ("ok",
         "collapsed" or "failed") and its ``reason``; ``converged``; ``log_likelihood``,
-        ``n_parameters``, ``bic``, ``aic``, ``icl`` and ``heldout``, NaN where not computed.
+        ``n_parameters``, ``bic``, ``aic``, ``icl`` and ``heldout``, NaN where not computed; and
+        ``screened``, for a candidate that had no search, and whose BIC is thus an upper bound.
     outliers_ : ndarray of int
         The rows that were left out, usually none.
     n_features_in_ : int
@@ -103,12 +109,14 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         criterion: str = "bic",
         *,
         cv: int | Sequence[tuple[ArrayLike, ArrayLike]] = 5,
+        screen: bool = True,
         progress: bool = False,
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
         self.criterion = criterion
         self.cv = cv
+        self.screen = screen
         self.progress = progress
 
     def fit(
@@ -229,6 +237,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         """
         return _delegate(self, "score", X, y if lengths is None else lengths)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(with_new_parameters(type(self), state))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = get_tags(self.estimator).input_tags.allow_nan
@@ -263,14 +274,22 @@ def _try_all(
     ticks, lock = iter(progress_bar(grid, "Candidates", show=selector.progress)), threading.Lock()
     next(ticks)
 
-    def run(index: int) -> Outcome:
-        comparable = functools.partial(common.of, index)
-        outcome = evaluate(grid[index], models[index], data, folds, comparable)
+    def tick() -> None:
         with lock:
             next(ticks, None)
+
+    def search(index: int) -> Outcome:
+        comparable = functools.partial(common.of, index)
+        return evaluate(grid[index], models[index], data, folds, comparable)
+
+    def run(index: int) -> Outcome:
+        outcome = search(index)
+        tick()
         return outcome
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        if selector.screen and selector.criterion == "bic" and can_be_screened(models, data):
+            return Screening(grid, models, data, search).run(tick)
         return parallel_map(run, range(len(grid)))
 
 
@@ -284,6 +303,7 @@ def _check_parameters(selector: ModelSelector) -> None:
     estimator, criterion = selector.estimator, selector.criterion
     if isinstance(estimator, type) or not hasattr(estimator, "score_samples"):
         raise ValueError(f"estimator must be a mixture or HMM, got {estimator!r}.")
+    check_flag("screen", selector.screen)
     check_option("criterion", criterion, CRITERIA)
     if criterion != "heldout" and not hasattr(estimator, "bic"):
         name = type(estimator).__name__

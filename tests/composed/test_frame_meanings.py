@@ -22,6 +22,7 @@ KINDS = {
     "polars": pl.from_pandas,
     "lazy polars": lambda table: pl.from_pandas(table).lazy(),
     "arrow": pa.Table.from_pandas,
+    "arrow batch": pa.RecordBatch.from_pandas,
     "dask": lambda table: dd.from_pandas(table, npartitions=3),
 }
 

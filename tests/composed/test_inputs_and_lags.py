@@ -216,6 +216,10 @@ def test_a_forecast_takes_both_ids_and_lengths():
 def test_work_past_a_limit_is_refused_before_it_begins():
     with pytest.raises(ValueError, match="limit of 2,000"):
         HMM(2, Gaussian(lags=10**7)).fit(SERIES)
+    with pytest.raises(ValueError, match="at most 50,000"):
+        HMM(10**6, durations="poisson").fit(SERIES)
+    with pytest.raises(ValueError, match="limit of 10,000,000"):
+        HMM(2, Categorical(categories=range(10**12))).fit(SERIES)
     model = autoregression().fit(SERIES)
     with pytest.raises(ValueError, match="limit"):
         model.forecast(SERIES, n_steps=10**10)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, stats
 from sklearn.exceptions import FitFailedWarning
 
-from fastmix import HMM, GaussianHMM, GaussianMixture, Mixture
+from fastmix import HMM, BayesianGaussianMixture, GaussianHMM, GaussianMixture, Mixture
 from fastmix.families import STATES, Categorical, Family, Gamma, Gaussian, Positive, Real, VonMises
 from fastmix.selection import ModelSelector
 
@@ -178,6 +178,21 @@ def test_a_failure_is_not_blamed_on_outliers():
     assert not any("Outliers" in str(own.message) for own in caught)
 
 
+def test_weights_that_sum_to_one_do_not_count_as_one_row():
+    selector = ModelSelector(Mixture(random_state=0), {"n_components": [1, 2]})
+    expected = column(selector.fit(SERIES), "bic")
+    assert_allclose(
+        column(selector.fit(SERIES, sample_weight=[1 / 400] * 400), "bic"), expected, atol=0.1
+    )
+
+
 def test_a_vast_grid_is_refused():
     with pytest.raises(ValueError, match="The limit is 100,000"):
         ModelSelector(Mixture(), {"n_components": range(1, 10**9), "tol": [1, 2]}).fit(SERIES)
+
+
+def test_a_bayesian_mixture_is_held_out_by_its_predictive_density():
+    model, split = BayesianGaussianMixture(random_state=0), (np.arange(10), np.arange(10, 400))
+    selector = ModelSelector(model, {"n_components": [1]}, "heldout", cv=[split]).fit(SERIES)
+    expected = model.fit(SERIES[:10]).score_predictive(SERIES[10:]).sum()
+    assert selector.best_score_ == pytest.approx(-2 * expected)
