@@ -1,10 +1,12 @@
 """``fastmix run --compare`` reports what each library gives, and leaves the program alone."""
 
+import inspect
 import os
 import re
 import signal
 import subprocess
 import sys
+from importlib import import_module
 
 import hmmlearn.hmm
 import numpy as np
@@ -13,6 +15,7 @@ import sklearn.mixture
 
 import fastmix
 from fastmix._patching.comparison.replay import count_agreeing
+from fastmix._patching.counterparts import MODULES
 
 DATA = """
 import numpy as np
@@ -21,6 +24,7 @@ X = np.random.default_rng(0).normal(np.repeat([0, 2, 5, 2, 0, 5], 50)[:, None], 
 PROGRAM = f"""{DATA}
 import joblib
 from hmmlearn import hmm, vhmm
+from sklearn.base import clone
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 
@@ -31,6 +35,7 @@ for k in (2, 3):
 make_pipeline(GaussianMixture(2, random_state=0)).fit(X)  # pipeline
 hmm.GaussianHMM(4, random_state=1).fit(X, [100, 200])  # default
 hmm.GaussianHMM(4, random_state=1, n_iter=1000).fit(X, [100, 200])  # given
+clone(hmm.GaussianHMM(4, random_state=1)).fit(X, [100, 200])  # clone
 started = hmm.GaussianHMM(2, "full", init_params="st", n_iter=1, random_state=0)
 started.means_, started.covars_ = np.array([[0, 0], [4, 4]]), np.array([np.eye(2)] * 2)
 started.fit(X)  # started
@@ -131,7 +136,7 @@ def test_the_peer_draws_the_random_numbers_that_it_would_have(compared):
 
 
 def test_the_peer_keeps_its_own_defaults(compared):
-    for comment, settings in (("default", {}), ("given", {"n_iter": 1000})):
+    for comment, settings in (("default", {}), ("clone", {}), ("given", {"n_iter": 1000})):
         model = hmmlearn.hmm.GaussianHMM(4, random_state=1, **settings).fit(X, [100, 200])
         expected = model.score(X, [100, 200]) / len(X)
         assert float(row(compared, comment)["theirs"]) == pytest.approx(expected, abs=6e-5)
@@ -178,6 +183,17 @@ def test_a_program_without_fits_says_so():
     done = run("--compare", "--no-search", "-c", "print(1)")
     assert (done.returncode, done.stdout) == (0, "1\n")
     assert "nothing to compare" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["sklearn.mixture", "hmmlearn.hmm", "hmmlearn.vhmm"])
+def test_only_n_iter_has_a_default_that_could_be_mistaken_for_a_choice(name):
+    for model in MODULES[name].names:
+        ours, theirs = (
+            inspect.signature(getattr(import_module(module), model)).parameters
+            for module in (MODULES[name].source, name)
+        )
+        differing = {key for key in theirs if ours[key].default not in (None, theirs[key].default)}
+        assert differing <= {"n_iter"}
 
 
 def test_labels_are_matched_one_to_one():

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmix._patching.comparison import records
+from fastmix._patching.comparison import records, settings
 from fastmix._patching.counterparts import MODULES
 
 _OWN = str(Path(__file__).parents[2])
@@ -28,6 +28,7 @@ def record_fits(folder: str, module_name: str) -> None:
     shared = {name for source, names in MODULES.values() if source == module_name for name in names}
     for cls in (getattr(module, name) for name in shared):
         if cls.__module__.startswith(module_name):  # not a base class that it only passes on
+            settings.watch(cls)
             cls.fit = _recorded(cls, Path(folder))
 
 
@@ -53,7 +54,7 @@ def _recorded(cls: Any, folder: Path) -> Callable[..., object]:
         else:
             record.seconds = time.perf_counter() - began
             with _noting_errors(record):
-                record.result = records.store(folder, _settings(self, cls) | _fitted(self))
+                record.result = records.store(folder, settings.every(self, cls) | _fitted(self))
         finally:
             with suppress(OSError):  # the disk is full, or this process has outlived the command
                 records.store_fit(folder, record)
@@ -69,20 +70,9 @@ def _record_start(record: records.Fit, cls: type, arguments: dict[str, Any], fol
         return
     arguments.pop("progress", None)
     record.arguments = records.store(folder, arguments)
-    # The peer keeps its own defaults. Identity tells n_iter=1000 that was given from the default.
-    parameters = inspect.signature(cls).parameters
-    given = {
-        name: value
-        for name, value in _settings(estimator, cls).items()
-        if value is not parameters[name].default
-    }
-    record.start = records.store(
-        folder, (given, _fitted(estimator), np.random.get_state(legacy=False))
-    )
-
-
-def _settings(estimator: object, cls: type) -> dict[str, object]:
-    return {name: getattr(estimator, name) for name in inspect.signature(cls).parameters}
+    random_state = np.random.get_state(legacy=False)
+    start = settings.chosen(estimator, cls), _fitted(estimator), random_state
+    record.start = records.store(folder, start)
 
 
 def _fitted(estimator: object) -> dict[str, object]:
