@@ -183,8 +183,8 @@ def make_equal_weights():
 
 def make_wide_densities():
     class WideDensities(mixture.GaussianMixture):
-        def _estimate_log_prob(self, X, xp=None):
-            return super()._estimate_log_prob(X, xp) / 2
+        def _estimate_log_prob(self, X, **keywords):
+            return super()._estimate_log_prob(X, **keywords) / 2
 
     return WideDensities
 
