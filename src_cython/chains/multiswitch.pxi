@@ -44,8 +44,7 @@ cdef inline void exp_row(const double* logs, double* chances, Py_ssize_t n) noex
 cdef inline int allow_interrupt(Py_ssize_t step, Py_ssize_t n_states) except -1 nogil:
     cdef Py_ssize_t work_per_step = WORK_PER_TERM * n_states * (n_states + WORK_TO_EXPONENTIATE)
     if (step + 1) % (1 + WORK_BETWEEN_POLLS // work_per_step) == 0:
-        with gil:
-            check_interrupt()
+        let_signals_in()
     return 0
 
 

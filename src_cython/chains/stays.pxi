@@ -178,7 +178,8 @@ cdef class Stays:
                 message[k] = (<double*> mantissas)[i]
                 message[self.width * LANES + k] = (<double*> exponents)[i]
         if self.counts != NULL:
-            self.earlier_counts = self.sums()
+            with KeepDenormals():
+                self.earlier_counts = self.sums()
         self.counts = self.memory.doubles(2 * LANES * n * size)
         self.scratch = self.memory.doubles(size)
         self.begun = self.memory.doubles(n * (size + self.capacity))

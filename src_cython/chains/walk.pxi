@@ -76,8 +76,7 @@ def walk(
             work += n_each * WORK_TO_LOAD_A_ROW
             if work > WORK_BETWEEN_POLLS:
                 work = 0
-                with gil:
-                    check_interrupt()
+                let_signals_in()
 
 
 cdef inline Py_ssize_t first_above(const double* ascending, Py_ssize_t n, double x) noexcept nogil:

@@ -25,7 +25,7 @@ cdef class Callback(Emission):
         with gil:
             with KeepDenormals():
                 result = self.density_function(as_rows(tile, tile.x, tile.n_columns))
-            return self.store_scores(tile, result)
+                return self.store_scores(tile, result)
 
     cdef int store_scores(self, Tile tile, result) except -1:
         result = checked_result("log_density", result, (tile.n_rows, self.n_states))
@@ -42,7 +42,7 @@ cdef class Callback(Emission):
                 result = self.sums_function(
                     as_rows(tile, tile.x, tile.n_columns), as_rows(tile, self.scores, self.n_states)
                 )
-            return self.add_to_totals(result)
+                return self.add_to_totals(result)
 
     cdef int add_to_totals(self, result) except -1:
         if not isinstance(result, dict):

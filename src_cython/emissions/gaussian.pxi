@@ -81,6 +81,8 @@ cdef class Gaussian(Emission):
             self.slopes[k] = 1 / self.dof[k] if self.student else -0.5
             if self.form == SPHERICAL:
                 self.slopes[k] *= self.factors[k, 0] * self.factors[k, 0]
+        if self.conditional is not None:
+            self.conditional.forget()
 
     cdef int prepare_for_gaps(self) except -1:
         cdef Py_ssize_t k, j
@@ -115,7 +117,8 @@ cdef class Gaussian(Emission):
                 self.measure_with_gaps(tile, k)
                 if self.student:
                     self.apply_tails(tile, k)
-                self.marginalize(tile, k)
+                if self.student or self.form != FULL:  # otherwise that is done
+                    self.gaps.marginalize(&self.offsets[k, 0], self.scores + k * PITCH)
         else:
             self.measure(tile, 0, self.n_states)
             if self.student:
@@ -169,12 +172,12 @@ cdef class Gaussian(Emission):
 
     cdef int measure_with_gaps(self, Tile tile, Py_ssize_t k) except -1 nogil:
         """Do `measure` for one component and the observed cells, and set the gaps' log-volumes."""
-        cdef vec* scores = self.scores + k * PITCH
-        cdef Py_ssize_t v
         if self.form == FULL:
-            self.conditional.measure(tile, k, &self.means[k, 0], &self.factors[k, 0], scores)
-            for v in range(tile.n_vectors):
-                scores[v] = self.intercepts[k] + self.slopes[k] * scores[v]
+            self.conditional.measure(
+                tile, k, &self.means[k, 0], &self.factors[k, 0],
+                NULL if self.student else &self.offsets[k, 0], self.slopes[k],
+                self.scores + k * PITCH,
+            )
         else:
             self.fill_gaps(tile, k)
             self.measure(tile, k, 1)
@@ -187,17 +190,6 @@ cdef class Gaussian(Emission):
             self.conditional.fill(tile, k, &self.means[k, 0])
         else:
             self.gaps.fill(tile, &self.means[k, 0])
-
-    cdef void marginalize(self, Tile tile, Py_ssize_t k) noexcept nogil:
-        cdef double* scores = <double*> (self.scores + k * PITCH)
-        cdef Py_ssize_t i, m
-        if self.offsets[k, 0] == -INFINITY:
-            return
-        for i in range(tile.n_rows):
-            m = <Py_ssize_t> (<double*> self.gaps.n_missing)[i]
-            scores[i] += (
-                self.offsets[k, m] - self.offsets[k, 0] + (<double*> self.gaps.log_volumes)[i]
-            )
 
     cdef int accumulate(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t k
@@ -250,15 +242,14 @@ cdef class Gaussian(Emission):
         """Add the conditional covariance and the entropy of the missing cells."""
         cdef const vec* weights = self.scores + k * PITCH
         cdef double* scatter = self.gap_scatter + k * self.factors.shape[1]
-        cdef vec* entropy = self.extras + k * N_EXTRAS + GAP_ENTROPY
-        cdef Py_ssize_t n = tile.n_vectors
+        cdef double* entropy = <double*> (self.extras + k * N_EXTRAS + GAP_ENTROPY)
+        cdef const double* factor = &self.factors[k, 0]
         if self.form == FULL:
-            self.conditional.add_covariances(tile, &self.factors[k, 0], weights, scatter)
+            entropy[0] += self.conditional.add_covariances(tile, k, factor, weights, scatter)
         else:
-            self.gaps.measure_independent(self.log_scales + k * self.d)
-            self.gaps.add_variances(&self.factors[k, 0], weights, scatter)
-        entropy[0] += column_product(weights, self.gaps.log_volumes, n)
-        entropy[0] += 0.5 * (LOG_2PI + 1) * column_product(weights, self.gaps.n_missing, n)
+            entropy[0] += self.gaps.add_variances(
+                factor, self.log_scales + k * self.d, weights, scatter
+            )
         return 0
 
     cdef void correct_tail(self, Tile tile, Py_ssize_t k) noexcept nogil:

@@ -83,3 +83,10 @@ cdef class KeepDenormals:
 
     def __exit__(self, *error):
         restore_denormals(self.mode)
+
+
+cdef int let_signals_in() except -1 with gil:
+    """Notice Ctrl-C. Any signal's handler may run, and threads that it starts inherit the mode."""
+    with KeepDenormals():
+        check_interrupt()
+    return 0

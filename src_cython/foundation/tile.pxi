@@ -320,8 +320,7 @@ cdef class Tile:
         self.work += work
         if self.work > WORK_BETWEEN_POLLS:
             self.work = 0
-            with gil:
-                check_interrupt()
+            let_signals_in()
         return 0
 
     cdef void load_weights(self) noexcept nogil:
@@ -349,6 +348,9 @@ cdef class Tile:
     cdef int check_cells(self) except -1 nogil:
         cdef Py_ssize_t i, j
         cdef double value
+        self.has_missing = True
+        if self.rows.accept_missing and not self.has_infinity():
+            return 0
         for i in range(self.n_rows):
             for j in range(self.n_columns):
                 value = (<double*> self.x)[j * STRIDE + i]
@@ -360,8 +362,20 @@ cdef class Tile:
                         " Remove it, or have a model treat it as missing with"
                         " missing='marginalize'.",
                     )
-        self.has_missing = True
         return 0
+
+    cdef bint has_infinity(self) noexcept nogil:
+        cdef vec largest[STRIP]
+        cdef Py_ssize_t j, v, s
+        for s in range(STRIP):
+            largest[s] = splat(0)
+        for j in range(self.n_columns):
+            for v from j * PITCH <= v < j * PITCH + self.n_vectors by STRIP:
+                for s in range(STRIP):
+                    largest[s] = vmax(vmax(self.x[v + s], -self.x[v + s]), largest[s])
+        return greater_lanes(
+            vmax(vmax(largest[0], largest[1]), vmax(largest[2], largest[3])), splat(DBL_MAX)
+        ) != 0
 
     cdef int refuse(
         self, Py_ssize_t i, Py_ssize_t j, const char* what, const char* advice

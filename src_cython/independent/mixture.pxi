@@ -117,7 +117,7 @@ def assigned_sums(
 
 
 def mixture_rows(Emission emission, Rows rows, Py_ssize_t start, Py_ssize_t stop, str what, out):
-    """Write one result for each row, and return how many rows have density zero.
+    """Write one result for each row, and return how many rows with weight have density zero.
 
     `what` is "log_densities" or "responsibilities" (a column for each state), "log_likelihood",
     "best" (int64), or "imputed" (float64, added to the missing cells).
@@ -142,11 +142,11 @@ def mixture_rows(Emission emission, Rows rows, Py_ssize_t start, Py_ssize_t stop
                     best_states(emission.scores + v, emission.n_states, column + v)
                 for i in range(tile.n_rows):
                     (<int64_t*> output.view.buf)[at + i] = <int64_t> values[i]
-                    impossible += values[i] < 0
+                    impossible += values[i] < 0 and (<double*> tile.weights)[i] > 0
             else:
                 normalise_tile(emission, tile, column)
                 for i in range(tile.n_rows):
-                    impossible += values[i] == -INFINITY
+                    impossible += values[i] == -INFINITY and (<double*> tile.weights)[i] > 0
                 if likelihood:
                     output.store(tile, column, 1)
                 elif imputed:

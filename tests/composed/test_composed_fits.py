@@ -294,3 +294,13 @@ def test_a_start_that_thousands_of_sequences_share_is_not_hedged():
 @parametrize_with_checks([Mixture(random_state=0)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("kind", [Mixture, HMM])
+def test_a_row_without_weight_may_be_impossible(kind):
+    random = np.random.default_rng(0)
+    X = np.c_[random.normal(np.repeat([0, 5], 60)), np.r_[random.integers(2, size=119), 7]]
+    model = kind(2, [Gaussian(0), Categorical(1)], random_state=0)
+    without = model.fit(X[:-1]).log_likelihood_
+    model.fit(X, sample_weight=X[:, 1] < 7)
+    assert model.log_likelihood_ == pytest.approx(without, abs=0.05)

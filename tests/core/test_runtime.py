@@ -164,3 +164,19 @@ import fastmix.mixture
     error = python("-c", code, FASTMIX_ISA="avx512").stderr
     assert "'avx512', which this processor or build lacks" in error
     assert "choose one of: baseline." in error
+
+
+@posix
+def test_signal_handlers_run_with_ordinary_arithmetic():
+    X = np.random.default_rng(0).normal(size=(200_000, 30))
+    model = fastmix.GaussianMixture(20, init_params="random_from_data", max_iter=0).fit(X[:2000])
+    smallest, halves = sys.float_info.min, []
+    before = signal.signal(signal.SIGPROF, lambda *_: halves.append(smallest / 2))
+    signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+    try:
+        with fastmix.threads(1):
+            model.score(X)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
+    assert min(halves) > 0

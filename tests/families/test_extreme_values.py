@@ -6,7 +6,7 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from scipy.special import i0e
 
 from fastmix import Mixture
@@ -142,3 +142,16 @@ def test_no_state_shrinks_onto_a_repeated_value(family, name):
     values = np.r_[random.normal(1, 0.1, 150), random.normal(2.5, 0.2, 150), np.full(12, 1.2)]
     model = Mixture(2, family, random_state=0).fit(values[:, None])
     assert model.parameters_[name].max() < 1000
+
+
+def test_tabulated_counts_have_the_same_densities_and_sums_as_the_others():
+    random = np.random.default_rng(0)
+    counts = random.negative_binomial(0.5, 0.005, 20_000)  # some lie beyond any table
+    given = {"means": [[90.0]], "dispersions": [[1.5]]}
+    found = scores(NegativeBinomial(), counts, **given)
+    assert_allclose(found, stats.nbinom.logpmf(counts, 1 / 1.5, 1 / 136), rtol=1e-12)
+    assert np.array_equal(found[-40:], scores(NegativeBinomial(), counts[-40:], **given))
+    fitted = Mixture(1, NegativeBinomial(), tol=1e-6).fit(counts[:, None]).parameters_
+    size, mean = 1 / fitted["dispersions"].item(), counts.mean()
+    slope = (special.digamma(counts + size) - special.digamma(size)).mean() - np.log1p(mean / size)
+    assert slope == pytest.approx(0, abs=1e-7)

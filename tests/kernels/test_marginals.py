@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from model_cases import STRICT, assigned
 from numpy.testing import assert_allclose
+from scipy.stats import multivariate_normal
 
+from fastmix import Mixture
 from fastmix.mixture import GaussianMixture, StudentMixture
 
 pytestmark = STRICT
@@ -96,3 +98,30 @@ def test_independent_columns_need_no_square_workspace(covariance_type):
     finally:
         tracemalloc.stop()
     assert peak < 2 * d * d  # bytes: a quarter of one matrix
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 5, 8, 9, 19])
+def test_a_step_with_scattered_gaps_at_each_width(d):
+    """Up to eight columns, each pattern is solved once. Wider rows are grouped in each tile."""
+    rng = np.random.default_rng(d)
+    means, mixing = rng.normal(size=(3, d)), np.eye(d) + rng.normal(size=(3, d, d)) / d
+    covariances = mixing @ mixing.swapaxes(1, 2)
+    X = np.where(rng.random((301, d)) < 0.15, np.nan, rng.normal(size=(301, d)))
+    densities, filled = np.ones((301, 3)), np.repeat(X[:, None], 3, axis=1)
+    unknown = np.zeros((301, 3, d, d))
+    for (i, row), k in itertools.product(enumerate(X), range(3)):
+        gone, seen, C = np.isnan(row), ~np.isnan(row), covariances[k]
+        slopes = np.linalg.solve(C[seen][:, seen], C[seen][:, gone]).T
+        filled[i, k, gone] = means[k, gone] + slopes @ (row - means[k])[seen]
+        unknown[i, k][np.ix_(gone, gone)] = C[gone][:, gone] - slopes @ C[seen][:, gone]
+        if seen.any():
+            densities[i, k] = multivariate_normal.pdf(row[seen], means[k, seen], C[seen][:, seen])
+    shares = densities / densities.sum(axis=1, keepdims=True)
+    shares /= shares.sum(axis=0)
+    centred = filled - np.einsum("nk,nkd->kd", shares, filled)
+    expected = np.einsum("nk,nkde->kde", shares, centred[..., None] * centred[:, :, None] + unknown)
+
+    init = {"weights": np.full(3, 1 / 3), "means": means, "covariances": covariances}
+    model = Mixture(3, init=init, max_iter=0, missing="marginalize").fit(X)
+    assert_allclose(model.score_samples(X), np.log(densities.mean(axis=1)), atol=1e-12)
+    assert_allclose(model.partial_fit(X).covariances_, expected, atol=1e-12)
