@@ -89,7 +89,13 @@ class Column(NamedTuple):
         """Return each cell's position among the `categories`, -1 if absent, or NaN if missing."""
         if self.present.dtype.kind in NUMERIC and categories.dtype.kind in NUMERIC:
             return self._with_gaps(codes(self.present, categories))
-        positions = {category: code for code, category in enumerate(categories.tolist())}
+        kind = self.present.dtype.kind
+        if kind in "mM" and categories.dtype.kind == "i":  # NumPy's nanoseconds, as plain values
+            return self._with_gaps(
+                codes(self.present.astype(f"{kind}8[ns]").view("i8"), categories)
+            )
+        positions = {_in_utc(category): code for code, category in enumerate(categories.tolist())}
+        positions |= {category: code for code, category in enumerate(categories.tolist())}
         found = [positions.get(cell, -1) for cell in _objects(self.present).tolist()]
         return self._with_gaps(np.array(found, float))
 
@@ -128,9 +134,18 @@ def as_categories(values: Iterable[Any]) -> Array:
 
 
 def _objects(values: Array) -> Array:
-    if values.dtype.kind in "mM":  # or nanoseconds would become integers
+    if (
+        values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "ns"
+    ):  # or integers result
         values = values.astype(f"{values.dtype.kind}8[us]")
     return values.astype(object, copy=False)
+
+
+def _in_utc(value: object) -> object:
+    """Return a date with a zone as a frame's column of such dates is read: in UTC, without one."""
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        return value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return value
 
 
 def _are_all(cells: Any, kind: Any) -> bool:

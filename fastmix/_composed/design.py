@@ -107,6 +107,7 @@ class Design:
         self.uses: list[Use] = []
         self.spans = [self._add(self._uses(term)) for term in self.terms]
         self.structure_span = self._add(self._input_uses(self.structure_inputs, "the chain"))
+        self.takes_any_number = all(use.support is REALS for use in self.uses)
 
     def _add(self, uses: Iterable[Use]) -> slice:
         first = len(self.uses)

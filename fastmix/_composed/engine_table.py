@@ -13,6 +13,8 @@ from fastmix._core.support import CODES, ranges_of
 from fastmix._core.validation import Array
 from fastmix._core.view import Pick, View
 
+_FEW_CELLS = 10_000  # NumPy checks these sooner than a pass of the kernels can begin
+
 
 def engine_rows(
     numbers: Numbers,
@@ -119,6 +121,9 @@ def check_modelled_columns(view: View, design: Design, accept: str) -> None:
 
 
 def _first_bad_column(X: Any, design: Design, accept: str, for_training: bool) -> int | None:
+    is_small = isinstance(X, np.ndarray) and X.size <= _FEW_CELLS
+    if is_small and design.takes_any_number and np.isfinite(X).all():
+        return None
     ranges = ranges_of(Dataset(X, accept="any"))
     for j, use in enumerate(design.uses):
         refuses_gaps = use.is_input or accept != "missing"

@@ -123,6 +123,26 @@ def test_given_numbers_keep_their_order(convert, monkeypatch):
     assert_allclose(ahead[["mean", 0.05, 0.2, 0.5]], [2.6, 1, 2, 3])
 
 
+DAYS = pd.to_datetime(["2020-03-01", "2020-01-01"])
+
+
+@pytest.mark.parametrize(
+    ("given", "table"),
+    [
+        (DAYS, pd.DataFrame({"a": DAYS[[1, 1, 1, 0]]})),
+        (DAYS.to_numpy("M8[ns]"), pd.DataFrame({"a": DAYS[[1, 1, 1, 0]]})),
+        (DAYS.date, pl.DataFrame({"a": DAYS.date[[1, 1, 1, 0]].tolist()})),
+        (
+            DAYS.tz_localize("Asia/Tokyo"),
+            pd.DataFrame({"a": DAYS.tz_localize("Asia/Tokyo")[[1, 1, 1, 0]]}),
+        ),
+    ],
+)
+def test_dates_can_be_given_as_categories(given, table):
+    model = Mixture(1, Categorical(categories=given)).fit(table)
+    assert_allclose(probabilities(model), [0.25, 0.75])
+
+
 IDS = [2**60 + i for i in (0, 1, 1, 2, 2, 2)]
 
 
