@@ -75,6 +75,9 @@ class HMM(Composed, SequenceModel):
         The most rows in a stay, for ``durations="table"``. The others have no limit.
     allowed : array-like or sparse matrix of shape (n_components, n_components), optional
         Which transitions exist: those from row to column where it is not zero. By default, all.
+    stickiness : float, default=0
+        A prior that makes states last: each state is fitted as if it had stayed this many more
+        times than the data show. It matters once it nears the number of rows in a state.
     algorithm : {"viterbi", "map"}, default="viterbi"
         Whether `predict` finds the likeliest path, or each row's likeliest state.
     init : dict, optional
@@ -157,6 +160,7 @@ class HMM(Composed, SequenceModel):
         durations: str | None = None,
         max_duration: int | None = None,
         allowed: ArrayLike | None = None,
+        stickiness: float = 0,
         algorithm: str = "viterbi",
         init: Mapping[str, ArrayLike] | None = None,
         frozen: Collection[str] = (),
@@ -182,6 +186,7 @@ class HMM(Composed, SequenceModel):
             durations=self.durations,
             max_duration=self.max_duration,
             allowed=self.allowed,
+            stickiness=self.stickiness,
         )
         return HMMBinding(self, structure)
 

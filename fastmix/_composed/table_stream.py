@@ -29,7 +29,7 @@ class TableStream(Stream):
         super().__init__(chain, emission, lag, accept=accept, read=np.asarray)
         self._design: Design = estimator.__fastmix_design__()
         self._initial, self._name = binding["initial"], type(estimator).__name__
-        self._has_begun = False
+        self._has_begun, self._n_unmodelled = False, 0  # among the last update's rows
         self._recent = np.empty((0, len(self._design.uses)))  # the last rows, without their lags
 
     def update(self, X: ArrayLike) -> Array:
@@ -48,6 +48,7 @@ class TableStream(Stream):
         design, X = self._design, _as_rows(X, self._design)
         p, n_recent = design.n_conditioned, len(self._recent)
         if not X.shape[0]:
+            self._n_unmodelled = 0
             return super().update(self._recent[:0])
         source, picks = Reader(as_table(X), design, self._name).numbers()
         unlagged = [pick._replace(lag=0) for pick in picks]
@@ -59,10 +60,15 @@ class TableStream(Stream):
         picks = [Pick(j, use.lag) for j, use in enumerate(design.uses)]
         due = self._advance(View.of_sequences(rows, picks, np.array((0, len(rows))), p), -n_recent)
         self._recent = rows[max(len(rows) - p, 0) :].copy()
-        n_conditioned = len(self._recent) - n_recent
+        self._n_unmodelled = n_conditioned = len(self._recent) - n_recent
         return (
             np.vstack((np.tile(self._initial, (n_conditioned, 1)), due)) if n_conditioned else due
         )
+
+    @property
+    def surprise(self) -> Array:
+        """As for any stream. It is zero for the rows that serve only as lags."""
+        return np.concatenate([np.zeros(self._n_unmodelled), super().surprise])
 
     def _advance(self, view: View, first_row: int) -> Array:
         if not len(view):

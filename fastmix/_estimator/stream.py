@@ -5,9 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastmix._core import independent
+from fastmix._core.dataset import Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.expectation import check_possible
-from fastmix._core.validation import Array, check_integer
+from fastmix._core.validation import Array, check_integer, log
 from fastmix._kernels import kernels
 from fastmix.structures._passes.chain import Chain
 
@@ -54,6 +56,8 @@ class Stream:
         self.lag, self._accept, self._read, self._emission = int(lag), accept, read, emission
         self._waiting = np.empty((0, emission.n_columns))
         self._chain, self._kernel = chain, None
+        # The last update's rows and probabilities, and those of the row before, if there was one.
+        self._latest: tuple[Array, Array, Array | None] = (self._waiting, self._waiting, None)
         if not chain.start_has_inputs:  # otherwise the first row makes the kernel
             self._kernel = chain.streamer(emission, self.lag, self._waiting)
 
@@ -72,11 +76,34 @@ class Stream:
         rows = self._read(X)
         self._emission.check_columns(rows.shape[1])
         if not self.lag:
-            return self._answer(rows, len(rows))
+            due = self._answer(rows, len(rows))
+            _, filtered, before = self._latest
+            # Copies, since the caller may reuse both. The surprise is computed only if asked for.
+            self._latest = rows.copy(), due.copy(), filtered[-1:] if len(filtered) else before
+            return due
         rows = np.concatenate((self._waiting, rows))
         due = self._answer(rows, max(len(rows) - self.lag, 0))
         self._waiting = rows[len(due) :].copy()
         return due
+
+    @property
+    def surprise(self) -> Array:
+        """For each row of the last `update`, minus its log-density given all the rows before it.
+
+        A sequence's values sum to minus its `score`. It needs a lag of zero, and no durations.
+        """
+        if self.lag:
+            raise ValueError("Only a stream with lag=0 has a surprise. Run one beside this one.")
+        rows, filtered, before = self._latest
+        if not len(rows):
+            return np.empty(0)
+        with np.errstate(under="ignore"):
+            first = self._chain.next_states(before, rows[:1])
+            predicted = np.vstack([first, self._chain.next_states(filtered[:-1], rows[1:])])
+            densities = independent.rows(
+                "log_densities", self._emission, Dataset(rows, accept=self._accept)
+            )
+            return -np.logaddexp.reduce(log(predicted) + densities, axis=1)
 
     def flush(self) -> Array:
         """Answer for the rows that are still waiting, from the rows so far.

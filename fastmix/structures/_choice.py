@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csgraph
 
-from fastmix._core.validation import Array, check_integer, check_option
+from fastmix._core.parameters import STATES
+from fastmix._core.tables import Table
+from fastmix._core.validation import Array, check_integer, check_number, check_option
 from fastmix.structures._allowed import AllowedTransitions, as_allowed
 from fastmix.structures._driven import Driven
 from fastmix.structures._durations import (
@@ -31,6 +33,7 @@ def chain_structure(
     durations: str | None,
     max_duration: int | None,
     allowed: ArrayLike | None,
+    stickiness: float,
 ) -> Markov:
     """Check the settings, and return their structure."""
     check_integer("n_components", n_states, 1)
@@ -41,8 +44,16 @@ def chain_structure(
             "max_duration sizes the table of durations='table'. Other stays have no limit, so "
             "leave it out."
         )
+    check_number("stickiness", stickiness)
+    if stickiness and (durations is not None or n_inputs):
+        raise ValueError(
+            "stickiness is a prior on one matrix's chance of staying, which durations and "
+            "transition_inputs replace. Leave it out."
+        )
+    kind = Stationary if is_stationary else Markov
+    prior = 1 + stickiness * np.eye(n_states) if stickiness else 1.0
     if allowed is None and durations is None and not n_inputs:
-        return Stationary(uneven_start=True) if is_stationary else Markov(uneven_start=True)
+        return kind(transitions=Table("transitions", (STATES, STATES), prior), uneven_start=True)
     mask = np.ones((n_states, n_states), bool) if allowed is None else as_allowed(allowed, n_states)
     if durations is not None:
         stays = _durations(durations, max_duration)
@@ -56,8 +67,8 @@ def chain_structure(
         return Driven(
             n_inputs=n_inputs, allowed=mask, is_stationary=is_stationary, uneven_start=True
         )
-    kind = Stationary if is_stationary else Markov
-    return kind(transitions=AllowedTransitions(allowed=mask), uneven_start=True)
+    prior = np.where(mask, prior, 1.0) if stickiness else prior
+    return kind(transitions=AllowedTransitions(allowed=mask, prior=prior), uneven_start=True)
 
 
 def _durations(name: str, max_duration: int | None) -> Durations:

@@ -101,6 +101,12 @@ class DrivenChain(SweptChain):
         with np.errstate(under="ignore"):
             return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
 
+    def next_states(self, before: Array | None, rows: Array) -> Array:
+        if before is None:
+            return np.exp(self.log_starts(Dataset(rows, accept="any")))
+        matrices = np.exp(self.log_matrices(rows[:, -len(self.centres) :]))
+        return np.einsum("ti,tij->tj", before, matrices)
+
     def moves(self) -> kernels.Moves:
         return kernels.Moves(
             allowed=self.allowed,

@@ -41,6 +41,12 @@ class SemiMarkovChain(SweptChain):
         self.durations = durations
         self.parameters = {name: parameters[name] for name in durations.layout()}
 
+    def next_states(self, before: Array | None, rows: Array) -> Array:
+        raise ValueError(
+            "A stream has no surprise with durations, since its probabilities do not tell how "
+            "long a stay has lasted. Use the model's residuals on the rows so far."
+        )
+
     def stays(self) -> kernels.Stays:
         return kernels.Stays(
             tabulate=functools.partial(self.durations.tabulate, self.parameters),

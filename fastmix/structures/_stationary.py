@@ -42,7 +42,10 @@ class Stationary(Markov):
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         transitions = parameters["transitions"]
         if "transitions" not in frozen:
-            transitions = _maximised(summary["starts"], summary["transitions"], transitions)
+            counts = summary["transitions"] + (
+                self.transitions.concentrations(transitions.shape) - 1
+            )
+            transitions = _maximised(summary["starts"], counts, transitions)
         return _with_initial(transitions)
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:

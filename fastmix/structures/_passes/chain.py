@@ -41,6 +41,17 @@ class Chain:
         """Return the transitions into rows with these `inputs`: one matrix, or one for each."""
         return self.log_transitions
 
+    def next_states(self, before: Array | None, rows: Array) -> Array:
+        """Return the states' probabilities at `rows`, from those at the row `before` each.
+
+        None stands before a sequence's first row.
+        """
+        return (
+            np.exp(self.log_start)[None]
+            if before is None
+            else before @ np.exp(self.log_transitions)
+        )
+
     def streamer(
         self, emission: Emission, lag: int, rows: Array
     ) -> kernels.Streamer | kernels.SweepStreamer:
