@@ -117,6 +117,7 @@ def test_bayesian_priors(covariance_type, kind):
 @both
 @each_covariance_type
 def test_float32_results_have_the_same_types(cls, covariance_type):
+    pytest.importorskip("sklearn", "1.7", reason="earlier mixtures do not keep float32")
     rows = X.astype(np.float32)
     ours, theirs = (model.fit(rows) for model in pair(cls, covariance_type=covariance_type))
     assert ours.means_.dtype == theirs.means_.dtype
