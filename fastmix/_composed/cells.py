@@ -119,9 +119,11 @@ def column_of_frame(X: Any, position: int, label: Label) -> Column:
         missing[~missing], present = is_nan, present[~is_nan]
     if not isinstance(dtype, nw.Categorical | nw.Enum):
         return Column(label, present, missing)
-    # polars keeps all its unordered categories in one pool, in the order in which they were met.
-    has_order = isinstance(dtype, nw.Enum) or library_of(X) != "polars"
-    order = np.asarray(series.cat.get_categories().to_numpy()) if has_order else None
+    order = None  # polars keeps all its unordered categories in one pool, as it met them
+    if library_of(X) != "polars":
+        order = np.asarray(series.cat.get_categories().to_numpy())
+    elif isinstance(dtype, nw.Enum):
+        order = np.array(dtype.categories, object)
     return Column(label, present, missing, is_categorical=True, order=order)
 
 
