@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmix._core import starts
 from fastmix._core.dataset import Data
-from fastmix._core.statistics import NO_DATA
+from fastmix._core.statistics import NO_DATA, Moments
 from fastmix._core.validation import Array, as_random_state
 
 _TIES_OF_ROUNDING = 0.05  # a column was rounded if this share of its values repeat another
@@ -38,15 +38,38 @@ def revised_floors(
     grid is coarser, so only a column that `was_constant` until now takes the batch's
     `first_floors`.
     """
+    steps = _least_steps(batch)
+    with np.errstate(over="ignore", under="ignore"):
+        finest = rounding_floors(steps)
+    is_finer = (finest > NO_DATA) & (finest < (1 - _SAME_GRID) * floors)
+    return with_first_values(np.where(is_finer, finest, floors), was_constant, batch, first_floors)
+
+
+def with_first_values(
+    values: Array, was_constant: Array, batch: Data, first: Callable[[Data], Array]
+) -> Array:
+    """Return a value for each column. One that varies for the first time takes ``first(rows)``."""
+    if not was_constant.any():
+        return values
+    values = values.copy()
+    for j in np.flatnonzero(was_constant & (_least_steps(batch) < np.inf)).tolist():
+        values[j] = first(batch.of_columns(slice(j, j + 1)))[0]
+    return values
+
+
+def constant_columns(moments: Moments) -> Array:
+    """Return the columns in which the rows of all the components agree, apart from rounding."""
+    weights, means, scatter = moments
+    centre = means[weights.argmax()]
+    squares = scatter.diagonal(0, 1, 2) if moments.cross else scatter
+    spreads = squares.sum(axis=0) + weights @ np.square(means - centre)
+    return spreads <= np.square(_NOISE * centre) * weights.sum()
+
+
+def _least_steps(batch: Data) -> Array:
+    """Return the least distance between two of each column's values, or infinity if none."""
     rows = batch.take(slice(None, None, batch.n_rows // _ROWS_TO_SORT + 1))
     X = np.asarray(rows.X if rows.weights is None else rows.X[rows.weights > 0], float)
     ordered = np.sort(X, axis=0)
     steps = np.diff(ordered, axis=0)
-    is_step = steps > _NOISE * np.abs(ordered[1:])
-    with np.errstate(over="ignore", under="ignore"):
-        finest = rounding_floors(np.min(steps, axis=0, where=is_step, initial=np.inf))
-    is_finer = (finest > NO_DATA) & (finest < (1 - _SAME_GRID) * floors)
-    revised = np.where(is_finer, finest, floors)
-    for j in np.flatnonzero(was_constant & is_step.any(axis=0)).tolist():
-        revised[j] = first_floors(batch.of_columns(slice(j, j + 1)))[0]
-    return revised
+    return np.min(steps, axis=0, where=steps > _NOISE * np.abs(ordered[1:]), initial=np.inf)

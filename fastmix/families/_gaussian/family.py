@@ -29,7 +29,7 @@ from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
 from fastmix._public import public
-from fastmix.families._floors import revised_floors
+from fastmix.families._floors import constant_columns, revised_floors, with_first_values
 from fastmix.families._gaussian.covariance_models import FACTOR, CovarianceModel, covariance_model
 from fastmix.families._gaussian.factor_analyser import FactorAnalyser
 from fastmix.families._regression import LinearRegression
@@ -274,12 +274,20 @@ class Gaussian(Family):
     def resumed(
         self, parameters: Parameters, past: Summary, batch: Batch
     ) -> tuple[Parameters, Summary]:
-        if FLOOR not in parameters:
-            return {}, past
-        floors = parameters[FLOOR]
-        was_constant = floors == DEFAULT_RIDGE  # which stands in where there is no gap
-        floors = revised_floors(floors, was_constant, batch.data, lambda d: self.guards(d)[FLOOR])
-        return {FLOOR: floors}, past
+        revised = {}
+        if FLOOR in parameters:
+            was_constant = parameters[FLOOR] == DEFAULT_RIDGE  # which stands in for a gap
+            revised[FLOOR] = revised_floors(
+                parameters[FLOOR], was_constant, batch.data, lambda rows: self.guards(rows)[FLOOR]
+            )
+        if "ridge" in parameters and past:  # a constant column could not give the default its unit
+            revised["ridge"] = with_first_values(
+                parameters["ridge"],
+                constant_columns(past["moments"]),
+                batch.data,
+                lambda rows: self.regulariser.defaults(self.form, rows.variances)["ridge"],
+            )
+        return revised, past
 
     def guarded(self, parameters: Parameters) -> Parameters:
         if FLOOR not in parameters:
