@@ -3,7 +3,7 @@
 import copy
 import functools
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
@@ -14,14 +14,21 @@ from sklearn.utils.parallel import Parallel, delayed
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import as_random_state
 from fastmix._estimator.frames import library_of
-from fastmix.base._copies import Arguments, attempt, fit_copies, shared_binding
 
 Estimator = TypeVar("Estimator", bound=BaseEstimator)
+Result = TypeVar("Result")
 Key = TypeVar("Key", bound=Hashable)
 
 # Batches depend only on the number of data sets, so results do not depend on the threads.
 _FEWEST_BATCHES, _MOST_IN_A_BATCH = 32, 48
 _FAILURES_SHOWN = 3
+
+
+class Arguments(NamedTuple):
+    """Those of one call of `fit`."""
+
+    positional: tuple[Any, ...]
+    keywords: dict[str, Any]
 
 
 class _Batch(NamedTuple):
@@ -129,9 +136,6 @@ def _batches(estimator: BaseEstimator, calls: list[Arguments]) -> list[_Batch]:
 
 def _fit_batch(estimator: BaseEstimator, batch: _Batch) -> list[Any]:
     generator = None if batch.seed is None else as_random_state(batch.seed)
-    binding = shared_binding(estimator)
-    if binding is not None:
-        return fit_copies(binding, batch.calls, generator)
 
     def fit_copy(call: Arguments) -> BaseEstimator:
         made = copy.deepcopy(estimator)
@@ -143,6 +147,14 @@ def _fit_batch(estimator: BaseEstimator, batch: _Batch) -> list[Any]:
         return made
 
     return [attempt(fit_copy, call) for call in batch.calls]
+
+
+def attempt(function: Callable[[Any], Result], item: object) -> Result | Exception:
+    """Return what a function returns, or else the error that it raises."""
+    try:
+        return function(item)
+    except Exception as error:
+        return error
 
 
 def _warn_of_failures(results: Mapping[Any, object]) -> None:

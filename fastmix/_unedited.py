@@ -1,6 +1,5 @@
 """What the estimators must know of the patch, which lies in a later layer."""
 
-is_patched = False
 allows_search = True  # if not, every drop-in estimator fits as it would with search=False
 
 

@@ -62,6 +62,7 @@ include "emissions/weighted.pxi"
 include "emissions/product.pxi"
 
 include "independent/mixture.pxi"
+include "independent/repeats.pxi"
 include "independent/seeding.pxi"
 include "independent/lloyd.pxi"
 
@@ -83,13 +84,21 @@ include "chains/sweep.pxi"
 include "chains/multiswitch.pxi"
 include "chains/walk.pxi"
 
+include "estimation/part.pxi"
 include "estimation/tables.pxi"
+include "estimation/rates.pxi"
 include "estimation/gaussian_update.pxi"
-include "estimation/extrapolation.pxi"
+include "estimation/gaussian.pxi"
+include "estimation/structures.pxi"
 
-include "loop/parts.pxi"
+include "loop/extrapolation.pxi"
 include "loop/loop.pxi"
-include "loop/structures.pxi"
+include "loop/climb.pxi"
+
+include "search/spread.pxi"
+include "search/groups.pxi"
+include "search/cuts.pxi"
+include "search/moves.pxi"
 
 include "signals/exceedances.pxi"
 

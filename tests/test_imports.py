@@ -19,7 +19,7 @@ LAYERS = {
     "kernels": {"_kernels"},
     "core": {"_core", "_config"},
     "parts": {"families", "structures"},
-    "search": {"_search"},
+    "search": {"_search", "_fit"},
     "estimators": {
         "_estimator",
         "_composed",

@@ -56,6 +56,7 @@ class Composed:
     init: Mapping[str, ArrayLike] | None
     frozen: Collection[str]
     search: bool
+    n_init: int = 1  # which models that were saved before it existed lack
     max_iter: int
     tol: float
     missing: str

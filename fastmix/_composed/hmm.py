@@ -9,14 +9,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._composed import learning
 from fastmix._composed.composition import Alias, Composed, ComposedBinding, note_further_inputs
 from fastmix._composed.imputation import with_gaps_filled
+from fastmix._composed.learning import ComposedFitter
 from fastmix._composed.results import chain_inputs, draw_table, read_inputs
 from fastmix._composed.table import as_table
 from fastmix._composed.table_stream import TableStream
 from fastmix._core.parts import Columns, Family
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer
+from fastmix._estimator import fitting
 from fastmix._estimator.binding import require
 from fastmix._estimator.frames import Label
 from fastmix._estimator.input import lengths_by_name
@@ -86,6 +87,8 @@ class HMM(Composed, SequenceModel):
         The parameters that keep their values from `init`.
     search : bool, default=True
         Whether to look for the best optimum. Otherwise EM runs from one start.
+    n_init : int, default=1
+        How many of the model's own starts to try, at the least.
     max_iter : int, default=1000
         The most iterations in one run of EM. Zero keeps the start.
     tol : float, default=0.01
@@ -165,6 +168,7 @@ class HMM(Composed, SequenceModel):
         init: Mapping[str, ArrayLike] | None = None,
         frozen: Collection[str] = (),
         search: bool = True,
+        n_init: int = 1,
         max_iter: int = 1000,
         tol: float = 0.01,
         missing: str = "error",
@@ -226,10 +230,11 @@ class HMM(Composed, SequenceModel):
         -------
         self
         """
-        learning.fit(
-            self,
+        fitting.fit(
+            ComposedFitter(self),
             X,
             progress,
+            stacklevel=4,
             sequential=True,
             lengths=lengths,
             sample_weight=sample_weight,
@@ -259,8 +264,13 @@ class HMM(Composed, SequenceModel):
         -------
         self
         """
-        learning.partial_fit(
-            self, X, sequential=True, lengths=lengths, sample_weight=sample_weight, labels=labels
+        fitting.partial_fit(
+            ComposedFitter(self),
+            X,
+            sequential=True,
+            lengths=lengths,
+            sample_weight=sample_weight,
+            labels=labels,
         )
         note_further_inputs(self, X, sequential=True, lengths=lengths, sample_weight=sample_weight)
         return self

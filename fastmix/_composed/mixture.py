@@ -6,14 +6,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._composed import learning
 from fastmix._composed.composition import Alias, Composed, ComposedBinding, note_further_inputs
 from fastmix._composed.design import Design
 from fastmix._composed.imputation import with_gaps_filled
+from fastmix._composed.learning import ComposedFitter
 from fastmix._composed.results import draw_table, read_inputs
 from fastmix._composed.table import as_table
 from fastmix._core.parts import Family
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer
+from fastmix._estimator import fitting
 from fastmix._estimator import rows as _rows
 from fastmix._estimator.binding import require
 from fastmix._estimator.protocol import store_arguments
@@ -43,6 +44,8 @@ class Mixture(Composed, MixtureModel):
         The parameters that keep their values from `init`.
     search : bool, default=True
         Whether to look for the best optimum. Otherwise EM runs from one start.
+    n_init : int, default=1
+        How many of the model's own starts to try, at the least.
     max_iter : int, default=1000
         The most iterations in one run of EM. Zero keeps the start.
     tol : float, default=0.01
@@ -114,6 +117,7 @@ class Mixture(Composed, MixtureModel):
         init: Mapping[str, ArrayLike] | None = None,
         frozen: Collection[str] = (),
         search: bool = True,
+        n_init: int = 1,
         max_iter: int = 1000,
         tol: float = 0.01,
         missing: str = "error",
@@ -159,8 +163,13 @@ class Mixture(Composed, MixtureModel):
         -------
         self
         """
-        learning.fit(
-            self, X, progress, sequential=False, sample_weight=sample_weight, labels=labels
+        fitting.fit(
+            ComposedFitter(self),
+            X,
+            progress,
+            sequential=False,
+            sample_weight=sample_weight,
+            labels=labels,
         )
         return self
 
@@ -185,7 +194,9 @@ class Mixture(Composed, MixtureModel):
         -------
         self
         """
-        learning.partial_fit(self, X, sequential=False, sample_weight=sample_weight, labels=labels)
+        fitting.partial_fit(
+            ComposedFitter(self), X, sequential=False, sample_weight=sample_weight, labels=labels
+        )
         note_further_inputs(self, X, sequential=False, sample_weight=sample_weight)
         return self
 

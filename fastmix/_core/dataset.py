@@ -21,6 +21,8 @@ SAMPLE_ABOVE = 4_000_000
 SAMPLE_ROWS = 500_000
 MOST_COPIED_CELLS = 2**22  # 32 MB; a larger view is gathered on every pass, and sampled for a start
 _FEWEST_DRAWN = 10_000
+# Rows are merged if they occur this often on average, and their table would stay in the cache.
+_LEAST_REPEATS, _MOST_DISTINCT = 3, 2**16
 
 _SUSPECT_SCATTER = 1e-200  # less may be a constant column, or one whose squares underflow
 _TINY = 1e-130  # the rounding errors of smaller values underflow when they are squared
@@ -41,6 +43,11 @@ class Data:
     # Not functools.cached_property: in Python 3.11, all instances would share one lock.
     _total_weight: float | None = None
     _columns: Moments | None = None
+
+    @property
+    def hints(self) -> dict[str, Any]:
+        """What one pass or step of a fit learns that can speed up the next."""
+        return vars(self).setdefault("_hints", {})
 
     def map(self, function: Callable[["Dataset"], Result]) -> list[Result]:
         """Apply `function` to each part, in order."""
@@ -104,6 +111,10 @@ class Data:
         """The population variance of each column."""
         columns = self.columns
         return columns.scatter[:, 0] / columns.weights
+
+    def without_repeats(self) -> "Data":
+        """Return each distinct row once, with its total weight, unless most are distinct."""
+        return self
 
     def take(self, index: Array | slice) -> "Dataset":
         """Return some of the rows in memory, as one sequence."""
@@ -189,8 +200,6 @@ class Dataset(Data):
             self.rows = kernels.Rows(X.source, weights, labels, accept, X.gather())
         else:
             self.rows = kernels.Rows(X, weights, labels, accept)
-        # What one pass learns that can speed up the next.
-        self.hints: dict[str, Any] = {}
 
     def map(self, function: Callable[["Dataset"], Result]) -> list[Result]:
         """Apply `function` to the one part."""
@@ -216,6 +225,18 @@ class Dataset(Data):
         if self.n_rows <= SAMPLE_ABOVE:
             return self
         return self.draw(SAMPLE_ROWS, random_state)
+
+    def without_repeats(self) -> "Dataset":
+        """Return each distinct row once, with its total weight, unless most are distinct."""
+        if self.labels is not None or self.n_rows < 2 * kernels.TILE_ROWS:
+            return self
+        if "distinct" not in self.hints:
+            most = min(
+                self.n_rows // _LEAST_REPEATS, _MOST_DISTINCT, MOST_COPIED_CELLS // self.n_features
+            )
+            found = kernels.distinct_rows(self.rows, most)
+            self.hints["distinct"] = found and Dataset(*found, accept=self.accept)
+        return self.hints["distinct"] or self
 
     def take(self, index: Array | slice) -> "Dataset":
         """Return some of the rows, as one sequence."""

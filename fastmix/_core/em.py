@@ -1,26 +1,32 @@
-"""The driver that fits every model: the EM loop, and the choice among restarts."""
+"""EM for every model: the Python side of the loop in ``src_cython/loop/``, and its results."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.model import Model, Step
 from fastmix._core.online import Memory, remember
+from fastmix._core.packing import Packing, flattened, unflattened
 from fastmix._core.parameters import Parameters
-from fastmix._core.stepper import Shortcut, Stepper
+from fastmix._core.statistics import Statistics
+from fastmix._core.threads import is_one_task
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 from fastmix._kernels.interrupt import check_interrupt
-from fastmix._progress import progress_bar
 
-Item = TypeVar("Item")
+Climb = kernels.Climb
 
 # Starts often reach one optimum in different orders. Rounding must not choose among them.
 _ROUNDING = 1e-12
+_PYTHON_WORK = 2_000_000  # multiplications that take as long as the Python of one step
 
 
-class Run(NamedTuple):
+class Fit(NamedTuple):
     """EM from one start."""
 
     start: Parameters
     last: Step | None  # None if there was no iteration
+    history: list[float]
     converged: bool
 
     @property
@@ -28,45 +34,105 @@ class Run(NamedTuple):
         """The parameters at the end."""
         return self.start if self.last is None else self.last.after
 
-    def objective(self, model: Model) -> float:
-        """Return the log-likelihood and the log prior before the last M-step, or else zero."""
-        return 0.0 if self.last is None else model.objective(self.last)
-
     def memory(self, model: Model) -> Memory | None:
         """Return what online EM needs in order to continue."""
         return None if self.last is None else remember(model, self.start, self.last)
 
 
-def run_em(
-    stepper: Stepper,
-    start: Parameters,
-    *,
-    n_iter: int,
-    has_converged: Callable[[Step], bool],
-    shortcut: Shortcut | None = None,
-    progress: bool = False,
-) -> Run:
-    """Iterate from `start` until `has_converged`, or `n_iter` times.
+class _Start(NamedTuple):
+    after: Parameters
 
-    That function sees the last step, and every other one that the `shortcut` does not spare.
+
+class Loop(kernels.Loop):
+    """Steps of a model on some data, from starts that have the fixed parameters of `template`.
+
+    A pass that is too small to share among threads is compiled, if the model's parts are. The
+    methods here do what the kernels leave undone, and only they call them.
+
+    Attributes
+    ----------
+    work : int
+        About what a step costs, in multiplications.
     """
-    step, steps = None, stepper.steps(start, n_iter, None if progress else shortcut)
-    for step in progress_bar(steps, "EM", show=progress, total=n_iter):
-        if has_converged(step):
-            return Run(start, step, converged=True)
+
+    def __init__(self, model: Model, data: Data, template: Parameters) -> None:
+        self.model, self.data, self.template = model, data, template
+        self.rows = rows = model.essential(data)
+        self.work, compiled = rows.n_rows * model.work_per_row(template), None
+        if isinstance(rows, Dataset) and is_one_task(self.work):
+            compiled = model.compiled(template, rows)
+        if compiled is None:
+            self.work += _PYTHON_WORK
+        super().__init__(compiled)
+        if compiled is not None:
+            self.packing = Packing(
+                compiled.statistic_shapes, compiled.family_shapes, data.total_weight
+            )
+
+    def begin(self, iterate: kernels.Iterate, start: Parameters) -> None:
+        """Make `start` the parameters after an iterate."""
+        if self.compiled is None:
+            iterate.step = _Start(start)
+        else:
+            complete = {**start, **self.model.family.derived(start)}
+            iterate.after = flattened(self.compiled.parameter_shapes, complete)
+
+    def step_of(self, iterate: kernels.Iterate) -> Step:
+        """Return an iterate's arrays by name."""
+        if self.compiled is None:
+            return iterate.step
+        before, after = self._named(iterate.before), self._named(iterate.after)
+        return Step(before, self._statistics(iterate), after)
+
+    def complete(self, iterate: kernels.Iterate, source: kernels.Iterate) -> None:
+        """Take the step after `source`, or only its M-step if it has its statistics."""
         check_interrupt()
-    return Run(start, step, converged=False)
+        before, iterate.step = self._after(source), None
+        if iterate.has_statistics:
+            statistics = self._statistics(iterate)
+        else:
+            statistics = self.model.expect(before, self.rows)
+        after = self.model.maximise(before, statistics, self.rows)
+        iterate.log_likelihood = statistics.log_likelihood
+        if self.compiled is None:
+            iterate.step = Step(before, statistics, after)
+        else:
+            iterate.statistics = self.packing.flat(statistics)
+            self.begin(iterate, after)
+
+    def complete_leap(
+        self, start: kernels.Iterate, iterates: Sequence[kernels.Iterate], length: float
+    ) -> None:
+        """Do an M-step from where the statistics of three successive steps are headed."""
+        if self.compiled is None:
+            self.packing = Packing.like(iterates[-1].step.statistics)
+            first, second, third = (self.packing.flat(one.step.statistics) for one in iterates)
+        else:
+            first, second, third = (one.statistics for one in iterates)
+        ahead = kernels.extrapolated(first, second, third, self.signs(), length)
+        statistics = self.packing.statistics(ahead)
+        self.begin(start, self.model.update(self._after(iterates[-1]), statistics))
+
+    def log_prior(self, iterate: kernels.Iterate) -> float:
+        """Return that of the parameters before a step."""
+        before = iterate.step.before if self.compiled is None else self._named(iterate.before)
+        return self.model.log_prior(before)
+
+    def signs(self) -> Array:
+        """Return which statistics may change their sign."""
+        return self.packing.signs()
+
+    def _named(self, flat: Array) -> Parameters:
+        assert self.compiled is not None
+        return {**self.template, **unflattened(self.compiled.parameter_shapes, flat)[0]}
+
+    def _after(self, iterate: kernels.Iterate) -> Parameters:
+        return iterate.step.after if self.compiled is None else self._named(iterate.after)
+
+    def _statistics(self, iterate: kernels.Iterate) -> Statistics:
+        return self.packing.statistics(iterate.statistics, iterate.log_likelihood)
 
 
-def best_of(n_starts: int, run: Callable[[int], Item], objective: Callable[[Item], float]) -> Item:
-    """Return the first of the best results of ``run(restart)``."""
-    best = run(0)
-    if n_starts == 1:
-        return best
-    highest = objective(best)
-    for restart in range(1, n_starts):
-        result = run(restart)
-        reached = objective(result)
-        if reached - highest > _ROUNDING * abs(reached):
-            best, highest = result, reached
-    return best
+def is_better(objective: float, than: float) -> bool:
+    """Return whether a restart is better than an earlier one by more than rounding."""
+    return objective - than > _ROUNDING * abs(objective)

@@ -66,7 +66,7 @@ class GaussianEmission(Emission):
         self.sums_size = n * d * (d if self.cross else 2)
         self.work_per_row = self.sums_size + n * (d + EXP_WORK)
         peaks = np.add(form.log_volumes(factors, d), log_weights, out=np.empty(shape))
-        self.offsets = peaks.reshape(n, 1) + _normalisers(d, dof, missing)
+        self.offsets = peaks.reshape(n, 1) + normalisers(d, dof, missing)
         self.form = form.name
         self.centre: Array | None = None
         self.pooling = False  # whether to sum products for all components together
@@ -224,7 +224,7 @@ def unpacked_log_densities(
     return kernels.unpacked_log_densities(np.ascontiguousarray(X, float), means, flat, form.name)
 
 
-def _normalisers(d: int, dof: Array | None, missing: bool) -> Array | float:
+def normalisers(d: int, dof: Array | None, missing: bool) -> Array | float:
     """Return the log-density at the centre of a unit component with 0, 1, ... cells missing."""
     observed = np.arange(d, -1, -1.0) if missing else d
     if dof is None:

@@ -1,7 +1,7 @@
 """k-means starts. Seeding draws the same random numbers as scikit-learn, to the same effect."""
 
+import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -49,20 +49,13 @@ def complete(
     data: Dataset, centres: Array, known: Array, n_trials: int, random_state: np.random.RandomState
 ) -> Array:
     """Fill in the centres that are not `known`, each with the best of `n_trials` rows."""
-    n_clusters = len(centres)
-    seeding = kernels.Seeding(data.rows, n_trials)
+    order, n_known = np.argsort(~known, kind="stable").tolist(), int(np.count_nonzero(known))
+    if not n_known:
+        centres[0], n_known = data.X[_draw_row(data, random_state)], 1
+    uniforms = random_state.random_sample((len(centres) - n_known) * n_trials)
     tasks = spans(data.n_rows, _work_per_row(data, n_trials))
-    order = np.argsort(~known, kind="stable").tolist()
-    for step, cluster in enumerate(order):
-        if step == 0 and not known[cluster]:
-            centres[cluster] = data.X[_draw_row(data, random_state)]
-        if step == 0 or known[cluster]:
-            seeding.propose(centres[cluster])
-        parallel_map(lambda span: seeding.weigh(*span), tasks)
-        drawing_next = step + 1 < n_clusters and not known[order[step + 1]]
-        row = seeding.choose(random_state.random_sample(n_trials if drawing_next else 0))
-        if row >= 0:
-            centres[cluster] = data.X[row]
+    seeding = kernels.Seeding(data.rows, n_trials)
+    seeding.complete(centres, order, n_known, uniforms, tasks, parallel_map)
     return centres
 
 
@@ -86,89 +79,33 @@ def _labelled_means(data: Dataset, n_clusters: int) -> tuple[Array, Array]:
     return found.means, found.weights > 0
 
 
-class _Lloyd:
-    """Each row's cluster, and each cluster's sum, weight and number of rows."""
+def _lloyd_from(data: Dataset, centres: Array) -> kernels.Lloyd:
+    tasks = spans(data.n_rows, _work_per_row(data, len(centres)))
+    return kernels.Lloyd(data.rows, np.array(centres, order="C"), data.means, tasks, parallel_map)
 
-    def __init__(self, data: Dataset, n_clusters: int) -> None:
-        self.data, self.origin = data, np.ascontiguousarray(data.means)
-        self.clusters = np.full(data.n_rows, -1, np.int32)
-        self.sums = np.zeros((n_clusters, data.n_features + 2))
-        self.tasks = spans(data.n_rows, _work_per_row(data, n_clusters))
-        # The bounds that src_cython/independent/lloyd.pxi describes.
-        self.drifts = np.zeros(n_clusters)
-        self.limits: Array | None = None
 
-    def assign(self, centres: Array, distances: Array | None = None) -> float:
-        """Move every row to its nearest centre, and return the inertia."""
-        return self._reassign(centres, None, lambda moves, span: moves.all_rows(*span, distances))
-
-    def assign_doubtful(self, centres: Array) -> None:
-        """Do `assign` sooner, by passing over the rows that cannot have moved."""
-        if self.limits is None:
-            self.limits = np.empty(self.data.n_rows)
-            self._reassign(centres, self.limits, lambda moves, span: moves.all_rows(*span))
-        else:
-            self._reassign(centres, self.limits, lambda moves, span: moves.doubtful_rows(*span))
-
-    def _reassign(
-        self,
-        centres: Array,
-        limits: Array | None,
-        visit: Callable[[kernels.Reassignment, tuple[int, int]], float],
-    ) -> float:
-        def run(span: tuple[int, int]) -> tuple[float, Array]:
-            moves = kernels.Reassignment(
-                self.data.rows,
-                centres,
-                self.origin,
-                self.clusters,
-                drifts=self.drifts,
-                limits=limits,
-            )
-            return visit(moves, span), moves.changes
-
-        total = 0.0
-        for part, changes in parallel_map(run, self.tasks):
-            total += part
-            self.sums += changes
-        return total
-
-    def refilled(self, centres: Array) -> Array:
-        """Return the sums after giving each empty cluster one of the worst-fitting rows."""
-        empty, sums = np.flatnonzero(self.sums[:, -1] == 0), self.sums.copy()
-        distances = np.empty(self.data.n_rows)
-        self.assign(centres, distances)
-        weights = np.ones(len(distances)) if self.data.weights is None else self.data.weights
-        distances[weights == 0] = 0
-        farthest = np.argpartition(distances, -len(empty))[-len(empty) :][::-1]
-        for cluster, row in zip(empty, farthest, strict=True):
-            if distances[row]:
-                sums[cluster] = [*weights[row] * (self.data.X[row] - self.origin), weights[row], 1]
-                sums[self.clusters[row]] -= sums[cluster]
-        return sums
+def _refilled(data: Dataset, state: kernels.Lloyd) -> Array:
+    """Return the sums after giving each empty cluster one of the worst-fitting rows."""
+    empty, sums = np.flatnonzero(state.sums[:, -1] == 0), state.sums.copy()
+    distances = state.squared_distances()
+    weights = np.ones(len(distances)) if data.weights is None else data.weights
+    distances[weights == 0] = 0
+    farthest = np.argpartition(distances, -len(empty))[-len(empty) :][::-1]
+    for cluster, row in zip(empty, farthest, strict=True):
+        if distances[row]:
+            sums[cluster] = [*weights[row] * (data.X[row] - data.means), weights[row], 1]
+            sums[state.clusters[row]] -= sums[cluster]
+    return sums
 
 
 def lloyd(data: Dataset, centres: Array, max_iter: int = _MAX_ITER) -> Clustering:
     """Refine `centres` by Lloyd's algorithm."""
-    state, centres = _Lloyd(data, len(centres)), centres.copy()
+    state = _lloyd_from(data, centres)
     tolerance = TOLERANCE * float(data.variances.sum()) / data.n_features
     row_work = _work_per_row(data, len(centres))
     bounded = row_work >= _LEAST_BOUNDED_ROW_WORK and data.n_rows * row_work >= _LEAST_BOUNDED_WORK
-    inertia: float | None = state.assign(centres)
-    for iteration in range(1, max_iter + 1):
-        sums = state.sums if state.sums[:, -1].all() else state.refilled(centres)
-        movement = kernels.move_centres(sums, state.origin, centres, state.drifts)
-        if movement:
-            inertia = None
-        if movement <= tolerance or iteration == max_iter:
-            break
-        if bounded:
-            state.assign_doubtful(centres)
-        else:
-            inertia = state.assign(centres)
-    if inertia is None:
-        inertia = state.assign(centres)
-    return Clustering(centres, state.clusters, inertia, data)
+    state.refine(max_iter, tolerance, bounded, functools.partial(_refilled, data))
+    return Clustering(state.centres, state.clusters, state.inertia, data)
 
 
 def kmeans(
@@ -180,6 +117,4 @@ def kmeans(
 
 def distances_to(data: Dataset, centres: Array) -> Array:
     """Return each row's squared distance to the nearest centre."""
-    distances = np.empty(data.n_rows)
-    _Lloyd(data, len(centres)).assign(centres, distances)
-    return distances
+    return _lloyd_from(data, centres).squared_distances()

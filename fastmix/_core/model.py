@@ -5,13 +5,17 @@ from typing import Generic
 
 import numpy as np
 
-from fastmix._core.dataset import Data
+from fastmix._core.dataset import Data, Dataset
+from fastmix._core.emissions import EXP_WORK
 from fastmix._core.expectation import ImpossibleDataError
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import Layout, Parameters, Role, sizes_of
 from fastmix._core.parts import Family, Frozen, Packed, Start, Structure
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+
+_WORK_PER_ROW = 100  # in multiplications, for what costs the same in any model
 
 
 @dataclasses.dataclass(eq=False)
@@ -62,6 +66,22 @@ class Model(Generic[Packed]):
             if name not in given and constraint.role is Role.LEARNED and name != "dof":
                 return False
         return True
+
+    def work_per_row(self, parameters: Parameters) -> int:
+        """Return about how many multiplications a row costs in a pass: two for each value."""
+        n_values = sum([array.size for array in parameters.values()])
+        return 2 * n_values + EXP_WORK * self.n_states + _WORK_PER_ROW
+
+    def essential(self, data: Data) -> Data:
+        """Return the fewest rows that have the same E-step: in a mixture, repeats are weights."""
+        return data if self.structure.sequential else data.without_repeats()
+
+    def compiled(self, parameters: Parameters, rows: Dataset) -> kernels.CompiledModel | None:
+        """Return the model as the loop takes it without the GIL, if both its parts allow."""
+        family = self.family.compiled(parameters, self.frozen, missing=rows.accept == "missing")
+        if family is None or family.n_columns != rows.n_features:
+            return None
+        return self.structure.compiled(parameters, family, rows, self.frozen)
 
     def expect(self, parameters: Parameters, data: Data) -> Statistics:
         """Do the E-step."""

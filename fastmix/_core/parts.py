@@ -106,6 +106,44 @@ class Part:
         return False
 
 
+class Collapse(NamedTuple):
+    """How far a fit's states have shrunk onto a few rows, or onto repeated values."""
+
+    n_small: int = 0  # components with too few rows to be trusted
+    penalty: float = 0.0  # the log-likelihood that they owe to a floor, and not to their rows
+
+
+class Guard:
+    """What the search must know of a family to keep it from collapsing. This one does nothing."""
+
+    def floors(self, data: Data) -> Parameters:
+        """Return the fixed parameters that keep the likelihood bounded."""
+        return {}
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        """Return how many rows a state needs for its fit to be trusted."""
+        return 1
+
+    def collapse(self, parameters: Parameters, summary: Summary) -> Collapse:
+        """Judge parameters by the summary of their E-step."""
+        return Collapse()
+
+    def may_be_swamped(self, parameters: Parameters) -> bool:
+        """Return False if `eased` would surely change nothing."""
+        return False
+
+    def eased(self, parameters: Parameters, summary: Summary, rows: Assignment) -> Parameters:
+        """Return weaker values for defaults that swamp a state, given its summary and its rows."""
+        return {}
+
+    def widened(self, parameters: Parameters, data: Data) -> Parameters:
+        """Return fixed parameters that free the states, if a 0/1 column has captured them all."""
+        return {}
+
+
+UNGUARDED = Guard()
+
+
 @dataclasses.dataclass(eq=False)
 class Family(Part):
     """The distribution of a row, given its state, and the base of a family of your own.
@@ -242,8 +280,8 @@ class Family(Part):
         return self.pack(parameters, missing=missing)
 
     def compiled(
-        self, parameters: Parameters, n_columns: int, frozen: Frozen
-    ) -> kernels.LoopFamily | None:
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledFamily | None:
         """Return the family as a part of the compiled loop, if it has that form.
 
         A subclass must not inherit it, since the loop would pass over the subclass's methods.
@@ -309,29 +347,10 @@ class Family(Part):
         """Return the state in which each row is likeliest, or -1 if it is impossible in all."""
         return nearest_states(self.pack(parameters, missing=rows.accept == "missing"), rows)
 
-    def guards(self, data: Data) -> Parameters:
-        """Return the fixed parameters that keep the likelihood bounded, such as floors."""
-        return {}
-
-    def guarded(self, parameters: Parameters) -> Parameters:
-        """Return what must change in `parameters` to respect the `guards` among them."""
-        return {}
-
-    def fewest_rows(self, parameters: Parameters) -> int:
-        """Return how many rows a state needs for its fit to be trusted."""
-        return 1
-
-    def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        """Return how many components have fewer rows than that."""
-        return 0
-
-    def unearned(self, parameters: Parameters, summary: Summary) -> float:
-        """Return the log-likelihood that components owe to a floor, and not to their rows."""
-        return 0.0
-
-    def weakened_priors(self, parameters: Parameters, summary: Summary) -> Parameters:
-        """Return weaker values for the default priors that outweigh a component's rows."""
-        return {}
+    @property
+    def guard(self) -> Guard:
+        """What keeps the states from collapsing, where the likelihood has no bound."""
+        return UNGUARDED
 
     def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
         """Return the distribution of one of the family's columns in each state.
@@ -368,17 +387,13 @@ class Structure(Part, Generic[Packed]):
         raise NotImplementedError
 
     def compiled(
-        self, family: kernels.LoopFamily, rows: Dataset, n_states: int, frozen: Frozen
-    ) -> kernels.Loop | None:
-        """Return a compiled loop over the `rows`, if the structure has one for this family."""
+        self, parameters: Parameters, family: kernels.CompiledFamily, rows: Dataset, frozen: Frozen
+    ) -> kernels.CompiledModel | None:
+        """Return the structure and a family as the loop takes them, if it has that form."""
         return None
 
     def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
         """Return each row's state probabilities."""
-        raise NotImplementedError
-
-    def entropy(self, parameters: Parameters, family: Family, data: Data) -> float:
-        """Return the entropy of those probabilities, which a cautious search needs."""
         raise NotImplementedError
 
     def summarise(self, assignment: Assignment) -> Summary:
@@ -392,8 +407,8 @@ class Structure(Part, Generic[Packed]):
     def check_fit(self, parameters: Parameters, family: Family, data: Data, given: Frozen) -> None:
         """Raise if a finished fit shows that the settings cannot describe the data."""
 
-    def loosened(self) -> Self | None:
-        """Return a structure with more parameters and fewer optima, whose fit is a good start."""
+    def relaxed(self) -> "Structure | None":
+        """Return a structure that is far quicker to search, and whose states are a good start."""
         return None
 
     def hedged(self, summary: Summary) -> Summary:

@@ -11,7 +11,9 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import TOLERANCE, Clustering, complete, distances_to, kmeans, lloyd
 from fastmix._core.statistics import NO_DATA
+from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array, as_random_state
+from fastmix._kernels import kernels
 
 _SWAP_TRIALS = 32  # rows tried as the new place of a centre
 _ROWS_TO_FILL = 10_000
@@ -21,6 +23,8 @@ _STRETCH_ROWS = 4  # and two for each column: few, so that states differ by chan
 _SHARED_OUT = 0.01  # of each row, among all the states of a start
 
 _ROWS_FOR_SPREAD = 4_000
+_UNROUNDED_GAP = 0.1  # deviations, at the most: sparse values lie far apart, but are exact
+_TWO_VALUES = 1e-6  # the share of a variance that rounding explains
 _GROSS = 9  # times a typical squared distance: three times as far
 _TRIMMED_SHARES = (0.05, 0.25)
 
@@ -126,19 +130,19 @@ class Spread(NamedTuple):
 
     medians: Array
     middle_ranges: Array  # between the first and the last decile
-    gaps: Array  # the first decile of those between distinct values, or zero if it is constant
+    # The precision of the values: the first decile of the steps between distinct ones, which is
+    # zero in a constant column, and small beside the deviation of one that is not rounded.
+    gaps: Array
+    is_rounded: Array  # whether it has two values, or most of them repeat, the commonest apart
+    n_values: Array
 
 
 def column_spread(X: Array, most_rows: int = _ROWS_FOR_SPREAD) -> Spread:
     """Describe each column from evenly spaced rows, passing over NaN."""
-    ordered = np.sort(X[:: len(X) // most_rows + 1], axis=0).astype(float)  # NaN sorts last
-    places = np.multiply.outer((0.1, 0.5, 0.9), np.count_nonzero(ordered == ordered, axis=0))
-    low, medians, high = np.nan_to_num(np.take_along_axis(ordered, places.astype(int), axis=0))
-    steps = np.diff(ordered, axis=0, append=np.nan)
-    is_gap = steps > 0
-    steps = np.sort(np.where(is_gap, steps, np.inf), axis=0)
-    gaps = np.take_along_axis(steps, np.count_nonzero(is_gap, axis=0)[None] // 10, axis=0)[0]
-    return Spread(medians, high - low, np.where(gaps < np.inf, gaps, 0.0))
+    columns = np.array(X[:: len(X) // most_rows + 1].T, float, order="C")
+    columns.sort()  # NaN sorts last
+    medians, ranges, gaps, n_values, repeats = kernels.describe_sorted(columns)
+    return Spread(medians, ranges, gaps, (repeats > 0.5) | (n_values == 2), n_values)
 
 
 def robust_variances(data: Data) -> Array:
@@ -151,19 +155,32 @@ def robust_variances(data: Data) -> Array:
 
 def spread_of(data: Data) -> Spread:
     """Describe each column from a sample, however rarely it leaves its usual value."""
-    variances = data.variances  # which checks the cells
-    if data.n_rows > _ROWS_FOR_SPREAD:
-        rows = data.take(np.unique(data.random_rows(_ROWS_FOR_SPREAD - 1, as_random_state(0))))
+    if "spread" in data.hints:
+        return data.hints["spread"]
+    variances, is_sampled = data.variances, data.n_rows > _ROWS_FOR_SPREAD  # it checks the cells
+    if is_sampled:
+        rows = data.take(_distinct(data.random_rows(_ROWS_FOR_SPREAD - 1, as_random_state(0))))
     else:
         rows = data.in_memory()
     spread = column_spread(rows.X if rows.weights is None else rows.X[rows.weights > 0])
-    # If a column has two values, its moments about one of them give the other.
-    shifts = np.abs(data.means - spread.medians)
-    gaps = np.divide(
-        variances + shifts * shifts, shifts, out=np.zeros_like(shifts), where=shifts > 0
-    )
-    gaps = np.minimum(gaps, np.sqrt(variances * data.n_rows))
-    return spread._replace(gaps=np.where(spread.gaps > 0, spread.gaps, gaps))
+    gaps, is_rounded = spread.gaps, spread.is_rounded
+    if is_sampled and np.count_nonzero(is_unseen := (spread.n_values <= 2) & (variances > 0)):
+        # Only a column of two values has as much variance as its range and its mean allow.
+        lowest, highest = ranges_of(data)[:2]
+        is_flag = variances > (1 - _TWO_VALUES) * (data.means - lowest) * (highest - data.means)
+        gaps = np.where(is_unseen, highest - lowest, gaps)
+        is_rounded = np.where(is_unseen, is_flag, is_rounded)
+    if data.weights is not None and not (data.weights % 1).any():  # they count repeats
+        is_rounded = is_rounded | (data.total_weight >= 2 * np.count_nonzero(data.weights))
+    gaps = np.where(is_rounded, gaps, np.minimum(gaps, _UNROUNDED_GAP * np.sqrt(variances)))
+    data.hints["spread"] = spread = spread._replace(gaps=gaps, is_rounded=is_rounded)
+    return spread
+
+
+def _distinct(numbers: Array) -> Array:
+    """Do `numpy.unique`, whose hashing takes ten times as long."""
+    ordered = np.sort(numbers)
+    return ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
 
 
 def _filled(rows: Dataset, n_donors: int, random_state: np.random.RandomState) -> Array:

@@ -72,11 +72,11 @@ class Table:
 
     def compiled(
         self, shape: tuple[int, ...], evidence: str, frozen: Collection[str]
-    ) -> kernels.LoopTable | None:
+    ) -> kernels.CompiledTable | None:
         """Return the table as a part of the compiled loop, if its M-step is always `rule`."""
         if self.without_sparse_prior() is not self:
             return None
-        return kernels.LoopTable(self.name, evidence, self.rule(shape), self.name in frozen)
+        return kernels.CompiledTable(self.name, evidence, self.rule(shape), self.name in frozen)
 
     def logs(self, parameters: Parameters) -> Array:
         """Return the log-probabilities with which to score."""

@@ -204,28 +204,6 @@ def mixture_rows(
     emission: Emission, rows: Rows, start: int, stop: int, what: str, out: _Array
 ) -> int: ...
 
-class Seeding:
-    def __init__(self, rows: Rows, n_trials: int) -> None: ...
-    def propose(self, centre: _Array) -> None: ...
-    def weigh(self, start: int, stop: int) -> None: ...
-    def choose(self, uniforms: _Array) -> int: ...
-
-class Reassignment:
-    changes: _Array
-    def __init__(
-        self,
-        rows: Rows,
-        centres: _Array,
-        origin: _Array,
-        clusters: _Array,
-        drifts: _Array | None = None,
-        limits: _Array | None = None,
-    ) -> None: ...
-    def all_rows(self, start: int, stop: int, distances: _Array | None = None) -> float: ...
-    def doubtful_rows(self, start: int, stop: int) -> int: ...
-
-def move_centres(sums: _Array, origin: _Array, centres: _Array, drifts: _Array) -> float: ...
-
 class PackedChain:
     n_states: int
     work_per_step: int
@@ -395,9 +373,6 @@ def multiswitch_count(
 _Shape = tuple[int, ...]
 
 def count_padding(counts: _Array) -> float: ...
-def extrapolated(
-    first: _Array, second: _Array, third: _Array, length: float, is_signed: bool
-) -> _Array: ...
 
 class TableUpdate:
     def __init__(
@@ -445,62 +420,155 @@ class GaussianUpdate:
         previous_means: _Array | None,
     ) -> tuple[_Array, _Array, _Array, _Array]: ...
 
-class LoopPart: ...
-class LoopFamily(LoopPart): ...
+class Seeding:
+    def __init__(self, rows: Rows, n_trials: int) -> None: ...
+    def complete(
+        self,
+        centres: _Array,
+        order: list[int],
+        n_known: int,
+        uniforms: _Array,
+        spans: list[tuple[int, int]],
+        share: Callable[..., Any],
+    ) -> None: ...
 
-class LoopTable(LoopPart):
+class Lloyd:
+    centres: _Array
+    clusters: _Array
+    sums: _Array
+    inertia: float
+    def __init__(
+        self,
+        rows: Rows,
+        centres: _Array,
+        origin: _Array,
+        spans: list[tuple[int, int]],
+        share: Callable[..., Any],
+    ) -> None: ...
+    def squared_distances(self) -> _Array: ...
+    def refine(
+        self, max_iter: int, tolerance: float, bounded: bool, refilled: Callable[[Lloyd], _Array]
+    ) -> None: ...
+
+def distinct_rows(rows: Rows, most: int) -> tuple[_Array, _Array] | None: ...
+
+class CompiledPart:
+    parameter_shapes: dict[str, Any]
+    statistic_shapes: dict[str, Any]
+    has_prior: bool
+
+class CompiledFamily(CompiledPart):
+    n_columns: int
+
+class CompiledProduct(CompiledFamily):
+    def __init__(
+        self, factors: list[CompiledFamily], prefixes: list[str], n_columns: int
+    ) -> None: ...
+
+class CompiledTable(CompiledPart):
     def __init__(self, name: str, evidence: str, rule: TableUpdate, frozen: bool) -> None: ...
 
-class LoopCategorical(LoopFamily):
-    def __init__(self, table: LoopTable) -> None: ...
+class CompiledCategorical(CompiledFamily):
+    def __init__(self, table: CompiledTable) -> None: ...
 
-class LoopPoisson(LoopFamily):
+class CompiledPoisson(CompiledFamily):
     def __init__(self, rule: RateUpdate, frozen: bool) -> None: ...
 
-class LoopGaussian(LoopFamily):
+class CompiledBernoulli(CompiledFamily):
+    def __init__(self, rule: RateUpdate, frozen: bool) -> None: ...
+
+class CompiledGaussian(CompiledFamily):
     def __init__(
         self,
         rule: GaussianUpdate,
         *,
+        normalisers: _Array | float,
+        dof: _Array | None,
+        mixing: CompiledTable | None,
+        added_scatter: _Array | float,
         frozen_covariances: bool,
+        constrained: bool,
         floors: _Array | float,
         data_variances: _Array | float,
         rounding: float,
         most_inflation: float,
-        added_scatter: _Array | float,
     ) -> None: ...
 
-class Iterate:
-    loop: Loop
-    log_likelihood: float
-    has_statistics: bool
-    is_complete: bool
-    def skipped(self) -> list[float]: ...
-    def parameters(self, *, after: bool) -> dict[str, _Array]: ...
-    def summaries(self) -> tuple[dict[str, Any], dict[str, Any]]: ...
+class CompiledModel(CompiledPart):
+    family_shapes: dict[str, Any]
 
-class Loop:
-    has_prior: bool
-    def start(self, parameters: Mapping[str, _Array], log_likelihood: float) -> Iterate: ...
-    def advance(self, source: Iterate, n_steps: int, least_gain: float) -> Iterate: ...
-    def leap(
-        self, first: Iterate, second: Iterate, third: Iterate, length: float
-    ) -> Iterate | None: ...
+class CompiledMixture(CompiledModel):
+    def __init__(self, weights: CompiledTable, family: CompiledFamily, rows: Rows) -> None: ...
 
-def advance_each(
-    sources: list[Iterate], n_steps: int, least_gain: float
-) -> list[Iterate | None]: ...
-
-class MixtureLoop(Loop):
-    def __init__(self, weights: LoopTable, family: LoopGaussian, rows: Rows) -> None: ...
-
-class ChainLoop(Loop):
+class CompiledChain(CompiledModel):
     def __init__(
         self,
-        initial: LoopTable,
-        transitions: LoopTable,
-        family: LoopFamily,
+        initial: CompiledTable,
+        transitions: CompiledTable,
+        family: CompiledFamily,
         rows: Rows,
         bounds: _Array,
         edges: _Array,
+        first_transitions: _Array,
     ) -> None: ...
+
+def extrapolated(
+    first: _Array, second: _Array, third: _Array, is_signed: _Array, length: float
+) -> _Array: ...
+
+class Iterate:
+    log_likelihood: float
+    has_statistics: bool
+    step: Any
+    before: _Array
+    statistics: _Array
+    after: _Array
+
+class Loop:
+    compiled: CompiledModel | None
+    def __init__(self, compiled: CompiledModel | None) -> None: ...
+
+class Climb:
+    loop: Loop
+    n_passes: int
+    n_iterations: int
+    report: Callable[[float], object] | None
+    history: list[float]
+    last: Any
+    objective: float
+    def __init__(
+        self,
+        loop: Loop,
+        start: Mapping[str, _Array],
+        measure: Callable[[Any], float] | None = ...,
+        report: Callable[[float], object] | None = ...,
+        previous: float = ...,
+    ) -> None: ...
+    def iterate(
+        self, n_iter: int, tol: float, rounding: float = ..., projects: bool = ...
+    ) -> bool: ...
+    def accelerate(
+        self,
+        n_iter: int,
+        tol: float,
+        to_beat: float = ...,
+        patience: float = ...,
+        most_passes: float = ...,
+    ) -> bool: ...
+
+def describe_sorted(columns: _Array) -> _Array: ...
+def draw_states(posteriors: _Array, weights: _Array | None) -> tuple[_Array, float]: ...
+def moving_mean(values: _Array, bounds: _Array) -> _Array: ...
+def rank_moves(
+    features: _Array,
+    weights: _Array | None,
+    states: _Array,
+    posteriors: _Array,
+    *,
+    n_moves: int,
+    fewest: float,
+    takes_hints: bool,
+    cross: bool,
+    sequential: bool,
+    trims: bool,
+) -> list[tuple[float, float, float, bool, _Array]]: ...

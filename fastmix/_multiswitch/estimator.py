@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -10,9 +9,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 
-from fastmix._core.dataset import as_bounds, as_labels
+from fastmix._core.dataset import Data, as_bounds, as_labels
+from fastmix._core.em import Fit
 from fastmix._core.model import Model
 from fastmix._core.parameters import STATES, Parameters
 from fastmix._core.threads import parallel_map
@@ -21,9 +20,11 @@ from fastmix._core.validation import (
     Seed,
     as_distributions,
     as_random_state,
+    check_flag,
     check_integer,
     check_number,
 )
+from fastmix._estimator import fitting
 from fastmix._estimator.binding import Attribute, Binding, require
 from fastmix._estimator.input import lengths_by_name
 from fastmix._estimator.protocol import State, store_arguments
@@ -33,9 +34,10 @@ from fastmix._multiswitch.passes import MultiswitchFilter, Sequences, SwitchingC
 from fastmix._multiswitch.stream import SwitchedStream, check_ties
 from fastmix._multiswitch.structure import Switching
 from fastmix._public import public
+from fastmix._search import LIKELIHOOD, Task
 from fastmix.base import ConvergenceMonitor
 from fastmix.base._attributes import frozen_by
-from fastmix.base._chain_fit import ChainFit
+from fastmix.base._monitor import record, rules_of
 
 Result = TypeVar("Result")
 
@@ -174,28 +176,8 @@ class MultiswitchHMM(BaseEstimator):
         MultiswitchHMM
             This model.
         """
-        _check_settings(self)
-        binding = SwitchBinding(self, learn_initial=startprob is None)
-        data, model = _sequences(self, X, lengths, startprob, labels), binding.model
-        with np.errstate(under="ignore"):
-            best, monitor = ChainFit(
-                model,
-                {},
-                binding.kept(self.init_params),
-                data,
-                as_random_state(self.random_state),
-                monitor=ConvergenceMonitor(self.tol, self.n_iter, self.verbose),
-                measure=model.objective,
-                n_iter=self.n_iter,
-                n_init=self.n_init,
-                search=self.search,
-                progress=progress,
-            ).run()
-        binding.write(best.parameters)
-        self.monitor_ = monitor
-        if self.n_iter and not self.monitor_.converged:
-            message = f"EM did not converge in {self.n_iter} iterations. Increase n_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        reading = {"lengths": lengths, "startprob": startprob, "labels": labels}
+        fitting.fit(_SwitchFitter(self), X, progress, stacklevel=4, **reading)
         return self
 
     def fit_counts(
@@ -388,6 +370,45 @@ def _entry(name: str, letter: str, m: int, *, stacked: bool) -> Attribute:
 def _as_stack(tables: Any) -> ArrayLike | None:
     """Wrap a single table in a stack."""
     return np.asarray(tables)[None] if np.ndim(tables) == 2 else tables
+
+
+class _SwitchFitter(fitting.Fitter):
+    def check_settings(self) -> None:
+        _check_settings(self.estimator)
+        check_flag("search", self.estimator.search)
+
+    def read(self, X: ArrayLike, *, reset: bool, **reading: Any) -> Sequences:
+        self.binding = SwitchBinding(self.estimator, learn_initial=reading["startprob"] is None)
+        return _sequences(self.estimator, X, **reading)
+
+    def bind(self) -> SwitchBinding:
+        return self.binding
+
+    def task(self, binding: SwitchBinding, data: Data, *, is_first_batch: bool) -> Task:
+        estimator = self.estimator
+        estimator.monitor_ = ConvergenceMonitor(estimator.tol, estimator.n_iter, estimator.verbose)
+        return Task(
+            binding.model,
+            data,
+            {},
+            binding.kept(estimator.init_params),
+            as_random_state(estimator.random_state),
+            n_iter=estimator.n_iter,
+            n_init=estimator.n_init,
+            measure=binding.model.objective,
+            effort=LIKELIHOOD if estimator.search else None,
+            **rules_of(estimator.monitor_),
+        )
+
+    def publish(self, binding: SwitchBinding, fit: Fit, data: Data) -> None:
+        binding.write(fit.parameters)
+        record(self.estimator.monitor_, fit.history)
+
+    def complaint(self) -> str | None:
+        n_iter = self.estimator.n_iter
+        if not n_iter or self.estimator.monitor_.converged:
+            return None
+        return f"EM did not converge in {n_iter} iterations. Increase n_iter or tol."
 
 
 def _check_settings(estimator: MultiswitchHMM) -> None:

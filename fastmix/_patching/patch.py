@@ -85,8 +85,7 @@ def _record_fits(folder: str, module_name: str) -> None:
 
 def _start(undo: ExitStack) -> None:
     undo.callback(workers.disable)
-    undo.callback(vars(_unedited).update, is_patched=False, allows_search=True)
-    _unedited.is_patched = True
+    undo.callback(setattr, _unedited, "allows_search", True)
     finders.install(finders.HmmlearnMetadata(), undo)
     for package in PACKAGES:
         if package in sys.modules:

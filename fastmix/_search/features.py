@@ -1,65 +1,70 @@
 """Views of the rows in which plain distances tell states apart."""
 
-import functools
-
 import numpy as np
 
 from fastmix._core import starts
 from fastmix._core.dataset import Dataset
 from fastmix._core.parts import Family
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, as_random_state
+from fastmix._kernels import kernels
 
 _MIDDLE_RANGE = 2.563  # deviations between a Gaussian's first and last decile
 _FARTHEST = 10_000  # deviations; a fill value beyond would swamp every sum of squares
-_HALF_WINDOW = 5  # rows on each side of a moving mean
 _COMMON_SYMBOLS = 48  # only this many describe a context
 _QUIETEST = 1e-6  # mean square, so that a constant stretch has a logarithm
 
 
 class Features:
-    """A family's features of some rows, in robust standard units and without gaps."""
+    """A family's features of some rows, without gaps. `spread` describes their cells.
 
-    def __init__(self, family: Family, rows: Dataset, random_state: np.random.RandomState) -> None:
-        self.family, self.rows = family, rows
-        self.cells = starts.filled_rows(rows, random_state)
-        self.noise = random_state.uniform(-0.5, 0.5, self.cells.shape)
-        values = family.features(self.cells)
-        counted = values if rows.weights is None else values[rows.weights > 0]
-        spread = starts.column_spread(counted)
-        self.varying = spread.gaps > 0
-        self.centre = spread.medians[self.varying]
-        self.scale = np.maximum(spread.middle_ranges / _MIDDLE_RANGE, spread.gaps)[self.varying]
-        self.values = self._standardised(values)
+    Attributes
+    ----------
+    complete : Dataset
+        The rows, with a plausible value in each gap.
+    dithered : array
+        Their features, with rounding undone at random so that Gaussians can describe them.
+    """
 
-    def _standardised(self, values: Array) -> Array:
-        standard = (values[:, self.varying] - self.centre) / self.scale
-        return np.ascontiguousarray(standard.clip(-_FARTHEST, _FARTHEST))
+    def __init__(self, family: Family, rows: Dataset, spread: starts.Spread) -> None:
+        self.family, self.complete = family, rows
+        if rows.accept == "missing":
+            self.complete = rows.replace(
+                X=starts.filled_rows(rows, as_random_state(0)), accept="finite"
+            )
+        self.cells = cells = np.ascontiguousarray(self.complete.X, float)
+        self.spread = spread
+        if np.count_nonzero(spread.is_rounded):
+            noise = np.random.default_rng(0).random(cells.shape)
+            noise -= 0.5
+            cells = cells + spread.gaps * spread.is_rounded * noise
+        self.dithered = np.ascontiguousarray(family.features(cells))
+        self._standard: Array | None = None
 
-    @functools.cached_property
-    def dithered(self) -> Array:
-        """The values with their rounding undone at random, so that Gaussians can describe them."""
-        gaps = starts.column_spread(self.cells).gaps
-        return self._standardised(self.family.features(self.cells + gaps * self.noise))
+    @property
+    def standard(self) -> Array:
+        """The features in robust standard units."""
+        if self._standard is None:
+            values, spread = self.family.features(self.cells), self.spread
+            if values is not self.cells:
+                spread = starts.spread_of(self.complete.replace(X=values))
+            scales = np.maximum(spread.middle_ranges / _MIDDLE_RANGE, spread.gaps)
+            standard = (values - spread.medians) / np.where(scales > 0, scales, np.inf)
+            self._standard = standard.clip(-_FARTHEST, _FARTHEST, out=standard)
+        return self._standard
 
-    @functools.cached_property
     def levels(self) -> Array:
-        """The moving mean, which shows states that overlap but last."""
-        return moving_mean(self.values, self.rows.bounds)
+        """Return the moving mean, which shows states that overlap but last."""
+        return moving_mean(self.standard, self.complete.bounds)
 
-    @functools.cached_property
     def loudness(self) -> Array:
-        """The logarithm of the moving mean square, which shows states that differ in spread."""
-        return np.log(np.maximum(moving_mean(np.square(self.values), self.rows.bounds), _QUIETEST))
+        """Return the logarithm of the moving mean square, which shows states' spreads."""
+        squares = moving_mean(np.square(self.standard), self.complete.bounds)
+        return np.log(np.maximum(squares, _QUIETEST))
 
 
 def moving_mean(values: Array, bounds: Array) -> Array:
     """Return the mean of each row's neighbours within its sequence."""
-    rows, lengths = np.arange(len(values)), np.diff(bounds)
-    first = np.maximum(rows - _HALF_WINDOW, np.repeat(bounds[:-1], lengths))
-    stop = np.minimum(rows + _HALF_WINDOW + 1, np.repeat(bounds[1:], lengths))
-    running = np.zeros((len(values) + 1, values.shape[1]))
-    np.cumsum(values, axis=0, out=running[1:])
-    return (running[stop] - running[first]) / (stop - first)[:, None]
+    return kernels.moving_mean(np.ascontiguousarray(values), bounds)
 
 
 def indicators(symbols: Array) -> Array:

@@ -5,30 +5,56 @@ remembers how EM's step changed along each of its recent moves, as Anderson acce
 so learns a rate for each of those directions. Its own arithmetic would outweigh a small pass.
 """
 
-import dataclasses
 import math
 from collections import deque
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from fastmix._core.covariance import FORMS
-from fastmix._core.model import Model
+from fastmix._core.em import Fit, Loop
+from fastmix._core.model import Step
+from fastmix._core.packing import Packing
 from fastmix._core.parameters import Parameters
-from fastmix._core.statistics import Moments, Statistics, Summary
-from fastmix._core.stepper import extrapolated
+from fastmix._core.statistics import Moments
 from fastmix._core.validation import Array
-from fastmix._search.ascent import Ascent
+from fastmix._kernels import kernels
+from fastmix._search.settings import Task
 from fastmix.families import Gaussian
 
 _MEMORY = 4  # steps; older ones mislead, since the curvature changes on the way
-_GROWTH, _SHRINKAGE = 3, 4  # of the longest leap allowed, after a success and after a failure
+_FIRST_LENGTH = 4.0  # the most steps of EM that a leap may stand for, at first
+_GROWTH, _SHRINKAGE = 3, 4  # of that length, after a success and after a failure
 _INDEPENDENT = 1e-4  # the least share of a move that is new, for it to add a direction
 _RIDGE = 1e-9  # of a variance, which lets a singular covariance whiten
 _PASSES = 3  # in an iteration, as in SQUAREM
-_STEPS_TO_SETTLE = 2  # which together must gain less than the tolerance
+_NEGLIGIBLE = 0.01  # share of the tolerance: if a plain step gains less, a hundred would not matter
 _MOST_VALUES = 100_000  # of the parameters, since a leap holds some tens of copies
+
+
+def suits(loop: Loop) -> bool:
+    """Return whether this method would converge sooner than the loop's own."""
+    is_small = sum(array.size for array in loop.template.values()) <= _MOST_VALUES
+    is_costly = loop.rows is loop.data  # and not a few distinct rows
+    return isinstance(loop.model.family, Gaussian) and is_small and is_costly
+
+
+def converge(
+    task: Task, start: Parameters, tol: float, tick: Callable[[float], object] | None
+) -> Fit:
+    """Return the fit from a start on all the rows. An iteration is up to three passes."""
+    climb, history = _SecantClimb(task, start), []
+    while True:
+        last = climb.last
+        history.append(last.log_likelihood if task.measure is None else task.measure(last))
+        if tick is not None:
+            tick(history[-1])
+        is_level = len(history) > 1 and abs(history[-1] - history[-2]) < tol
+        has_converged = is_level and climb.has_settled(tol)
+        if has_converged or len(history) >= task.n_iter:
+            return Fit(start, last, history, has_converged)
+        climb.iterate(tol)
 
 
 class _Secant(NamedTuple):
@@ -38,72 +64,72 @@ class _Secant(NamedTuple):
     found: Array
 
 
-def ascent_for_large_data(model: Model, start: Parameters) -> type[Ascent]:
-    """Return the method that converges in the fewest passes."""
-    is_small = sum(array.size for array in start.values()) <= _MOST_VALUES
-    return SecantAscent if isinstance(model.family, Gaussian) and is_small else Ascent
+class _SecantClimb:
+    def __init__(self, task: Task, start: Parameters) -> None:
+        self.task, self.model = task, task.model
+        self.last, self.objective = self._step(start)
+        self.packing = Packing.like(self.last.statistics)
+        self.secants: deque[_Secant] = deque(maxlen=_MEMORY)
+        self.best: _Secant | None = None  # that of `last`
+        self.gains = deque([math.inf], maxlen=2)
+        self.plain_gain, self.longest = math.inf, _FIRST_LENGTH
+        self.was_held_back = False  # whether the last leap that gained would have gone further
 
+    def _step(self, parameters: Parameters) -> tuple[Step, float]:
+        step = self.model.step(parameters, self.task.data)
+        return step, self.model.objective(step)
 
-class SecantAscent(Ascent):
-    """A run of a Gaussian family. An iteration is up to three passes, which are mostly leaps."""
+    def has_settled(self, tol: float) -> bool:
+        is_still = abs(self.plain_gain) < _NEGLIGIBLE * tol
+        return is_still or (sum(map(abs, self.gains)) < tol and not self.was_held_back)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._secants: deque[_Secant] = deque(maxlen=_MEMORY)
-        self._best: _Secant | None = None  # that of `last`
-        self._recent_gains = deque([math.inf], maxlen=_STEPS_TO_SETTLE)
-        self._was_held_back = False  # whether the last leap that gained would have gone further
-
-    def _has_settled(self, tol: float) -> bool:
-        return sum(map(abs, self._recent_gains)) < tol and not self._was_held_back
-
-    def _iterate(self, tol: float) -> None:
+    def iterate(self, tol: float) -> None:
         start = self.objective
         for n_left in range(_PASSES, 0, -1):
             before = self.objective
             # An iteration always moves, so that its gain says how far there is to go.
-            if self._best is None or len(self._secants) < 2 or (n_left == 1 and before == start):
-                given = _flattened(self.last.statistics)
-                self._plain_step()
-                self._best = _Secant(given, _flattened(self.last.statistics))
-                self._secants.append(self._best)
-            elif not self._try_leap(self._best):
+            if self.best is None or len(self.secants) < 2 or (n_left == 1 and before == start):
+                given = self.packing.flat(self.last.statistics)
+                self.last, self.objective = self._step(self.last.after)
+                self.plain_gain = self.objective - before
+                self.best = _Secant(given, self.packing.flat(self.last.statistics))
+                self.secants.append(self.best)
+            elif not self._leap(self.best):
                 continue
-            self._recent_gains.append(self.objective - before)
-            if self._is_still(tol) or self._has_settled(tol):
+            self.gains.append(self.objective - before)
+            if self.has_settled(tol):
                 return
 
-    def _try_leap(self, best: _Secant) -> bool:
+    def _leap(self, best: _Secant) -> bool:
         """Step from where the secants point, and return whether that was an improvement."""
-        self._count_pass()
         try:
-            with np.errstate(all="ignore"):
-                target, length = self._target(best)
-                statistics = _unflattened(target, like=self.last.statistics)
-                step = self._stepper.step(self.model.update(self.last.after, statistics))
-                objective = self._stepper.objective(step)
+            target, length = self._target(best)
+            # A leap of no length stays there, but keeps counts and variances positive.
+            target = kernels.extrapolated(target, target, best.found, self.packing.signs(), 0)
+            start = self.model.update(self.last.after, self.packing.statistics(target))
+            step, objective = self._step(start)
         except ValueError:  # it left the space of parameters, or ruled out the data
-            self._secants = deque([best], maxlen=_MEMORY)
-            self._longest = max(self._longest / _SHRINKAGE, 2)
+            self.secants = deque([best], maxlen=_MEMORY)
+            self.longest = max(self.longest / _SHRINKAGE, 2)
             return False
         # A leap that fails still shows the curvature along it.
-        self._secants.append(_Secant(_flattened(statistics), _flattened(step.statistics)))
+        self.secants.append(_Secant(target, self.packing.flat(step.statistics)))
         if not objective >= self.objective:
-            self._longest = max(length / _SHRINKAGE, 2)
+            self.longest = max(length / _SHRINKAGE, 2)
             return False
-        self._was_held_back = length == self._longest
-        if self._was_held_back:
-            self._longest *= _GROWTH
-        self.last, self.objective, self._best = step, objective, self._secants[-1]
+        self.was_held_back = length == self.longest
+        if self.was_held_back:
+            self.longest *= _GROWTH
+        self.last, self.objective, self.best = step, objective, self.secants[-1]
         return True
 
     def _target(self, best: _Secant) -> tuple[Array, float]:
         """Return the statistics to leap to, and the most steps of EM that the leap stands for."""
-        others = [secant for secant in self._secants if secant is not best]
+        others = [secant for secant in self.secants if secant is not best]
         moves = np.array([other.given - best.given for other in others])
         responses = np.array([other.found - best.found for other in others])
         changes = np.vstack([best.found - best.given, moves, responses])
-        changes = _standardised(changes, self.last.statistics, self.rules.row_weight)
+        changes = self._standardised(changes)
         # BLAS would add these long rows in an order that depends on its threads.
         products = np.einsum("ik,jk->ij", changes[1 : 1 + len(others)], changes)
         slopes, overlaps, responded = np.split(products, [1, 1 + len(others)], axis=1)
@@ -115,58 +141,22 @@ class SecantAscent(Ascent):
         # A step of EM closes this share of the gap in each direction. At a saddle it is negative.
         curvature = mixing @ (overlaps - responded) @ mixing.T
         shares, turn = np.linalg.eigh((curvature + curvature.T) / 2)
-        lengths = np.minimum(1 / np.abs(shares), self._longest)
+        lengths = np.minimum(1 / np.abs(shares), self.longest)
         mixing = turn.T @ mixing
         amounts = (lengths * (mixing @ slopes[:, 0])) @ mixing
         return best.found + np.einsum("i,ik->k", amounts, responses), float(lengths.max())
 
-
-def _entries(statistics: Statistics) -> list[Array | Moments]:
-    return [*statistics.structure.values(), *statistics.family.values()]
-
-
-def _flattened(statistics: Statistics) -> Array:
-    entries = _entries(statistics)
-    groups = (entry if isinstance(entry, Moments) else [entry] for entry in entries)
-    return np.concatenate([np.ravel(array) for group in groups for array in group])
-
-
-def _cut(values: Array, like: Statistics) -> Iterator[Array | Moments]:
-    """Yield the entries that lie along the last axis of `values`."""
-    at = 0
-
-    def take(shape: tuple[int, ...]) -> Array:
-        nonlocal at
-        first, at = at, at + int(np.prod(shape))
-        return values[..., first:at].reshape(values.shape[:-1] + shape)
-
-    for entry in _entries(like):
-        if isinstance(entry, Moments):
-            yield Moments(*(take(array.shape) for array in entry))
-        else:
-            yield take(np.shape(entry))
-
-
-def _unflattened(values: Array, like: Statistics) -> Statistics:
-    entries = _cut(values, like)
-
-    def rebuilt(last: Summary) -> Summary:
-        ahead = {name: next(entries) for name in last}
-        # A leap of no length stays there, but keeps counts and variances positive.
-        return extrapolated([ahead, ahead, last], length=0)
-
-    return dataclasses.replace(like, structure=rebuilt(like.structure), family=rebuilt(like.family))
-
-
-def _standardised(changes: Array, at: Statistics, row_weight: float) -> Array:
-    """Return changes of statistics in units of their standard errors, were the states known."""
-    parts = []
-    for change, entry in zip(_cut(changes, at), _entries(at), strict=True):
-        if isinstance(change, Moments) and isinstance(entry, Moments):
-            parts += _standardised_moments(change, entry, row_weight)
-        else:  # counts
-            parts.append(change / np.sqrt(np.abs(entry) + row_weight))
-    return np.hstack([part.reshape(len(changes), -1) for part in parts])
+    def _standardised(self, changes: Array) -> Array:
+        """Return changes of statistics in units of their standard errors, were the states known."""
+        parts, row_weight = [], self.task.row_weight
+        named, now = self.packing.statistics(changes), self.last.statistics
+        for summary, entries in ((named.structure, now.structure), (named.family, now.family)):
+            for name, change in summary.items():
+                if isinstance(change, Moments):
+                    parts += _standardised_moments(change, entries[name], row_weight)
+                else:  # counts
+                    parts.append(change / np.sqrt(np.abs(entries[name]) + row_weight))
+        return np.hstack([part.reshape(len(changes), -1) for part in parts])
 
 
 def _standardised_moments(change: Moments, at: Moments, row_weight: float) -> list[Array]:

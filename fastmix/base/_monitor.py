@@ -2,9 +2,11 @@
 
 import sys
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
-from fastmix._core.stepper import Shortcut
 from fastmix._public import public
+from fastmix._search import Watcher
 
 _ROUNDING = 1e-10  # relative to the log-likelihood
 
@@ -78,13 +80,24 @@ class ConvergenceMonitor:
         return bool(-max(self.tol, rounding) <= self.history[-1] - self.history[-2] < self.tol)
 
 
-def shortcut_for(monitor: ConvergenceMonitor) -> Shortcut | None:
-    """Return which steps a fresh monitor of the log-likelihood has only to record."""
-    if monitor.verbose:
-        return None
+class _Printer(Watcher):
+    """Prints each run's iterations, as a verbose monitor does."""
 
-    def record(log_likelihoods: list[float]) -> None:
-        monitor.history.extend(log_likelihoods)
-        monitor.iter += len(log_likelihoods)
+    def begin(self, restart: int) -> Callable[[float], None]:
+        return ConvergenceMonitor(0.0, 0, verbose=True).report
 
-    return Shortcut(monitor.tol, record)
+    def searched(self, history: list[float]) -> None:
+        report = self.begin(0)
+        for log_prob in history:
+            report(log_prob)
+
+
+def rules_of(monitor: ConvergenceMonitor) -> dict[str, Any]:
+    """Return the fields of a `Task` that make a fit stop and print as the monitor would."""
+    watcher = _Printer() if monitor.verbose else Watcher()
+    return {"tol": monitor.tol, "rounding": _ROUNDING, "watcher": watcher}
+
+
+def record(monitor: ConvergenceMonitor, history: list[float]) -> None:
+    """Make a fit's history the monitor's."""
+    monitor.history, monitor.iter = deque(history), len(history)

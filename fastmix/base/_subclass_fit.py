@@ -9,16 +9,16 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.em import best_of, run_em
+from fastmix._core.em import is_better
 from fastmix._core.emissions import Emission
 from fastmix._core.model import Step
-from fastmix._core.parameters import Parameters
+from fastmix._core.online import remember
 from fastmix._core.statistics import Statistics
-from fastmix._core.stepper import Stepper
 from fastmix._core.validation import Array, as_random_state
 from fastmix._estimator.memory import write_memory
 from fastmix._estimator.protocol import Snapshot
 from fastmix._kernels import kernels
+from fastmix._progress import progress_bar
 from fastmix.base._hooks import (
     EM_HOOKS,
     IN_PROGRESS,
@@ -35,9 +35,8 @@ from fastmix.base._raw_statistics import to_raw
 from fastmix.structures._passes.chain import Chain
 
 
-def is_customised(binding: HookBinding) -> bool:
+def is_customised(estimator: AbstractHMM) -> bool:
     """Return whether anything but fastmix's own code takes part in a fit."""
-    estimator = binding.estimator
     if type(estimator.monitor_) is not ConvergenceMonitor:
         return True
     for cls in type(estimator).__mro__:
@@ -45,7 +44,8 @@ def is_customised(binding: HookBinding) -> bool:
             continue
         if any(kept.name in vars(cls) for kept in estimator.__fastmix_attributes__.values()):
             return True  # such as a property that constrains a parameter
-    return is_hooked(binding) or overrides(estimator, *START_HOOKS)
+    has_own_emissions = type(estimator).__fastmix_family__ is AbstractHMM.__fastmix_family__
+    return has_own_emissions or overrides(estimator, *EM_HOOKS, *START_HOOKS)
 
 
 def is_hooked(binding: HookBinding) -> bool:
@@ -72,25 +72,27 @@ def fit_customised(estimator: AbstractHMM, data: Data, *, progress: bool) -> Non
         estimator._check()
         estimator.monitor_._reset()
         steps = _HookedSteps(estimator, fit) if hooked else _EngineSteps(estimator, data)
-        result = run_em(
-            steps,
-            dict(estimator.__fastmix__()),
-            n_iter=estimator.n_iter,
-            has_converged=steps.has_converged,
-            progress=progress,
-        )
+        start, step = dict(estimator.__fastmix__()), None
+        for _ in progress_bar(range(estimator.n_iter), "EM", show=progress):
+            step = steps.step()
+            estimator.monitor_.report(steps.monitored)
+            if estimator.monitor_.converged:
+                break
         del estimator.__dict__[IN_PROGRESS]
         binding = estimator.__fastmix__()
-        if result.last is None:
+        if step is None:
             return _Result(0.0, Snapshot(estimator))
         if not hooked:
-            write_memory(binding, result.memory(binding.model))
+            write_memory(binding, remember(binding.model, start, step))
         objective = steps.monitored
         if not binding.is_variational:  # a bound includes the prior already
-            objective += binding.model.log_prior(result.last.before)
+            objective += binding.model.log_prior(step.before)
         return _Result(objective, Snapshot(estimator))
 
-    best_of(estimator.n_init, run, lambda result: result.objective).attributes.restore()
+    best = run(0)
+    for result in map(run, range(1, estimator.n_init)):
+        best = result if is_better(result.objective, than=best.objective) else best
+    best.attributes.restore()
 
 
 def fill_in_attributes(estimator: AbstractHMM, data: Data) -> None:
@@ -102,23 +104,18 @@ def fill_in_attributes(estimator: AbstractHMM, data: Data) -> None:
     estimator.init_params = init_params
 
 
-class _EngineSteps(Stepper):
+class _EngineSteps:
     """The engine's steps, from and to the attributes."""
 
     def __init__(self, estimator: AbstractHMM, data: Data) -> None:
-        super().__init__(estimator.__fastmix__().model, data)
-        self.estimator, self.monitored = estimator, 0.0
+        self.estimator, self.data, self.monitored = estimator, data, 0.0
 
-    def step(self, parameters: Parameters) -> Step:
+    def step(self) -> Step:
         binding = self.estimator.__fastmix__()
         step = binding.model.step(dict(binding), self.data)
         self.monitored = binding.measure(step)
         binding.write(step.after)
         return step
-
-    def has_converged(self, step: Step) -> bool:
-        self.estimator.monitor_.report(self.monitored)
-        return bool(self.estimator.monitor_.converged)
 
 
 class _HookedSteps(_EngineSteps):
@@ -128,7 +125,7 @@ class _HookedSteps(_EngineSteps):
         super().__init__(estimator, fit.data)
         self.fit = fit
 
-    def step(self, parameters: Parameters) -> Step:
+    def step(self) -> Step:
         estimator, fit, data = self.estimator, self.fit, self.data
         fit.exact = estimator.__fastmix__().empty_summary()
         fit.handed_out = to_raw(fit.exact)

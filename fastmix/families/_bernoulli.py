@@ -14,9 +14,10 @@ from fastmix._core.parts import Columns, Family, Frozen, Sampler
 from fastmix._core.statistics import Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 from fastmix._public import public
 from fastmix.families._categorical import softened
-from fastmix.families._clustered import Clustered, averages
+from fastmix.families._clustered import Clustered
 from fastmix.families._columnwise_emissions import BernoulliEmission
 from fastmix.families._linked import LinkedRegression
 
@@ -73,7 +74,16 @@ class Bernoulli(Clustered):
         if "probabilities" in frozen:
             return {}
         ones, previous = summary["ones"], parameters["probabilities"]
-        return {"probabilities": averages(ones, ones + summary["zeros"], previous)}
+        rule = kernels.RateUpdate(previous.shape, 0.0, 0.0)
+        return {"probabilities": rule.apply(ones, ones + summary["zeros"], previous)}
+
+    def compiled(
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledBernoulli | None:
+        if type(self) is not Bernoulli:
+            return None
+        rule = kernels.RateUpdate(parameters["probabilities"].shape, 0.0, 0.0)
+        return kernels.CompiledBernoulli(rule, "probabilities" in frozen)
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
         ones = parameters["probabilities"]

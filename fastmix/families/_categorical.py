@@ -143,12 +143,12 @@ class Categorical(Family):
         return self.table.update(parameters, summary["totals"])
 
     def compiled(
-        self, parameters: Parameters, n_columns: int, frozen: Frozen
-    ) -> kernels.LoopCategorical | None:
-        if type(self) is not Categorical or n_columns != 1:
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledCategorical | None:
+        if type(self) is not Categorical:
             return None
         table = self.table.compiled(parameters[self.table.name].shape, "totals", frozen)
-        return None if table is None else kernels.LoopCategorical(table)
+        return None if table is None else kernels.CompiledCategorical(table)
 
     def log_prior(self, parameters: Parameters) -> float:
         return self.table.log_prior(parameters)
@@ -162,7 +162,10 @@ class Categorical(Family):
 
     def features(self, X: Array) -> Array:
         """Return a column for each of the first symbols, for use beside other families."""
-        return np.equal(np.round(X), np.arange(min(self.n_symbols or 1, _MOST_FEATURES))) * 1.0
+        symbols = np.round(X)  # and any dither stays, so that no column is flat within a state
+        return np.equal(symbols, np.arange(min(self.n_symbols or 1, _MOST_FEATURES))) + (
+            X - symbols
+        )
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         return {"totals": softened(super().summarise(parameters, assignment)["totals"])}

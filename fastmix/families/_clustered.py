@@ -6,11 +6,13 @@ from fastmix._core import starts
 from fastmix._core.dataset import Data
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import COLUMNS, Layout, NotNegative, Parameters, Positive, Role
-from fastmix._core.parts import ROW_WEIGHT, Batch, Family, Start
+from fastmix._core.parts import ROW_WEIGHT, Batch, Collapse, Family, Guard, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array
 from fastmix.families._floors import has_ties, revised_floors, rounding_floors
 from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS
+
+_FAIR_SHARE = 1 / 3  # of an average state's rows
 
 
 class Clustered(Family):
@@ -52,22 +54,39 @@ class Peaked(Clustered):
         raise NotImplementedError
 
     def fewest_rows(self, parameters: Parameters) -> int:
+        """Return how many rows a state needs to be trusted."""
         return TRUSTED_ROWS
 
-    def _is_small(self, parameters: Parameters, counts: Array) -> Array:
-        return counts < self.fewest_rows(parameters) * parameters.get(ROW_WEIGHT, 1.0)
+    def floors_for(self, data: Data) -> Parameters:
+        """Return the fixed parameters that keep the likelihood bounded."""
+        return {}
 
-    def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        is_small = self._is_small(parameters, self.peaks(parameters, summary)[0])
-        return int(np.count_nonzero(is_small.all(axis=1)))
+    @property
+    def guard(self) -> Guard:
+        return PeakGuard(self)
 
-    def unearned(self, parameters: Parameters, summary: Summary) -> float:
-        """Return what states that are small or at a limit gain over the narrowest other one."""
-        counts, peaks, is_limited = self.peaks(parameters, summary)
-        is_sound = ~(is_limited | self._is_small(parameters, counts))
+
+class PeakGuard(Guard):
+    """Credits a state that is small or at a limit with the peak of the narrowest other one."""
+
+    def __init__(self, family: Peaked) -> None:
+        self.family = family
+
+    def floors(self, data: Data) -> Parameters:
+        return self.family.floors_for(data)
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        return self.family.fewest_rows(parameters)
+
+    def collapse(self, parameters: Parameters, summary: Summary) -> Collapse:
+        counts, peaks, is_limited = self.family.peaks(parameters, summary)
+        fewest = self.fewest_rows(parameters) * parameters.get(ROW_WEIGHT, 1.0)
+        # In a table of a few dozen rows, a fair share of them is as much as any state has.
+        is_small = counts < np.clip(_FAIR_SHARE * counts.mean(axis=0), fewest / 2, fewest)
+        is_sound = ~(is_limited | is_small)
         highest = np.where(is_sound, peaks, -np.inf).max(axis=0)
         gains = np.maximum(peaks - np.where(is_sound.any(axis=0), highest, peaks), 0)
-        return float((counts * gains).sum())
+        return Collapse(int(np.count_nonzero(is_small.all(axis=1))), float((counts * gains).sum()))
 
 
 class Floored(Peaked):

@@ -96,18 +96,17 @@ class Poisson(Family):
         if "rates" in frozen:
             return {}
         rates = parameters["rates"]
-        rule = kernels.RateUpdate(rates.shape, *self._prior(rates.shape))
-        return {"rates": rule.apply(summary["totals"], summary["exposures"], rates)}
+        return {"rates": self._rule(rates).apply(summary["totals"], summary["exposures"], rates)}
+
+    def _rule(self, rates: Array) -> kernels.RateUpdate:
+        return kernels.RateUpdate(rates.shape, *self._prior(rates.shape))
 
     def compiled(
-        self, parameters: Parameters, n_columns: int, frozen: Frozen
-    ) -> kernels.LoopPoisson | None:
-        if type(self) is not Poisson or parameters["rates"].shape[1] != n_columns:
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledPoisson | None:
+        if type(self) is not Poisson:
             return None
-        shape = parameters["rates"].shape
-        return kernels.LoopPoisson(
-            kernels.RateUpdate(shape, *self._prior(shape)), "rates" in frozen
-        )
+        return kernels.CompiledPoisson(self._rule(parameters["rates"]), "rates" in frozen)
 
     def log_prior(self, parameters: Parameters) -> float:
         rates = parameters["rates"]

@@ -21,7 +21,7 @@ from fastmix._core.parameters import (
     Role,
     Sizes,
 )
-from fastmix._core.parts import ROW_WEIGHT, Batch, Family, Frozen, Start
+from fastmix._core.parts import ROW_WEIGHT, UNGUARDED, Batch, Collapse, Family, Frozen, Guard, Start
 from fastmix._core.statistics import Summary
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
@@ -106,6 +106,29 @@ class ProductEmission(Emission):
         return ProductEmission(self.factors, parts, self.n_columns)
 
 
+class ProductGuard(Guard):
+    """The guards of all the factors that have one."""
+
+    def __init__(self, factors: list[Factor]) -> None:
+        self.factors = [f for f in factors if f.family.guard is not UNGUARDED]
+
+    def floors(self, data: Data) -> Parameters:
+        return _joined(
+            f.named(f.family.guard.floors(data.of_columns(f.span))) for f in self.factors
+        )
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        each = zip(self.factors, shares(self.factors, parameters), strict=True)
+        return max([f.family.guard.fewest_rows(own) for f, own in each], default=1)
+
+    def collapse(self, parameters: Parameters, summary: Summary) -> Collapse:
+        named = (shares(self.factors, one) for one in (parameters, summary))
+        each = zip(self.factors, *named, strict=True)
+        found = [f.family.guard.collapse(own, sums) for f, own, sums in each]
+        n_small = max([own.n_small for own in found], default=0)
+        return Collapse(n_small, sum(own.penalty for own in found))
+
+
 @dataclasses.dataclass(kw_only=True)
 class Product(Family):
     """The product of `factors`, whose spans follow each other from the first column.
@@ -180,19 +203,9 @@ class Product(Family):
     def is_heavy_tailed(self) -> bool:
         return any(factor.family.is_heavy_tailed for factor in self.factors)
 
-    def guards(self, data: Data) -> Parameters:
-        return _joined(f.named(f.family.guards(data.of_columns(f.span))) for f in self.factors)
-
-    def fewest_rows(self, parameters: Parameters) -> int:
-        return max(f.family.fewest_rows(own) for f, own in self.each(parameters))
-
-    def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        return max(
-            f.family.count_small(own, sums) for f, own, sums in self.each(parameters, summary)
-        )
-
-    def unearned(self, parameters: Parameters, summary: Summary) -> float:
-        return sum(f.family.unearned(own, sums) for f, own, sums in self.each(parameters, summary))
+    @property
+    def guard(self) -> Guard:
+        return ProductGuard(self.factors)
 
     def _led(self, leaders: list[Factor], parameters: Parameters, start: Start) -> Assignment:
         rows = starts.few_rows(start.data, start.random_state)
@@ -221,6 +234,20 @@ class Product(Family):
             f.named(f.family.update(own, sums, frozenset(kept)))
             for f, own, sums, kept in self.each(parameters, summary, dict.fromkeys(frozen))
         )
+
+    def compiled(
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledProduct | None:
+        parts = []
+        for f, own, kept in self.each(parameters, dict.fromkeys(frozen)):
+            part = f.family.compiled(own, frozenset(kept), missing=missing)
+            if part is None or part.n_columns != f.span.stop - f.span.start:
+                return None
+            parts.append(part)
+        return kernels.CompiledProduct(parts, [f.prefix for f in self.factors], self.n_columns)
+
+    def derived(self, parameters: Parameters) -> Parameters:
+        return _joined(f.named(f.family.derived(own)) for f, own in self.each(parameters))
 
     def log_prior(self, parameters: Parameters) -> float:
         return sum(f.family.log_prior(own) for f, own in self.each(parameters))

@@ -76,7 +76,7 @@ class LinearRegression(Peaked):
     def defaults(self, data: Data, n_states: int) -> Parameters:
         defaults = self.noise.defaults(self._responses(data), n_states)
         if FLOOR in defaults:
-            defaults = {**defaults, **self.guards(data)}
+            defaults = {**defaults, **self.floors_for(data)}
         return {**defaults, INPUT_MEANS: data.means[self.n_columns :]}
 
     def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
@@ -102,16 +102,16 @@ class LinearRegression(Peaked):
         common = solve_normal_equations((inputs.T @ inputs)[None], (inputs.T @ responses)[None])[0]
         return np.hstack((responses - inputs @ common, inputs))
 
-    def guards(self, data: Data) -> Parameters:
+    def floors_for(self, data: Data) -> Parameters:
         responses = self._responses(data)
-        guards = dict(self.noise.guards(responses))
+        guards = dict(self.noise.guard.floors(responses))
         if FLOOR in guards:
             # The gaps between responses bound their noise only if they are those of rounding.
             guards[FLOOR] = guards[FLOOR] * np.where(has_ties(responses), 1, _ROUNDING**2)
         return guards
 
     def fewest_rows(self, parameters: Parameters) -> int:
-        return self.noise.fewest_rows(self.of_noise(parameters)) + self.n_regressors
+        return self.noise.guard.fewest_rows(self.of_noise(parameters)) + self.n_regressors
 
     def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
         noise, counts = self.of_noise(parameters), summary["counts"][:, None]

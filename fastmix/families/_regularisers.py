@@ -1,6 +1,7 @@
 """What keeps a Gaussian's covariances sound: a prior with floors, or a ridge.
 
 Either way the M-step is (scatter + added scatter) / (count + imagined rows).
+Pickles of `Gaussian` name this module and its `Prior`, so neither can move.
 """
 
 import dataclasses
@@ -29,6 +30,8 @@ TRUSTED_ROWS = 10  # a component with this many has a spread of its own
 # Defaults that are variances, for columns in ordinary units.
 DEFAULT_RIDGE = 1e-6
 _STARTING_PADDING = 1e-3
+_MOST_MIN_COVAR = 0.1  # of a column's variance. A larger floor was written for other units.
+_SWAMPED = 10  # times the default ridge: a column with less variance gets a smaller one
 
 # A variance below this share of the squared values is within their rounding, so it is zero.
 _ROUNDING = 1e-29
@@ -45,7 +48,7 @@ def _floors(spread: starts.Spread) -> Array:
 
 
 class Soundness(NamedTuple):
-    """Which covariances need no repair. `kernels.LoopGaussian` says what each bound means."""
+    """Which covariances need no repair. `kernels.CompiledGaussian` says what each bound means."""
 
     floors: Array | float
     most_inflation: float
@@ -56,8 +59,7 @@ class Soundness(NamedTuple):
 class Regulariser:
     """The steps of a Gaussian M-step that depend on how it is regularised.
 
-    A search adds the parameter "variance floor". Under it, defaults no longer have to prevent
-    collapse, so they give way to any component that has enough rows.
+    A search for the highest likelihood adds the parameter "variance floor".
     """
 
     def layout(self) -> Layout:
@@ -68,7 +70,7 @@ class Regulariser:
         """Check the settings, and scale the defaults to the columns' `variances`."""
         raise NotImplementedError
 
-    def guards(self, data: Data) -> Parameters:
+    def floors_for(self, data: Data) -> Parameters:
         """Return a floor under each column's variances, from the precision it was recorded with."""
         return {FLOOR: _floors(starts.spread_of(data))}
 
@@ -125,7 +127,8 @@ class Prior(Regulariser):
     means, means_weight : float or array-like
         The prior mean, and how many rows it is worth.
     min_covar : float, optional
-        A floor on the eigenvalues. By default they are only kept positive.
+        A floor on the eigenvalues, unless it exceeds a tenth of some column's variance. By default
+        they are only kept positive.
     """
 
     means: ArrayLike = 0
@@ -139,12 +142,20 @@ class Prior(Regulariser):
         check_number("min_covar", self.min_covar, optional=True)
         return {"data variances": variances}
 
-    def guards(self, data: Data) -> Parameters:
+    def floors_for(self, data: Data) -> Parameters:
         spread = starts.spread_of(data)
         # One fill value would otherwise set the scale of every default.
         ranges = np.maximum(spread.middle_ranges, spread.gaps)
         variances = {"data variances": np.minimum(data.variances, ranges * ranges)}
-        return variances if self.min_covar is not None else {**variances, FLOOR: _floors(spread)}
+        has_floor = self._min_covar(variances) is not None
+        return variances if has_floor else {**variances, FLOOR: _floors(spread)}
+
+    def _min_covar(self, parameters: Parameters) -> float | None:
+        if self.min_covar is None:
+            return None
+        variances = parameters["data variances"]
+        is_swamped = (variances > 0) & (_MOST_MIN_COVAR * variances < self.min_covar)
+        return None if np.count_nonzero(is_swamped) else self.min_covar
 
     def mean_prior(self, shape: Shape) -> MeanPrior:
         if isinstance(self.means_weight, int | float) and not self.means_weight:
@@ -167,7 +178,7 @@ class Prior(Regulariser):
         if FLOOR in parameters:
             best = form.above(best, form.factors(best), parameters[FLOOR])[0]
         sound, factors = self._sound(parameters, form, best, parameters["means"], previous)
-        if sound is not best and form.cross and not self.min_covar:
+        if sound is not best and form.cross and not self._min_covar(parameters):
             # A repaired matrix is no longer the best one, and may be worse than the last.
             d, old_factors = best.shape[-1], form.factors(previous)
             fits = [form.log_likelihoods(root, best, 1.0, d) for root in (factors, old_factors)]
@@ -178,10 +189,11 @@ class Prior(Regulariser):
     def first_covariances(
         self, parameters: Parameters, form: Form, pooled: Array, shape: Shape
     ) -> Parameters:
-        if self.min_covar is None:
+        min_covar = self._min_covar(parameters)
+        if min_covar is None:
             padding = _STARTING_PADDING * default_units(parameters["data variances"])
         else:
-            padding = np.full(shape[-1], self.min_covar)
+            padding = np.full(shape[-1], min_covar)
         padded = pooled + form.from_variances(padding) + np.zeros(form.shape(shape[:-1], shape[-1]))
         if FLOOR in parameters:
             padded = form.above(padded, form.factors(padded), parameters[FLOOR])[0]
@@ -189,7 +201,7 @@ class Prior(Regulariser):
         return {"covariances": sound, "factors": factors}
 
     def soundness(self, parameters: Parameters, form: Form) -> Soundness:
-        floors: Array | float = self.min_covar or 0.0
+        floors: Array | float = self._min_covar(parameters) or 0.0
         if FLOOR in parameters:
             floors = np.maximum(form.least_of(parameters[FLOOR]), floors)
         return Soundness(floors, 1 / _MOST_KEPT_OF_OWN, _ROUNDING, parameters["data variances"])
@@ -205,8 +217,8 @@ class Prior(Regulariser):
         """Return covariances that respect `min_covar` and are positive definite, and factors."""
         component_shape, d = means.shape[:-1], means.shape[-1]
         data_variances = parameters["data variances"]
-        if self.min_covar:
-            covariances = form.floored(covariances, self.min_covar)
+        if min_covar := self._min_covar(parameters):
+            covariances = form.floored(covariances, min_covar)
         rounding = _ROUNDING * (means * means + data_variances)
         collapsed = form.variances(covariances, component_shape, d) <= rounding
         if np.count_nonzero(collapsed):
@@ -223,9 +235,18 @@ class Ridge(Regulariser):
     """scikit-learn's regulariser: `size` is added to each variance.
 
     A component without rows has its mean at zero.
+
+    Parameters
+    ----------
+    size : float or None
+        None is 1e-6, or less for columns in small units. Under a floor it also gives way to any
+        component that has enough rows.
+    is_default : bool
+        Whether the size was not chosen for these data, so that it may change where it does harm.
     """
 
     size: float | None = None
+    is_default: bool = False
 
     def layout(self) -> Layout:
         return {"ridge": NotNegative((COLUMNS,), Role.FIXED), **_GUARDS}
@@ -234,7 +255,10 @@ class Ridge(Regulariser):
         check_number("reg_covar", self.size, optional=True)
         if self.size is None:
             return {"ridge": DEFAULT_RIDGE * default_units(variances)}
-        return {"ridge": np.full(len(variances), float(self.size))}
+        ridge = np.full(len(variances), float(self.size))
+        if self.is_default and least(variances) < _SWAMPED * self.size:
+            ridge = np.where(variances < _SWAMPED * ridge, ridge * default_units(variances), ridge)
+        return {"ridge": ridge}
 
     def ridge(self, parameters: Parameters) -> kernels.RidgeUpdate:
         trusted_count = math.inf

@@ -100,7 +100,7 @@ Kind = TypeVar("Kind", bound=_CovarsPrior)
 
 def prior_of(estimator: BaseEstimator, kind: type[Kind]) -> Kind:
     """Return the prior that an estimator's settings describe."""
-    is_unset = _unedited.is_patched and _unedited.is_hmmlearns_default(estimator.min_covar)
+    is_unset = _unedited.is_hmmlearns_default(estimator.min_covar)
     return kind(
         means=estimator.means_prior,
         means_weight=estimator.means_weight,

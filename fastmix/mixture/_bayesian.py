@@ -10,9 +10,9 @@ from fastmix._estimator.binding import require
 from fastmix._estimator.input import read_data
 from fastmix._estimator.protocol import store_arguments
 from fastmix._public import public
-from fastmix.families._regularisers import Ridge
 from fastmix.mixture._attributes import MixtureBinding
 from fastmix.mixture._base import BaseMixture
+from fastmix.mixture._fitter import ridge_of
 from fastmix.mixture._posterior import BayesianComponents
 from fastmix.structures import Independent
 from fastmix.structures._weights import DirichletWeights, StickBreakingWeights
@@ -163,7 +163,7 @@ class BayesianGaussianMixture(BaseMixture):
         n_components: int = 1,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float | None = None,
+        reg_covar: float | None = 1e-6,
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -190,7 +190,7 @@ class BayesianGaussianMixture(BaseMixture):
         )
         components = BayesianComponents(
             covariance=form_of(self.covariance_type).name,
-            regulariser=Ridge(self.reg_covar),
+            regulariser=ridge_of(self),
             means_prior=self.mean_prior,
             mean_precision_prior=self.mean_precision_prior,
             dof_prior=self.degrees_of_freedom_prior,

@@ -11,9 +11,9 @@ from fastmix._estimator.binding import require
 from fastmix._estimator.protocol import store_arguments
 from fastmix._public import public
 from fastmix.families import Gaussian
-from fastmix.families._regularisers import Ridge
 from fastmix.mixture._attributes import MixtureBinding
 from fastmix.mixture._base import BaseMixture
+from fastmix.mixture._fitter import ridge_of
 from fastmix.structures import Independent
 from fastmix.structures._weights import PaddedWeights
 
@@ -117,7 +117,7 @@ class GaussianMixture(BaseMixture):
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float | None = None,
+        reg_covar: float | None = 1e-6,
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -134,9 +134,7 @@ class GaussianMixture(BaseMixture):
         store_arguments(self, locals())
 
     def __fastmix__(self) -> MixtureBinding:
-        family = Gaussian(
-            covariance=form_of(self.covariance_type).name, regulariser=Ridge(self.reg_covar)
-        )
+        family = Gaussian(covariance=form_of(self.covariance_type).name, regulariser=ridge_of(self))
         return PointBinding(self, Model(self.n_components, Independent(PaddedWeights()), family))
 
     def _n_parameters(self) -> int:

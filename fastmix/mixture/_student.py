@@ -8,8 +8,8 @@ from fastmix._core.validation import Seed
 from fastmix._estimator.protocol import store_arguments
 from fastmix._public import public
 from fastmix.families import Student
-from fastmix.families._regularisers import Ridge
 from fastmix.mixture._attributes import MixtureBinding
+from fastmix.mixture._fitter import ridge_of
 from fastmix.mixture._gaussian import GaussianMixture, PointBinding
 from fastmix.structures import Independent
 from fastmix.structures._weights import PaddedWeights
@@ -118,7 +118,7 @@ class StudentMixture(GaussianMixture):
         fit_dof: bool = False,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float | None = None,
+        reg_covar: float | None = 1e-6,
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
@@ -137,7 +137,7 @@ class StudentMixture(GaussianMixture):
     def __fastmix__(self) -> MixtureBinding:
         family = Student(
             covariance=form_of(self.covariance_type).name,
-            regulariser=Ridge(self.reg_covar),
+            regulariser=ridge_of(self),
             dof=self.dof,
             fit_dof=self.fit_dof,
         )

@@ -26,6 +26,7 @@ from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array, log
 from fastmix._kernels import kernels
 from fastmix.structures._allowed import check_zeros, tells_states_apart
+from fastmix.structures._markov import Markov, plain_chain
 from fastmix.structures._passes.sweep import SweptChain
 from fastmix.structures._stationary import log_stationary, passage_times, start_gradient
 from fastmix.structures._swept import Swept
@@ -257,6 +258,9 @@ class Driven(Swept):
     def agreement(self, parameters: Parameters, summary: Summary) -> float:
         at_means = np.exp(self.pack(parameters).log_transitions)
         return super().agreement({**parameters, "transitions": at_means}, summary)
+
+    def relaxed(self) -> Markov:
+        return plain_chain(self.allowed)
 
     def hedged(self, summary: Summary) -> Summary:
         return summary if self.is_stationary else super().hedged(summary)

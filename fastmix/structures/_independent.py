@@ -9,7 +9,7 @@ from fastmix._core import independent
 from fastmix._core.conjugate import normalised
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
-from fastmix._core.expectation import expect, total
+from fastmix._core.expectation import expect
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
 from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
@@ -64,12 +64,10 @@ class Independent(Structure[Array]):
         )
 
     def compiled(
-        self, family: kernels.LoopFamily, rows: Dataset, n_states: int, frozen: Frozen
-    ) -> kernels.Loop | None:
-        if self.with_entropy or not isinstance(family, kernels.LoopGaussian):
-            return None
-        weights = self.weights.compiled((n_states,), "counts", frozen)
-        return None if weights is None else kernels.MixtureLoop(weights, family, rows.rows)
+        self, parameters: Parameters, family: kernels.CompiledFamily, rows: Dataset, frozen: Frozen
+    ) -> kernels.CompiledModel | None:
+        weights = self.weights.compiled(parameters[self.weights.name].shape, "counts", frozen)
+        return None if weights is None else kernels.CompiledMixture(weights, family, rows.rows)
 
     def _weighted(self, parameters: Parameters, family: Family, data: Data) -> Emission:
         densities = family.pack_expected(parameters, missing=data.accept == "missing")
@@ -77,13 +75,6 @@ class Independent(Structure[Array]):
 
     def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
         return independent.rows("responsibilities", self._weighted(parameters, family, rows), rows)
-
-    def entropy(self, parameters: Parameters, family: Family, data: Data) -> float:
-        emission = self._weighted(parameters, family, data)
-        collect = functools.partial(
-            independent.collect, emission, with_sums=False, with_entropy=True
-        )
-        return total(data.map(collect)).entropy
 
     def agreement(self, parameters: Parameters, summary: Summary) -> float:
         return float(summary["counts"] @ parameters[self.weights.name])

@@ -97,16 +97,19 @@ class Markov(Structure[Chain]):
         )
 
     def compiled(
-        self, family: kernels.LoopFamily, rows: Dataset, n_states: int, frozen: Frozen
-    ) -> kernels.Loop | None:
+        self, parameters: Parameters, family: kernels.CompiledFamily, rows: Dataset, frozen: Frozen
+    ) -> kernels.CompiledModel | None:
         if type(self) is not Markov:
             return None
-        initial = self.initial.compiled((n_states,), "starts", frozen)
-        transitions = self.transitions.compiled((n_states, n_states), "transitions", frozen)
+        first = parameters["transitions"]
+        initial = self.initial.compiled(first.shape[:1], "starts", frozen)
+        transitions = self.transitions.compiled(first.shape, "transitions", frozen)
         edges = whole_sequence_edges(rows.bounds)
         if initial is None or transitions is None or edges is None:
             return None
-        return kernels.ChainLoop(initial, transitions, family, rows.rows, rows.bounds, edges)
+        return kernels.CompiledChain(
+            initial, transitions, family, rows.rows, rows.bounds, edges, first
+        )
 
     def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
         emission = family.pack_expected(parameters, missing=rows.accept == "missing")
@@ -224,6 +227,12 @@ def counted_transitions(assignment: Assignment) -> Summary:
     counts = np.bincount(sources * n + states, minlength=(n + 1) * n).reshape(n + 1, n)
     counts = (1 - _UNIFORM_SHARE) * counts + _UNIFORM_SHARE / n * counts.sum(axis=1, keepdims=True)
     return {"starts": counts[n], "transitions": counts[:n]}
+
+
+def plain_chain(allowed: Array) -> Markov:
+    """Return the chain with these moves, in which any state may also stay."""
+    mask = allowed | np.eye(len(allowed), dtype=bool)
+    return Markov(transitions=AllowedTransitions(allowed=mask), uneven_start=True)
 
 
 def with_hedged_starts(summary: Summary) -> Summary:

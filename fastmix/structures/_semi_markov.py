@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Self
 
 import numpy as np
 
@@ -15,14 +14,13 @@ from fastmix._core.parts import Family, Frozen, Start
 from fastmix._core.statistics import Summary, of_states
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
+from fastmix.structures._allowed import AllowedTransitions
 from fastmix.structures._durations import (
     PROBABILITIES,
     Durations,
-    NegativeBinomialDurations,
-    PoissonDurations,
     TableDurations,
 )
-from fastmix.structures._markov import Markov, long_run_shares
+from fastmix.structures._markov import Markov, long_run_shares, plain_chain
 from fastmix.structures._passes.sweep import SweptChain
 from fastmix.structures._swept import Swept
 
@@ -107,11 +105,9 @@ class SemiMarkov(Swept):
         moves = summary["transitions"] * (1 - np.eye(assignment.n_states))
         return summary | {"transitions": moves} | self.durations.summarise(counts)
 
-    def loosened(self) -> Self | None:
-        # Poisson stays vary so little that EM cannot join the pieces of one that it has split.
-        if type(self.durations) is not PoissonDurations:
-            return None
-        return dataclasses.replace(self, durations=NegativeBinomialDurations())
+    def relaxed(self) -> Markov:
+        assert isinstance(self.transitions, AllowedTransitions)
+        return plain_chain(self.transitions.allowed)
 
     def check_fit(self, parameters: Parameters, family: Family, data: Data, given: Frozen) -> None:
         """Refuse a table that is too short, since the chain then flickers to end each long stay.

@@ -36,6 +36,9 @@ class Stationary(Markov):
     def pack_expected(self, parameters: Parameters) -> Chain:
         return self.pack(parameters)
 
+    def relaxed(self) -> Markov:
+        return Markov(self.initial, self.transitions, self.uneven_start)
+
     def hedged(self, summary: Summary) -> Summary:
         return summary
 

@@ -13,11 +13,13 @@ cdef class Bernoulli(Columnwise):
         self.prepare_columns(probabilities, 2, 4)
         self.logs = self.memory.doubles(2 * self.n_states * self.d)
         self.zeros = self.memory.vectors(PITCH)
-        cdef Py_ssize_t k, j
-        for k in range(self.n_states):
-            for j in range(self.d):
-                self.logs[2 * (k * self.d + j)] = max(log(self.means[k, j]), LOG_ZERO)
-                self.logs[2 * (k * self.d + j) + 1] = max(log1p(-self.means[k, j]), LOG_ZERO)
+        self.read_probabilities(&self.means[0, 0])
+
+    cdef void read_probabilities(self, const double* probabilities) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.n_states * self.d):
+            self.logs[2 * i] = max(log(probabilities[i]), LOG_ZERO)
+            self.logs[2 * i + 1] = max(log1p(-probabilities[i]), LOG_ZERO)
 
     cdef void score_column(self, Py_ssize_t j, Py_ssize_t n_vectors) noexcept nogil:
         cdef const vec* ones = self.x

@@ -63,7 +63,6 @@ cdef class Gaussian(Emission):
         self.keeps_terms = self.student or missing
         self.intercepts = self.memory.doubles(self.n_states)
         self.slopes = self.memory.doubles(self.n_states)
-        self.read_parameters()
         if self.form == TIED:
             self.whitened = self.memory.vectors(self.d * PITCH)
         if self.student:
@@ -72,30 +71,30 @@ cdef class Gaussian(Emission):
             self.reweighted = self.memory.vectors(PITCH)
         if missing:
             self.prepare_for_gaps()
+        self.read_parameters()
 
     cdef void read_parameters(self) noexcept nogil:
-        """Derive the intercepts and slopes. Call it again if the arrays have changed."""
-        cdef Py_ssize_t k
+        """Derive what the densities need. Call it again if the arrays have changed."""
+        cdef Py_ssize_t k, j
         for k in range(self.n_states):
             self.intercepts[k] = 0 if self.student else self.offsets[k, 0]
             self.slopes[k] = 1 / self.dof[k] if self.student else -0.5
             if self.form == SPHERICAL:
                 self.slopes[k] *= self.factors[k, 0] * self.factors[k, 0]
+            if self.log_scales != NULL:
+                for j in range(self.d):
+                    self.log_scales[k * self.d + j] = log(self.factors[k, j])
         if self.conditional is not None:
             self.conditional.forget()
 
     cdef int prepare_for_gaps(self) except -1:
-        cdef Py_ssize_t k, j
         if self.form != (FULL if self.cross else DIAGONAL):
             raise ValueError("Missing cells need the full or the diagonal form.")
         self.gaps = Gaps(self.d)
         if self.form == FULL:
             self.conditional = Conditional(self.gaps, self.n_states)
-            return 0
-        self.log_scales = self.memory.doubles(self.n_states * self.d)
-        for k in range(self.n_states):
-            for j in range(self.d):
-                self.log_scales[k * self.d + j] = log(self.factors[k, j])
+        else:
+            self.log_scales = self.memory.doubles(self.n_states * self.d)
         return 0
 
     cdef int begin_sums(self) except -1:
@@ -107,6 +106,13 @@ cdef class Gaussian(Emission):
         if self.gaps is not None:
             self.gap_scatter = self.memory.doubles(self.n_states * self.factors.shape[1])
         return 0
+
+    cdef void restart_sums(self) noexcept nogil:
+        """Clear each component's sums, and take them about `pivots` as those are now."""
+        self.moments.restart(&self.pivots[0, 0])
+        memset(self.extras, 0, self.n_states * N_EXTRAS * sizeof(vec))
+        if self.gap_scatter != NULL:
+            memset(self.gap_scatter, 0, self.n_states * self.factors.shape[1] * sizeof(double))
 
     cdef int log_density(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t k
@@ -277,7 +283,7 @@ cdef class Gaussian(Emission):
         Only the lower triangle of a component's products counts. The weight and moments of all
         rows together, if they were summed, fill further rows.
         """
-        cdef Py_ssize_t k, i, n_second = self.d * self.d if self.cross else self.d
+        cdef Py_ssize_t k, n_second = self.d * self.d if self.cross else self.d
         cdef Py_ssize_t further = 0 if self.overall is None else self.d // 2 + 1
         result = np.zeros((self.n_states + further, N_EXTRAS + 1 + self.d + n_second))
         cdef double[:, ::1] out = result
@@ -286,15 +292,22 @@ cdef class Gaussian(Emission):
                 self.overall.export(0, &out[self.n_states, 0])
                 mirror_lower(&out[self.n_states, 0] + 1 + self.d, self.d)
             for k in range(self.n_states):
-                for i in range(N_EXTRAS):
-                    out[k, i] = lane_sum(self.extras[k * N_EXTRAS + i])
-                if self.gap_scatter != NULL:
-                    for i in range(n_second):
-                        out[k, N_EXTRAS + 1 + self.d + i] = self.gap_scatter[k * n_second + i]
-                self.moments.export(k, &out[k, N_EXTRAS])
-                if not self.student:
-                    out[k, COUNT] = out[k, N_EXTRAS]
+                self.export(k, &out[k, 0])
         return result
+
+    cdef void export(self, Py_ssize_t k, double* out) noexcept nogil:
+        """Write one row of `sums` to `out`, which holds zeros."""
+        cdef Py_ssize_t i, n_second = self.d * self.d if self.cross else self.d
+        for i in range(N_EXTRAS):
+            out[i] = lane_sum(self.extras[k * N_EXTRAS + i])
+        if self.gap_scatter != NULL:
+            memcpy(
+                out + N_EXTRAS + 1 + self.d, self.gap_scatter + k * n_second,
+                n_second * sizeof(double),
+            )
+        self.moments.export(k, out + N_EXTRAS)
+        if not self.student:
+            out[COUNT] = out[N_EXTRAS]
 
 
 cdef double digamma_less_log(double x) noexcept nogil:

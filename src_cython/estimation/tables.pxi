@@ -1,6 +1,6 @@
-# The M-steps of probabilities and of Poisson rates.
+# Tables of probabilities: their M-step, and the family of symbols.
 #
-# Uses: memory, checks, arrays, summaries (NO_DATA).
+# Uses: memory, checks, arrays, summaries (NO_DATA), categorical, part.
 
 cdef inline double total_of(const double* values, Py_ssize_t n) noexcept nogil:
     cdef double total = 0
@@ -71,36 +71,52 @@ cdef class TableUpdate:
 
 
 @cython.final
-cdef class RateUpdate:
-    """The posterior mode of rates, after `prior_rows` imagined rows that sum to `prior_total`.
+cdef class CompiledTable(CompiledPart):
+    """The probabilities `name`, which `rule` estimates from the statistic `evidence`."""
 
-    A rate that no row informs keeps its value.
-    """
+    cdef TableUpdate rule
+    cdef bint frozen
 
-    cdef Memory memory
-    cdef tuple shape
-    cdef Py_ssize_t size
-    cdef double* prior_total
-    cdef double* prior_rows
+    def __init__(self, str name, str evidence, TableUpdate rule not None, bint frozen):
+        self.rule, self.frozen = rule, frozen
+        self.has_prior = not all_equal(rule.prior, rule.size, 1)
+        self.lay_out({name: rule.shape}, {evidence: rule.shape})
 
-    def __cinit__(self, tuple shape, prior_total, prior_rows):
-        self.shape, self.size, self.memory = shape, product_of(shape), Memory()
-        self.prior_total = repeated(self.memory, prior_total, self.size)
-        self.prior_rows = repeated(self.memory, prior_rows, self.size)
-
-    cdef void estimate(
-        self, const double* totals, const double* exposures, const double* previous, double* out
+    cdef bint update(
+        self, const double* before, const double* statistics, double* after
     ) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(self.size):
-            if exposures[i] > NO_DATA:
-                out[i] = (totals[i] + self.prior_total[i]) / (exposures[i] + self.prior_rows[i])
-            else:
-                out[i] = previous[i]
+        if self.frozen:
+            memcpy(after, before, self.n_parameters * sizeof(double))
+        else:
+            self.rule.estimate(statistics, before, after)
+        return True
 
-    def apply(self, totals, exposures, previous):
-        """Return the rates for these sums, which follow the `previous` ones."""
-        totals, exposures, out = copy_of(totals), copy_of(exposures), copy_of(previous)
-        cdef double* rates = cells_of(out, self.size)
-        self.estimate(cells_of(totals, self.size), cells_of(exposures, self.size), rates, rates)
-        return out
+
+@cython.final
+cdef class CompiledCategorical(CompiledFamily):
+    """Symbols, whose probabilities are a `table` with a row for each state."""
+
+    cdef CompiledTable table
+    cdef Categorical kernel
+
+    def __init__(self, CompiledTable table not None):
+        self.table, self.has_prior, self.n_columns = table, table.has_prior, 1
+        self.emission = self.kernel = Categorical(np.zeros(table.rule.shape))
+        self.kernel.begin_sums()
+        self.lay_out(table.parameter_shapes, table.statistic_shapes)
+
+    cdef void load(self, const double* parameters, const double* log_weights) noexcept nogil:
+        cdef Py_ssize_t k, symbol, n = self.kernel.n_symbols
+        for symbol in range(n):
+            for k in range(self.kernel.n_states):
+                self.kernel.row(self.kernel.table, symbol)[k] = log(parameters[k * n + symbol])
+        memset(self.kernel.counts, 0, (n + 1) * self.kernel.width * sizeof(vec))
+
+    cdef bint collect(self, double* statistics) noexcept nogil:
+        self.kernel.export(statistics)
+        return True
+
+    cdef bint update(
+        self, const double* before, const double* statistics, double* after
+    ) noexcept nogil:
+        return self.table.update(before, statistics, after)

@@ -19,30 +19,50 @@ cdef class Seeding:
     cdef bint started
     cdef double* candidates
     cdef double* potentials  # of each tile, were each candidate chosen
-    cdef Py_ssize_t* indices
     cdef Tile tile
     cdef vec* kept  # every tile's columns, once started; or NULL
 
     def __cinit__(self, Rows rows, Py_ssize_t n_trials):
         self.rows, self.d, self.n_trials = rows, rows.n_columns, n_trials
         self.n_tiles = (rows.n_rows + TILE - 1) // TILE
-        self.memory, self.tile = Memory(), Tile(rows, self.d)
+        self.memory, self.tile = Memory(), Tile(rows, self.d * n_trials)
         self.closest = <vec*> self.memory.bytes(self.n_tiles * TILE, sizeof(double), False)
         self.newest = self.memory.doubles(self.d)
         self.candidates = self.memory.doubles(n_trials * self.d)
         self.potentials = self.memory.doubles(n_trials * self.n_tiles)
-        self.indices = self.memory.indices(n_trials)
         if self.d > NARROW_ROWS and self.n_tiles * self.d * PITCH * sizeof(vec) <= MOST_KEPT_BYTES:
             self.kept = <vec*> self.memory.bytes(self.n_tiles * self.d * PITCH, sizeof(vec), False)
 
-    def propose(self, const double[::1] centre):
-        """Make `centre` the only candidate."""
-        memcpy(self.candidates, &centre[0], self.d * sizeof(double))
-        self.n_candidates, self.indices[0] = 1, -1
+    def complete(
+        self, double[:, ::1] centres, list order, Py_ssize_t n_known, const double[::1] uniforms,
+        list spans, share,
+    ):
+        """Fill in the centres in `order`, of which the first `n_known`, at least one, are given.
 
-    def weigh(self, Py_ssize_t start, Py_ssize_t stop):
+        Each of the others takes `n_trials` of the `uniforms`. The `spans` of rows are tasks, as in
+        `Lloyd`.
+        """
+        cdef Py_ssize_t step, cluster, n = len(order)
+        if centres.shape[1] != self.d or uniforms.shape[0] != (n - n_known) * self.n_trials:
+            raise ValueError("The centres or the uniform numbers do not suit the seeding.")
+        for step, cluster in enumerate(order):
+            if step < n_known:
+                memcpy(self.candidates, &centres[cluster, 0], self.d * sizeof(double))
+                self.n_candidates = 1
+            if len(spans) == 1:
+                self.weigh_span(self.tile, 0, self.rows.n_rows)
+            else:
+                share(self.weigh, spans)
+            self.choose(
+                &uniforms[(step + 1 - n_known) * self.n_trials] if n_known <= step + 1 < n else NULL
+            )
+            memcpy(&centres[cluster, 0], self.newest, self.d * sizeof(double))
+
+    def weigh(self, tuple span):
+        self.weigh_span(Tile(self.rows, self.d * self.n_trials), span[0], span[1])
+
+    cdef int weigh_span(self, Tile tile, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Find what each candidate would leave of these rows' potential."""
-        cdef Tile tile = Tile(self.rows, self.d * self.n_trials)
         cdef Py_ssize_t at, c
         with nogil:
             for at from start <= at < stop by TILE:
@@ -52,6 +72,7 @@ cdef class Seeding:
                     self.weigh_candidates(tile, c, 2)
                 if self.n_candidates % 2:
                     self.weigh_candidates(tile, self.n_candidates - 1, 1)
+        return 0
 
     cdef inline int load(self, Tile tile, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         if self.kept == NULL:
@@ -95,8 +116,8 @@ cdef class Seeding:
             for s in range(STRIP):
                 closest[v + s] = squares[s] if self.started else splat(DBL_MAX)
 
-    def choose(self, const double[::1] uniforms):
-        """Take the best candidate and return its row, then draw a candidate for each uniform."""
+    cdef int choose(self, const double* uniforms) except -1:
+        """Take the best candidate, then draw the next ones by `uniforms`, unless that is NULL."""
         cdef Py_ssize_t c, i, best = 0
         cdef double total, least = INFINITY
         for c in range(self.n_candidates):
@@ -106,11 +127,10 @@ cdef class Seeding:
             if total < least:
                 best, least = c, total
         memcpy(self.newest, self.candidates + best * self.d, self.d * sizeof(double))
-        self.started, self.n_candidates = True, uniforms.shape[0]
-        chosen = self.indices[best]
+        self.started, self.n_candidates = True, 0 if uniforms == NULL else self.n_trials
         for c in range(self.n_candidates):
             self.draw(c, self.potentials + best * self.n_tiles, uniforms[c] * least)
-        return chosen
+        return 0
 
     cdef int draw(self, Py_ssize_t c, const double* potentials, double target) except -1:
         """Make candidate `c` the first row at which the running potential reaches `target`."""
@@ -127,7 +147,6 @@ cdef class Seeding:
             if target <= 0:
                 break
             i += 1
-        self.indices[c] = t * TILE + i
         for j in range(self.d):
             self.candidates[c * self.d + j] = (<double*> self.tile.x)[j * STRIDE + i]
         return 0

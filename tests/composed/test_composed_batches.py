@@ -170,7 +170,7 @@ def test_a_flag_that_the_first_batch_never_raised_gets_its_floor():
     assert_allclose(variance_and_floor(model)[1], 1 / (2 * np.pi))
 
 
-@pytest.mark.parametrize(("reg_covar", "expected"), [(None, 1e-10), (1e-6, 1e-6)])
+@pytest.mark.parametrize(("reg_covar", "expected"), [(None, 1e-10), (1e-6, 1e-10), (2e-6, 2e-6)])
 def test_a_default_ridge_takes_its_unit_from_the_first_batch_that_varies(reg_covar, expected):
     model = GaussianMixture(1, reg_covar=reg_covar).partial_fit(np.full((40, 1), 0.3))
     learn(model, np.random.default_rng(0).normal(0.3, 1e-5, (4000, 1)), 200)

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from fastmix._core.dataset import Dataset
-from fastmix._core.em import run_em
+from fastmix._core.em import Climb, Loop
 from fastmix._core.model import Model
-from fastmix._core.stepper import Stepper, stepper_for
 from fastmix.families import Poisson
 from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from fastmix.structures import Independent
@@ -25,7 +24,8 @@ def test_a_poisson_mixture_needs_no_class_of_its_own():
     weights = rng.uniform(0, 2, 700)
     model, data = Model(3, Independent(), Poisson()), Dataset(X, weights)
     start = model.start(model.defaults(data), data, np.random.RandomState(0))
-    run = run_em(Stepper(model, data), start, n_iter=8, has_converged=lambda step: False)
+    climb = Climb(Loop(model, data, start), start)
+    climb.iterate(8, tol=0)
 
     shares, rates = start["weights"], start["rates"]
     for _ in range(8):
@@ -34,9 +34,9 @@ def test_a_poisson_mixture_needs_no_class_of_its_own():
         responsibilities = np.exp(joint - scores[:, None]) * weights[:, None]
         shares = responsibilities.sum(axis=0) / weights.sum()
         rates = responsibilities.T @ X / responsibilities.sum(axis=0)[:, None]
-    assert_allclose(run.parameters["weights"], shares, 1e-11)
-    assert_allclose(run.parameters["rates"], rates, 1e-11)
-    assert run.objective(model) == pytest.approx(weights @ scores, 1e-12)
+    assert_allclose(climb.last.after["weights"], shares, 1e-11)
+    assert_allclose(climb.last.after["rates"], rates, 1e-11)
+    assert climb.objective == pytest.approx(weights @ scores, 1e-12)
 
 
 STRONG_PRIORS = [
@@ -68,11 +68,13 @@ def test_under_strong_priors_the_objective_rises_where_the_likelihood_falls(
     X = levels(cls, n=120, gap=3.0)[0]
     estimator = unfitted(cls, 3, covariance_type, n_iter=30).fit(X)
     binding = estimator.set_params(transmat_prior=15, startprob_prior=4, **priors).__fastmix__()
-    steps = []
-    stepper = stepper_for(binding.model, dict(binding), Dataset(X))
-    run_em(stepper, dict(binding), n_iter=25, has_converged=steps.append)
-    assert steps[-1].statistics.log_likelihood < steps[0].statistics.log_likelihood - 1
-    assert np.diff([binding.model.objective(step) for step in steps]).min() > -1e-9
+    start, objectives = dict(binding), []
+    climb = Climb(Loop(binding.model, Dataset(X), start), start)
+    for n_iter in range(1, 26):
+        climb.iterate(n_iter, tol=0)
+        objectives.append(climb.objective)
+    assert climb.history[-1] < climb.history[0] - 1
+    assert np.diff(objectives).min() > -1e-9
 
 
 @pytest.mark.parametrize("search", [False, True])

@@ -183,8 +183,8 @@ def test_bad_attributes_are_named(cls, name, value):
 @each_form(GAUSSIAN)
 def test_min_covar_is_a_floor_on_the_eigenvalues(cls, covariance_type):
     X = levels(d=1)[0] / 10 * [1, 2]
-    model = unfitted(cls, 3, covariance_type, min_covar=0.07).fit(X)
-    assert np.linalg.eigvalsh(oracles.components(model)[2]).min() == pytest.approx(0.07)
+    model = unfitted(cls, 3, covariance_type, min_covar=0.05).fit(X)
+    assert np.linalg.eigvalsh(oracles.components(model)[2]).min() == pytest.approx(0.05)
 
 
 @each_covariance_type

@@ -1,32 +1,54 @@
-"""The compiled loop takes the steps that Python does, and hands over those that need a repair."""
+"""The loop takes the same steps with compiled parts as it does through Python."""
 
 import copy
 import math
+from unittest import mock
 
 import numpy as np
 import oracles
 import pytest
-from model_cases import STRICT, assigned, each_form, levels, objectives, unfitted
+from model_cases import STRICT, assigned, each_form, levels, objectives, unfitted, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastmix._core import stepper
+from fastmix import HMM, Mixture, families
+from fastmix._core import em
 from fastmix._core.dataset import Dataset, as_bounds
-from fastmix._core.stepper import CompiledStepper, Shortcut, Stepper, stepper_for
+from fastmix._core.em import Climb, Loop
+from fastmix._estimator.input import read_data
 from fastmix._kernels import kernels
-from fastmix.hmm import CategoricalHMM, GaussianHMM, PoissonHMM
-from fastmix.mixture import GaussianMixture
+from fastmix.hmm import GMMHMM, CategoricalHMM, GaussianHMM, PoissonHMM, StudentHMM
+from fastmix.mixture import GaussianMixture, StudentMixture
 
 pytestmark = STRICT
-COMPILED = (GaussianMixture, GaussianHMM, CategoricalHMM, PoissonHMM)
+REAL = (GaussianMixture, StudentMixture, GaussianHMM, StudentHMM, GMMHMM)
 
 
-def both_steppers(estimator, data):
-    """Return the parameters of a fitted estimator, its compiled stepper and its plain one."""
+def both_loops(estimator, data):
+    """Return the parameters of a fitted estimator, its compiled loop and the one in Python."""
     binding = estimator.__fastmix__()
     start = binding.with_priors(data)
-    compiled = stepper_for(binding.model, start, data)
-    assert isinstance(compiled, CompiledStepper)
-    return start, compiled, Stepper(binding.model, data)
+    compiled = Loop(binding.model, data, start)
+    assert compiled.compiled is not None
+    with mock.patch.object(em, "is_one_task", lambda work: False):
+        return start, compiled, Loop(binding.model, data, start)
+
+
+def first_step(loop, start):
+    climb = Climb(loop, start)
+    climb.iterate(1, tol=0)
+    return climb
+
+
+def assert_same_climbs(estimator, data):
+    """Compare three plain steps, and then two more with a leap."""
+    start, *loops = both_loops(estimator, data)
+    ours, theirs = (Climb(loop, start) for loop in loops)
+    for n_iter in range(1, 5):
+        for climb in (ours, theirs):
+            climb.iterate(n_iter, tol=0) if n_iter < 4 else climb.accelerate(n_iter, tol=0)
+        assert_same_step(ours.last, theirs.last, 1e-9 if n_iter < 4 else 1e-6)
+        assert_allclose(ours.objective, theirs.objective, 1e-9)
+    assert {ours.n_passes, theirs.n_passes} <= {5, 6}  # a leap that is refused takes no pass
 
 
 def assert_same_step(ours, theirs, tolerance=1e-9):
@@ -37,7 +59,7 @@ def assert_same_step(ours, theirs, tolerance=1e-9):
 
 def fit_in_python(monkeypatch, estimator, *arguments, **keywords):
     with monkeypatch.context() as patch:
-        patch.setattr(stepper, "is_one_task", lambda work: False)
+        patch.setattr(em, "is_one_task", lambda work: False)
         return copy.deepcopy(estimator).fit(*arguments, **keywords)
 
 
@@ -47,19 +69,42 @@ def assert_same_fit(ours, theirs, tolerance=1e-8):
         assert_allclose(oracles.parameters(ours)[name], value, tolerance, 1e-11, err_msg=name)
 
 
-@each_form(COMPILED)
+@each_form([*REAL, CategoricalHMM, PoissonHMM])
 @pytest.mark.parametrize(("n", "lengths"), [(90, None), (700, [1, 599, 100]), (4500, [1500] * 3)])
 def test_steps_and_leaps_are_those_of_python(cls, covariance_type, n, lengths):
     X, states = levels(cls, n, gap=1.5)
     rng = np.random.default_rng(0)
     labels = np.where(rng.random(n) < 0.02, states, -1)
     data = Dataset(X, rng.uniform(0, 2, n), labels, as_bounds(lengths, n))
-    start, compiled, plain = both_steppers(unfitted(cls, 3, covariance_type, n_iter=1).fit(X), data)
-    ours, theirs = (list(one.steps(start, 3, None)) for one in (compiled, plain))
-    for pair in zip(ours, theirs, strict=True):
-        assert_same_step(*pair)
-        assert_allclose(compiled.objective(pair[0]), plain.objective(pair[1]), 1e-10)
-    assert_same_step(compiled.leap(ours, 2.5), plain.leap(theirs, 2.5), 1e-7)
+    assert_same_climbs(unfitted(cls, 3, covariance_type, n_iter=1).fit(X), data)
+
+
+@each_form(REAL)
+def test_with_missing_values(cls, covariance_type):
+    X = with_gaps(levels(cls, 400, d=3, gap=1.5)[0], 0.2)
+    estimator = unfitted(cls, 3, covariance_type, n_iter=1, missing="marginalize").fit(X)
+    assert_same_climbs(estimator, Dataset(X, accept="missing"))
+
+
+@pytest.mark.parametrize("kind", [Mixture, HMM])
+@pytest.mark.parametrize("missing", ["error", "marginalize"])
+@pytest.mark.parametrize("covariance", ["full", "EVE"])
+def test_a_product_of_families(kind, missing, covariance):
+    rng = np.random.default_rng(0)
+    reals, states = levels(n=400, gap=1.0)
+    symbols = (states + rng.integers(3, size=400)) % 4
+    X = np.c_[
+        reals, rng.poisson(2 + states), rng.random((400, 2)) < 0.2 + states[:, None] / 4, symbols
+    ]
+    X = X if missing == "error" else with_gaps(X, 0.1)
+    parts = [
+        families.Gaussian([0, 1], covariance=covariance),
+        families.Poisson(2),
+        families.Bernoulli([3, 4]),
+        families.Categorical(5),
+    ]
+    estimator = kind(3, parts, max_iter=1, missing=missing, random_state=0).fit(X)
+    assert_same_climbs(estimator, read_data(estimator, X, sequential=kind is HMM))
 
 
 @pytest.mark.parametrize("k", [1, 2, 5, 7, 11])
@@ -67,12 +112,12 @@ def test_steps_and_leaps_are_those_of_python(cls, covariance_type, n, lengths):
 def test_a_step_maximises_as_the_oracle_does(k, d):
     X = np.random.default_rng(k).normal(size=(600, d))
     model = unfitted(GaussianHMM, k, "full", n_iter=1, covars_prior=0).fit(X)
-    start, compiled, _ = both_steppers(model, Dataset(X))
+    start, compiled, _ = both_loops(model, Dataset(X))
     log_start, log_moves = oracles.log(model.startprob_), oracles.log(model.transmat_)
     score, _, shares, moves = oracles.forward_backward(
         log_start, log_moves, oracles.log_densities(model, X)
     )
-    step = compiled.step(start)
+    step = first_step(compiled, start).last
     assert_allclose(step.log_likelihood, score, 1e-12)
     assert_allclose(step.after["transitions"], oracles.normalised(moves), 1e-9)
     for state in range(k):
@@ -101,8 +146,8 @@ def test_priors_floors_and_frozen_parameters(monkeypatch, cls, settings):
     model = unfitted(cls, n_iter=12, **settings)
     expected = fit_in_python(monkeypatch, model, X)
     assert_same_fit(model.fit(X), expected)
-    start, compiled, plain = both_steppers(model, Dataset(X))
-    assert_allclose(compiled.objective(compiled.step(start)), plain.objective(plain.step(start)))
+    start, compiled, plain = both_loops(model, Dataset(X))
+    assert_allclose(first_step(compiled, start).objective, first_step(plain, start).objective)
 
 
 @each_form([GaussianMixture, GaussianHMM])
@@ -142,11 +187,11 @@ def test_a_sparse_chain_takes_a_transition_that_its_last_parameters_lacked():
     k = 20
     X = np.random.default_rng(0).normal(size=(200, 1))
     model = unfitted(GaussianHMM, k, n_iter=1).fit(X)
-    start, compiled, plain = both_steppers(model, Dataset(X))
+    start, compiled, plain = both_loops(model, Dataset(X))
     for shift in (1, 1, 11, 1):
         moves = (np.eye(k) + np.roll(np.eye(k), shift, axis=1)) / 2
         parameters = {**start, "transitions": moves}
-        assert_same_step(compiled.step(parameters), plain.step(parameters))
+        assert_same_step(*(first_step(loop, parameters).last for loop in (compiled, plain)))
 
 
 @pytest.mark.parametrize("cls", [GaussianMixture, GaussianHMM])
@@ -158,21 +203,9 @@ def test_a_fit_stops_at_the_same_iteration(monkeypatch, cls, tol):
     assert_same_fit(model.fit(X), expected)
 
 
-def test_more_iterations_than_one_call_takes_are_all_recorded():
+def test_many_iterations_are_all_recorded():
     model = unfitted(GaussianHMM, 2, n_iter=5000).fit(levels(n=40)[0])
     assert model.monitor_.iter == len(model.monitor_.history) == 5000
-
-
-def test_a_shortcut_spares_only_steps_that_gain_enough():
-    X, _ = levels(gap=1.5)
-    start, compiled, plain = both_steppers(unfitted(GaussianHMM, n_iter=1).fit(X), Dataset(X))
-    history = np.array([step.log_likelihood for step in plain.steps(start, 30, None)])
-    spared = []
-    seen = [step.log_likelihood for step in compiled.steps(start, 30, Shortcut(0.5, spared.extend))]
-    gains_enough = np.diff(history, prepend=-np.inf) >= 0.5
-    assert 1 < gains_enough.sum() < 29
-    assert_allclose(spared, history[gains_enough])
-    assert_allclose(seen, history[~gains_enough])
 
 
 def test_impossible_data_and_bad_symbols_are_named():
@@ -186,12 +219,9 @@ def test_impossible_data_and_bad_symbols_are_named():
 
 def test_a_loop_refuses_what_does_not_fit_it():
     X, _ = levels()
-    model = unfitted(GaussianHMM, n_iter=1).fit(X)
-    (start, first, _), (_, second, _) = (both_steppers(model, Dataset(X)) for _ in range(2))
-    with pytest.raises(ValueError, match="only its own"):
-        second.loop.advance(first.source(start), 1, 0.0)
-    with pytest.raises(ValueError, match="Expected an array of 6 values"):
-        first.source({**start, "means": np.zeros((3, 3))})
+    start, loop, _ = both_loops(unfitted(GaussianHMM, n_iter=1).fit(X), Dataset(X))
+    with pytest.raises(ValueError, match="Expected an array of 30 values"):
+        Climb(loop, {**start, "means": np.zeros((3, 3))})
 
 
 def test_the_mode_of_a_table_falls_back_on_its_counts_and_then_on_its_values():
@@ -204,5 +234,6 @@ def test_the_mode_of_a_table_falls_back_on_its_counts_and_then_on_its_values():
 def test_a_leap_of_the_right_length_reaches_the_limit_of_a_geometric_series():
     limits, rate = np.array([5.0, -1.0]), 0.75
     values = [limits + 8 * rate**step for step in range(3)]
-    assert_array_equal(kernels.extrapolated(*values, 1 / (1 - rate), True), limits)
-    assert_allclose(kernels.extrapolated(*values, 1 / (1 - rate), False), [5, values[2][1] / 10])
+    signed, unsigned, length = np.ones(2, np.uint8), np.zeros(2, np.uint8), 1 / (1 - rate)
+    assert_array_equal(kernels.extrapolated(*values, signed, length), limits)
+    assert_allclose(kernels.extrapolated(*values, unsigned, length), [5, values[2][1] / 10])

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastmix import GaussianHMM, GaussianMixture
 from fastmix._core import kmeans
 from fastmix._core.dataset import Dataset
+from fastmix._core.threads import parallel_map
 from fastmix._kernels import kernels
 
 pytestmark = STRICT
@@ -106,12 +107,12 @@ def test_bounds_change_no_cluster(d, k, layout, monkeypatch):
     assert_allclose(found.inertia, weights @ squares.min(axis=1), 1e-8)
 
 
-def test_only_rows_near_a_boundary_are_looked_at_and_ties_go_to_the_first_centre():
-    X, origin, drifts = np.arange(1001.0)[:, None], np.zeros(1), np.zeros(2)
-    centres, clusters = np.array([[0.0], [996.0]]), np.full(1001, -1, np.int32)
-    arguments = (kernels.Rows(X), centres, origin, clusters, drifts, np.empty(1001))
-    kernels.Reassignment(*arguments).all_rows(0, 1001)
-    assert clusters.tolist() == [0] * 499 + [1] * 502
-    kernels.move_centres(np.array([[0.0, 1, 1], [1000, 1, 1]]), origin, centres, drifts)
-    assert kernels.Reassignment(*arguments).doubtful_rows(0, 1001) == 5  # rows 496 to 500
-    assert clusters.tolist() == [0] * 501 + [1] * 500
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.parametrize("spans", [[(0, 1001)], [(0, 512), (512, 1001)]])
+def test_ties_go_to_the_first_centre(bounded, spans):
+    X, centres = np.arange(1001.0)[:, None], np.array([[250.0], [750.0]])
+    state = kernels.Lloyd(kernels.Rows(X), centres, np.zeros(1), spans, parallel_map)
+    assert_array_equal(state.squared_distances(), distances(X, centres).min(axis=1))
+    assert state.clusters.tolist() == [0] * 501 + [1] * 500
+    state.refine(100, 0.0, bounded, refilled=None)
+    assert_array_equal(centres, [[250], [750.5]])

@@ -22,7 +22,7 @@ ROUNDING = 2.0**-24
 @pytest.fixture(autouse=True)
 def as_if_large(monkeypatch):
     """Keep these fits out of the loop for small ones, which is all in float64."""
-    monkeypatch.setattr(fastmix.families.Gaussian, "compiled", lambda *_: None)
+    monkeypatch.setattr(fastmix.families.Gaussian, "compiled", lambda *_, **__: None)
 
 
 def wide_case(form, n=301, d=77, k=3, gap=1.0, offset=0.0, unit=1.0):

@@ -42,7 +42,7 @@ def test_signature(cls):
     assert [name for name in ours if name not in ("missing", "search")] == list(theirs)
     for name, parameter in theirs.items():
         assert ours[name].kind == parameter.kind
-        assert ours[name].default == (None if name == "reg_covar" else parameter.default)
+        assert ours[name].default == parameter.default
 
 
 @both

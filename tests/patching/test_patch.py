@@ -233,18 +233,3 @@ def test_fisher_vectors_of_scikit_image_are_unchanged():
     model = feature.learn_gmm(REALS, n_modes=2, gm_args=settings)
     assert type(model) is fastmix.GaussianMixture
     assert_allclose(feature.fisher_vector(REALS[:50], model), expected, atol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["GaussianHMM", "GMMHMM"])
-def test_hmmlearns_default_min_covar_is_no_floor_while_patched(name):
-    X = np.random.default_rng(0).normal(0, np.repeat([0.002, 0.01] * 4, 100))[:, None]
-
-    def deviations(min_covar):
-        model = getattr(fastmix.hmm, name)(2, min_covar=min_covar, random_state=0).fit(X)
-        return np.sort(np.sqrt(model.covars_.ravel()))
-
-    fastmix.patch()
-    assert_allclose(deviations(1e-3), [0.002, 0.01], rtol=0.1)
-    assert_allclose(deviations(4e-4), 0.02)
-    fastmix.unpatch()
-    assert_allclose(deviations(1e-3), np.sqrt(1e-3))

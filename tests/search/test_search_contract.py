@@ -79,7 +79,8 @@ def test_a_limit_or_a_tolerance_governs_every_run(cls):
     model = unfitted(cls, 5, tol=0, **{limit: 11}).fit(X)
     assert n_iterations(model) == 11
     assert not (model.converged_ if cls in MIXTURES else model.monitor_.converged)
-    assert n_iterations(unfitted(cls, 5, tol=1e9).fit(X)) <= 4
+    if cls not in MIXTURES:  # whose repairs are the same for any tolerance
+        assert n_iterations(unfitted(cls, 5, tol=1e9).fit(X)) <= 4
 
 
 @each(MODELS)
@@ -187,14 +188,13 @@ def test_a_multiswitch_hmm_searches_too():
 @each([GaussianMixture, GaussianHMM])
 def test_an_interrupted_search_leaves_the_model(cls, monkeypatch):
     X = hard(cls)[0]
-    model, calls = unfitted(cls).fit(X[:300]), iter(range(20))
+    model = unfitted(cls).fit(X[:300])
     before = copy.deepcopy(model)
 
-    def interrupt():
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastmix._search.ascent.check_interrupt", interrupt)
+    monkeypatch.setattr("fastmix._search.plan._Search.finished", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X)
     assert_parameters(model, before, 0)

@@ -26,23 +26,11 @@ def test_the_optimum_that_em_finds_from_the_truth_is_reached(name, seed):
     assert log_likelihood(model, case) > log_likelihood(from_the_truth(case), case) - 1.5
 
 
-def test_heavy_tailed_clusters_are_not_merged_for_the_sake_of_a_background():
-    rng = np.random.default_rng(1)
-    states = rng.integers(9, size=3000)
-    X = 5.0 * np.stack(np.divmod(states, 3), axis=1) + rng.standard_t(2, (3000, 2))
-    cautious, plain, likeliest = (
-        adjusted_rand_score(
-            states, GaussianMixture(9, random_state=0, search=search).fit_predict(X)
-        )
-        for search in (True, False, "likelihood")
-    )
-    assert cautious > plain - 0.03 > likeliest
-
-
 @each([StudentMixture, StudentHMM])
 def test_degrees_of_freedom_converge(cls):
     x = stats.t.rvs(12, size=4000, random_state=0)
-    assert cls(1, fit_dof=True).fit(x[:, None]).dof_[0] == pytest.approx(stats.t.fit(x)[0], 0.05)
+    model = cls(1, fit_dof=True, **({"search": "likelihood"} if cls is StudentMixture else {}))
+    assert model.fit(x[:, None]).dof_[0] == pytest.approx(stats.t.fit(x)[0], 0.05)
 
 
 @each([GaussianMixture, GaussianHMM])

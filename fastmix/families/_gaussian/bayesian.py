@@ -10,6 +10,7 @@ from fastmix._core.conjugate import MeanPrior, NormalWishart, expected_density_g
 from fastmix._core.covariance import FORMS, LEAST_SHARE, default_units
 from fastmix._core.dataset import Data
 from fastmix._core.gaussian_emission import LOG_2PI, GaussianEmission
+from fastmix._core.independent import Assignment
 from fastmix._core.parameters import (
     COLUMNS,
     STATES,
@@ -26,10 +27,12 @@ from fastmix._core.parts import Frozen, Start
 from fastmix._core.statistics import Summary, add_spread
 from fastmix._core.validation import Array, broadcast, least
 from fastmix.families._gaussian.family import Gaussian
+from fastmix.families._gaussian.guard import GaussianGuard
 from fastmix.families._regularisers import FLOOR
 
 _DEFAULT_SCALE = 1e-3  # for columns in ordinary units
-_PRIOR_SHARE = 0.1  # of a component's scatter, to which a default prior that outweighs it shrinks
+# A default prior that adds this many times a component's own scatter shrinks to the second share.
+_SWAMPING, _PRIOR_SHARE = 3, 0.1
 
 
 class WishartDof(Positive):
@@ -169,7 +172,13 @@ class BayesianGaussian(Gaussian):
         dof = parameters["wishart dof prior"] + self.per_wishart(counts)
         scatter = self.form.pool(scatter)
         updated |= {"wishart dof": dof, **self.scales(parameters, scatter, dof, weights)}
-        return {**updated, **self.guarded({**parameters, **updated})}
+        if FLOOR not in parameters:
+            return updated
+        raised, factors = self.form.above(
+            updated["covariances"], updated["factors"], parameters[FLOOR]
+        )
+        scales = raised * self.divisor(dof)
+        return {**updated, "covariances": raised, "factors": factors, "scales": scales}
 
     def scales(
         self, parameters: Parameters, scatter: Array, dof: Array, weights: Array
@@ -185,14 +194,33 @@ class BayesianGaussian(Gaussian):
             "factors": roots * np.sqrt(divisor),
         }
 
-    def guarded(self, parameters: Parameters) -> Parameters:
-        raised = super().guarded(parameters)
-        if not raised:
-            return raised
-        return {**raised, "scales": raised["covariances"] * self.divisor(parameters["wishart dof"])}
+    @property
+    def guard(self) -> GaussianGuard:
+        return BayesianGuard(self)
 
-    def weakened_priors(self, parameters: Parameters, summary: Summary) -> Parameters:
-        form, (counts, means, scatter) = self.form, summary["moments"]
+    def distribution(self, parameters: Parameters, suffix: str = "") -> NormalWishart:
+        """Return the posterior or, with the suffix " prior", the prior."""
+        names = ("means", "mean precisions", "wishart dof", "scales")
+        return NormalWishart(*(parameters[name + suffix] for name in names))
+
+    def log_prior(self, parameters: Parameters) -> float:
+        prior = self.distribution(parameters, " prior")
+        return -self.distribution(parameters).divergence(prior, self.form)
+
+
+class BayesianGuard(GaussianGuard):
+    """Also weakens a default prior that would double a component's deviation."""
+
+    family: BayesianGaussian
+
+    def may_be_swamped(self, parameters: Parameters) -> bool:
+        return True
+
+    def eased(self, parameters: Parameters, summary: Summary, rows: Assignment) -> Parameters:
+        return {**super().eased(parameters, summary, rows), **self._weakened(parameters, summary)}
+
+    def _weakened(self, parameters: Parameters, summary: Summary) -> Parameters:
+        form, (counts, means, scatter) = self.family.form, summary["moments"]
         large = counts >= self.fewest_rows(parameters)
         if not large.any():
             return {}
@@ -206,26 +234,17 @@ class BayesianGaussian(Gaussian):
         pulls = add_spread(np.zeros(scatter.shape), precisions, means - parameters["means prior"])
         shares = {
             "scales prior": (
-                self.scale_prior,
+                self.family.scale_prior,
                 scales[..., None] if form.name == "spherical" else scales,
             ),
-            "mean precisions prior": (self.mean_precision_prior, pulls),
+            "mean precisions prior": (self.family.mean_precision_prior, pulls),
         }
         weakened = {}
         for name, (setting, added) in shares.items():
             ratio = _largest_ratio(np.broadcast_to(added, scatter.shape)[large], scatter[large])
-            if setting is None and 1 < ratio < np.inf:
+            if setting is None and _SWAMPING < ratio < np.inf:
                 weakened[name] = np.asarray(parameters[name] * _PRIOR_SHARE / ratio)
         return weakened
-
-    def distribution(self, parameters: Parameters, suffix: str = "") -> NormalWishart:
-        """Return the posterior or, with the suffix " prior", the prior."""
-        names = ("means", "mean precisions", "wishart dof", "scales")
-        return NormalWishart(*(parameters[name + suffix] for name in names))
-
-    def log_prior(self, parameters: Parameters) -> float:
-        prior = self.distribution(parameters, " prior")
-        return -self.distribution(parameters).divergence(prior, self.form)
 
 
 def _largest_ratio(added: Array, own: Array) -> float:

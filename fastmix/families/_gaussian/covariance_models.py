@@ -25,13 +25,9 @@ class CovarianceModel:
         """Return the constraint on the parameter "covariances"."""
         return Covariance(self.form, component_shape)
 
-    def guards(self, regulariser: Regulariser, data: Data) -> Parameters:
+    def floors_for(self, regulariser: Regulariser, data: Data) -> Parameters:
         """Return the floors that the model needs even without a search."""
         return {}
-
-    def guarded(self, covariances: Array, factors: Array, floors: Array) -> tuple[Array, Array]:
-        """Return the nearest covariances that respect the `floors`, and their factors."""
-        return self.form.above(covariances, factors, floors)
 
     def estimate(
         self,
@@ -80,11 +76,8 @@ class ConstrainedModel(CovarianceModel):
     def constraint(self, component_shape: Shape) -> Covariance:
         return EigenCovariance(self.shared, component_shape)
 
-    def guards(self, regulariser: Regulariser, data: Data) -> Parameters:
-        return regulariser.guards(data)
-
-    def guarded(self, covariances: Array, factors: Array, floors: Array) -> tuple[Array, Array]:
-        return covariances, factors
+    def floors_for(self, regulariser: Regulariser, data: Data) -> Parameters:
+        return regulariser.floors_for(data)
 
     def estimate(
         self,

@@ -23,7 +23,7 @@ from fastmix._core.parameters import (
     Role,
     Sizes,
 )
-from fastmix._core.parts import ROW_WEIGHT, Batch, Family, Frozen, Sampler, Start
+from fastmix._core.parts import ROW_WEIGHT, Batch, Collapse, Family, Frozen, Guard, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Moments, Summary
 from fastmix._core.validation import Array, as_random_state
 from fastmix.families._gaussian.factor_emission import (
@@ -89,7 +89,7 @@ class FactorAnalyser(Family):
         return {RANK: self.rank}
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
-        return {**self.diagonal.defaults(data, n_states), **self.diagonal.guards(data)}
+        return {**self.diagonal.defaults(data, n_states), **self.diagonal.guard.floors(data)}
 
     def start(self, given: Parameters, start: Start) -> Parameters:
         """Fit each state to the rows that are nearest to its mean, given or from k-means.
@@ -210,18 +210,9 @@ class FactorAnalyser(Family):
     def is_correlated(self) -> bool:
         return True
 
-    def fewest_rows(self, parameters: Parameters) -> int:
-        return max(self.diagonal.fewest_rows(parameters), 2 * self.rank + 2)
-
-    def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        rows = summary["counts"] / parameters.get(ROW_WEIGHT, 1.0)
-        return int(np.count_nonzero(rows < self.fewest_rows(parameters)))
-
-    def unearned(self, parameters: Parameters, summary: Summary) -> float:
-        """Return what components gain in the columns where their rows are constant."""
-        moments = Moments(summary["counts"], parameters["means"], summary["squares"])
-        plain = _without_correlations(parameters)
-        return self.diagonal.unearned(plain, {**summary, "moments": moments})
+    @property
+    def guard(self) -> Guard:
+        return _FactorGuard(self.diagonal.guard, self.rank)
 
     def resumed(
         self, parameters: Parameters, past: Summary, batch: Batch
@@ -251,6 +242,23 @@ class FactorAnalyser(Family):
             return rows
 
         return draw
+
+
+class _FactorGuard(Guard):
+    """Judges components by their columns alone, with the guard of a `diagonal` family."""
+
+    def __init__(self, diagonal: Guard, rank: int) -> None:
+        self.diagonal, self.rank = diagonal, rank
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        return max(self.diagonal.fewest_rows(parameters), 2 * self.rank + 2)
+
+    def collapse(self, parameters: Parameters, summary: Summary) -> Collapse:
+        rows = summary["counts"] / parameters.get(ROW_WEIGHT, 1.0)
+        moments = Moments(summary["counts"], parameters["means"], summary["squares"])
+        plain = _without_correlations(parameters)
+        penalty = self.diagonal.collapse(plain, {**summary, "moments": moments}).penalty
+        return Collapse(int(np.count_nonzero(rows < self.fewest_rows(parameters))), penalty)
 
 
 def _floors(parameters: Parameters) -> Array:

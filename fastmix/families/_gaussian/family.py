@@ -10,7 +10,7 @@ import numpy as np
 from fastmix._core import starts
 from fastmix._core.covariance import Form
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.gaussian_emission import NARROW, GaussianEmission, moments_about
+from fastmix._core.gaussian_emission import NARROW, GaussianEmission, moments_about, normalisers
 from fastmix._core.independent import Assignment, overall_moments
 from fastmix._core.kmeans import Clustering
 from fastmix._core.marginals import Marginal, Normal
@@ -23,7 +23,7 @@ from fastmix._core.parameters import (
     Real,
     Shape,
 )
-from fastmix._core.parts import ROW_WEIGHT, Batch, Columns, Family, Frozen, Sampler, Start
+from fastmix._core.parts import Batch, Columns, Family, Frozen, Sampler, Start
 from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, check_integer
@@ -32,12 +32,9 @@ from fastmix._public import public
 from fastmix.families._floors import constant_columns, revised_floors, with_first_values
 from fastmix.families._gaussian.covariance_models import FACTOR, CovarianceModel, covariance_model
 from fastmix.families._gaussian.factor_analyser import FactorAnalyser
+from fastmix.families._gaussian.guard import GaussianGuard
 from fastmix.families._regression import LinearRegression
 from fastmix.families._regularisers import DEFAULT_RIDGE, FLOOR, TRUSTED_ROWS, Prior, Regulariser
-
-# A component lies on a floor in a direction where its rows have less than this share of its
-# variance. That matters if another component is this many times wider there.
-_FLAT, _MUCH_WIDER = 0.01, 10
 
 
 @public("fastmix.families")
@@ -128,7 +125,7 @@ class Gaussian(Family):
 
     def defaults(self, data: Data, n_states: int) -> Parameters:
         defaults = self.regulariser.defaults(self.form, self.column_variances(data))
-        return {**defaults, **self.covariance_model.guards(self.regulariser, data)}
+        return {**defaults, **self.covariance_model.floors_for(self.regulariser, data)}
 
     def column_variances(self, data: Data) -> Array:
         """Return the variances that scale the defaults."""
@@ -225,23 +222,34 @@ class Gaussian(Family):
         )
 
     def compiled(
-        self, parameters: Parameters, n_columns: int, frozen: Frozen
-    ) -> kernels.LoopGaussian | None:
-        if type(self) is not Gaussian or type(self.covariance_model) is not CovarianceModel:
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledGaussian | None:
+        if type(self) is not Gaussian:
             return None
+        return self.compiled_components(parameters, frozen, missing=missing)
+
+    def compiled_components(
+        self,
+        parameters: Parameters,
+        frozen: Frozen,
+        *,
+        missing: bool,
+        dof: Array | None = None,
+        mixing: kernels.CompiledTable | None = None,
+    ) -> kernels.CompiledGaussian | None:
+        """Do `compiled`, for components that may have `dof`, or be several to a state."""
         form, shape = self.form, parameters["means"].shape
-        # The loop takes no short cut for a tied matrix.
-        if shape[1] != n_columns or (form.name == "tied" and n_columns > NARROW):
+        if form.name == "tied" and shape[-1] > NARROW:  # the loop takes no short cut for it
             return None
-        soundness = self.regulariser.soundness(parameters, form)
-        return kernels.LoopGaussian(
+        return kernels.CompiledGaussian(
             self.rule(parameters, shape, frozen),
-            frozen_covariances="covariances" in frozen,
-            floors=soundness.floors,
-            data_variances=soundness.data_variances,
-            rounding=soundness.rounding,
-            most_inflation=soundness.most_inflation,
+            normalisers=normalisers(shape[-1], dof, missing),
+            dof=dof,
+            mixing=mixing,
             added_scatter=self.regulariser.least_scatter(parameters, form),
+            frozen_covariances="covariances" in frozen,
+            constrained=type(self.covariance_model) is not CovarianceModel,
+            **self.regulariser.soundness(parameters, form)._asdict(),
         )
 
     def derived(self, parameters: Parameters) -> Parameters:
@@ -268,8 +276,9 @@ class Gaussian(Family):
     def is_correlated(self) -> bool:
         return self.form.cross
 
-    def guards(self, data: Data) -> Parameters:
-        return self.regulariser.guards(data)
+    @property
+    def guard(self) -> GaussianGuard:
+        return GaussianGuard(self)
 
     def resumed(
         self, parameters: Parameters, past: Summary, batch: Batch
@@ -278,7 +287,10 @@ class Gaussian(Family):
         if FLOOR in parameters:
             was_constant = parameters[FLOOR] == DEFAULT_RIDGE  # which stands in for a gap
             revised[FLOOR] = revised_floors(
-                parameters[FLOOR], was_constant, batch.data, lambda rows: self.guards(rows)[FLOOR]
+                parameters[FLOOR],
+                was_constant,
+                batch.data,
+                lambda rows: self.guard.floors(rows)[FLOOR],
             )
         if "ridge" in parameters and past:  # a constant column could not give the default its unit
             revised["ridge"] = with_first_values(
@@ -288,57 +300,6 @@ class Gaussian(Family):
                 lambda rows: self.regulariser.defaults(self.form, rows.variances)["ridge"],
             )
         return revised, past
-
-    def guarded(self, parameters: Parameters) -> Parameters:
-        if FLOOR not in parameters:
-            return {}
-        covariances, factors = parameters["covariances"], self.factors(parameters)
-        covariances, factors = self.covariance_model.guarded(
-            covariances, factors, parameters[FLOOR]
-        )
-        return {"covariances": covariances, "factors": factors}
-
-    def fewest_rows(self, parameters: Parameters) -> int:
-        d = parameters["means"].shape[-1]
-        return self.n_mix * max(TRUSTED_ROWS, 2 * d + 2 if self.form.name == "full" else 0)
-
-    def count_small(self, parameters: Parameters, summary: Summary) -> int:
-        rows = summary["counts"] / parameters.get(ROW_WEIGHT, 1.0)
-        is_small = rows < self.fewest_rows(parameters) / self.n_mix
-        if self.is_variational:  # it empties components on purpose
-            is_small &= rows > 0.5
-        return int(np.count_nonzero(is_small))
-
-    def unearned(self, parameters: Parameters, summary: Summary) -> float:
-        """Return what components gain where they are flat, over the narrowest that is not.
-
-        So a group of exact zeros wins a state for lying apart, and not for being exact.
-        """
-        form, shape = self.form, parameters["means"].shape
-        if form.name == "tied":
-            return 0.0
-        counts, d = summary["counts"].ravel(), shape[-1]
-        large = counts >= TRUSTED_ROWS * parameters.get(ROW_WEIGHT, 1.0)
-        compact = (len(counts), *form.shape((), d))
-        covariances = parameters["covariances"].reshape(compact)[large]
-        scatters = form.pool(summary["moments"].scatter).reshape(compact)[large]
-        factors, counts = self.factors(parameters).reshape(compact)[large], counts[large]
-        if form.cross:
-            whitened = factors.swapaxes(1, 2) @ scatters @ factors
-            shares, axes = np.linalg.eigh(whitened / counts[:, None, None])
-        else:
-            shares = form.variances(scatters * factors * factors, counts.shape, d) / counts[:, None]
-        total = 0.0
-        for k in np.flatnonzero((shares < _FLAT).any(axis=1)):
-            count, factor, is_flat = counts[k], factors[k], shares[k] < _FLAT
-            if form.cross:
-                flat = factor @ axes[k][:, is_flat]
-                ratios = (covariances @ flat * flat).sum(axis=1)
-            else:
-                ratios = form.variances(covariances * factor * factor, counts.shape, d)[:, is_flat]
-            narrowest = np.where(ratios > _MUCH_WIDER, ratios, np.inf).min(axis=0)
-            total += count * float(np.log(narrowest[narrowest < np.inf]).sum()) / 2
-        return total
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
         form, means, moments = self.form, parameters["means"], summary["moments"]

@@ -18,6 +18,7 @@ from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Moments, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array, check_integer
+from fastmix._kernels import kernels
 from fastmix.families._categorical import category_chooser
 from fastmix.families._gaussian.family import Gaussian
 
@@ -82,6 +83,14 @@ class GaussianGroups(Gaussian):
         means, factors = parameters["means"], self.factors(parameters)
         log_weights = self.mixing.logs(parameters)
         return GaussianEmission(self.form, means, factors, log_weights, missing=missing)
+
+    def compiled(
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledGaussian | None:
+        mixing = self.mixing.compiled(parameters["mixing"].shape, "counts", frozen)
+        if mixing is None:
+            return None
+        return self.compiled_components(parameters, frozen, missing=missing, mixing=mixing)
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         if assignment.parts is None or assignment.rows.accept == "missing":

@@ -17,6 +17,7 @@ from fastmix._core.parameters import STATES, Layout, Parameters, Positive, Role
 from fastmix._core.parts import Frozen, Sampler, Start
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.validation import Array, as_positive, broadcast
+from fastmix._kernels import kernels
 from fastmix._public import public
 from fastmix.families._gaussian.family import Gaussian
 from fastmix.families._special import gamma_shape
@@ -113,6 +114,14 @@ class Student(Gaussian):
         means, factors = parameters["means"], self.factors(parameters)
         dof = self._dof(parameters)
         return GaussianEmission(self.form, means, factors, dof=dof, missing=missing)
+
+    def compiled(
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledGaussian | None:
+        if type(self) is not Student or self.fit_dof:
+            return None
+        dof = np.ascontiguousarray(self._dof(parameters))
+        return self.compiled_components(parameters, frozen, missing=missing, dof=dof)
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         if assignment.states is not None and assignment.rows.accept != "missing":
