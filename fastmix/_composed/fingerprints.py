@@ -9,17 +9,19 @@ from typing import Any
 
 from fastmix._kernels import kernels
 
-_OF_COLUMNS = ("n_features_in_", "feature_names_in_", "columns_")
-_OF_DESIGN = ("sequence", "transition_inputs", "start", *_OF_COLUMNS)
-_OF_STRUCTURE = ("n_components", "durations", "max_duration", "allowed")
+# Any attribute that is not named here counts, so that a new setting cannot be overlooked.
+_OF_FITS_ONLY = frozenset(
+    ("init", "frozen", "random_state", "statistics_", "learned_zeros_", "collinear_inputs_")
+)
+_NOT_PLAIN = _OF_FITS_ONLY | {"emission", "parameters_", "categories_", "levels_"}
 _NOTHING: frozenset[str] = frozenset()
 
 
 def of_design(estimator: Any) -> list[object] | None:
-    """Describe what decides which columns the model reads."""
+    """Describe the settings, and what the model knows of its columns."""
     attributes, emission = vars(estimator), estimator.emission
     parts = [
-        _of({name: attributes[name] for name in _OF_DESIGN if name in attributes}),
+        _of(attributes, _NOT_PLAIN),
         _of(attributes.get("categories_", {})),
         _of(attributes.get("levels_", {})),
     ]
@@ -34,13 +36,8 @@ def of_design(estimator: Any) -> list[object] | None:
 
 
 def of_model(estimator: Any) -> list[object] | None:
-    """Describe what decides the model's densities and transitions."""
-    attributes = vars(estimator)
-    parts = [
-        of_design(estimator),
-        _of({name: attributes.get(name) for name in _OF_STRUCTURE}),
-        _of(attributes.get("parameters_", {})),
-    ]
+    """Describe the parameters too."""
+    parts = [of_design(estimator), _of(vars(estimator).get("parameters_", {}))]
     return None if None in parts else parts
 
 
