@@ -118,6 +118,9 @@ class TimeColumn:
 
     def add(self, cells: Any) -> None:
         """Take the next block of cells."""
+        if cells.dtype.kind == "M":
+            self._add_timestamps(cells)
+            return
         self.kind = self.kind or _kind_of(cells)
         if self.kind in ("", "number"):
             self._values.append(to_numbers(cells, self._decimal))
@@ -132,10 +135,14 @@ class TimeColumn:
         self._net_steps_forward += int(np.sign(np.diff(seconds)).sum())
         self._values.append(seconds)
 
-    def seconds(self) -> Floats:
-        """Return every time in seconds (Unix seconds for dates), with NaN for empty cells."""
+    def check(self) -> None:
+        """Refuse dates that could still have the day or the month first."""
         if self._ambiguity and len(self._minutes) == 2:
             raise self._ambiguity
+
+    def seconds(self) -> Floats:
+        """Return every time in seconds (Unix seconds for dates), with NaN for empty cells."""
+        self.check()
         values = self._values.finish()
         if self.kind == "number":
             unit = self._unit or _unit_by_size(values)
@@ -164,6 +171,23 @@ class TimeColumn:
             local = local[::-1]  # The newest row comes first.
         offsets[local] = local_offsets(minutes[local], self._zone)
         return minutes - offsets
+
+    def _add_timestamps(self, cells: Any) -> None:
+        """Take cells that are dates already, in the runs of minutes in which text is kept."""
+        self.kind, is_zoned = "date", cells.dt.tz is not None
+        if is_zoned and self.utc_offset is None and cells.notna().any():
+            self.utc_offset = cells.dropna().iloc[0].utcoffset().total_seconds()
+        moments = (cells.dt.tz_convert(None) if is_zoned else cells).to_numpy()
+        whole, second = moments.astype("M8[m]"), np.timedelta64(1, "s")
+        starts = np.flatnonzero(np.r_[True, whole[1:] != whole[:-1]])
+        minutes, seconds = (
+            (whole[starts] - np.datetime64(0, "s")) / second,
+            (moments - whole) / second,
+        )
+        self._minutes = {way: [*known, minutes] for way, known in self._minutes.items()}
+        self._offsets.append(np.full(len(starts), 0.0 if is_zoned else np.nan))
+        self._run_starts.append(len(self._values) + starts)
+        self._values.append(seconds)
 
     def _add_minutes(self, text: Any) -> None:
         text = _with_decimal_point(text)
@@ -219,6 +243,11 @@ def date_seconds(text: str, order: str) -> float | None:
         return None
 
 
+def looks_like_date(cell: str) -> bool:
+    """Return whether a cell is written as a date is, with or without a time."""
+    return bool(re.search(_DATE, cell))
+
+
 def _kind_of(cells: Any) -> str:
     if cells.dtype.kind in "iuf":
         return "number" if cells.notna().any() else ""
@@ -232,7 +261,7 @@ def _kind_of(cells: Any) -> str:
         raise CellError(filled, [True], advice)
     if re.fullmatch(_CLOCK, first):
         return "clock"
-    return "date" if re.search(_DATE, first) else "number"
+    return "date" if looks_like_date(first) else "number"
 
 
 def _unit_by_size(values: Floats) -> float:

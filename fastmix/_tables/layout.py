@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -46,6 +47,20 @@ def find_layout(lines: Sequence[str], skipped: int = 0) -> Layout | None:
     )
 
 
+def one_column(lines: Sequence[str]) -> Layout | None:
+    """Return the layout of lines that each hold one number, below any title and heading."""
+    cells = [line.strip().strip('"') for line in lines]
+    first = next((i for i, cell in enumerate(cells) if _NUMBER.fullmatch(cell)), len(cells))
+    rows = [[cell] for cell in cells[first:] if cell]
+    heading = next((cell for cell in reversed(cells[:first]) if cell), "1")
+    if not rows or sum(bool(_NUMBER.fullmatch(cell)) for (cell,) in rows) < 0.8 * len(rows):
+        return None
+    # Without one heading to tell, a comma between whole numbers more likely separates two.
+    if any("," in cell for (cell,) in rows) and (heading == "1" or "," in heading):
+        return None
+    return Layout([heading], ";", _decimal_mark(rows, ";"), first, rows)
+
+
 def _row_end(lines: Sequence[str]) -> str:
     """Return ";" if that closes the rows, as in ``1,2,3;``, and does not separate their cells."""
     closed = sum(line.endswith(";") and line.count(";") == 1 for line in lines)
@@ -58,7 +73,17 @@ def _layout(lines: Sequence[str], separator: str) -> Layout | None:
         return None
     columns, skipped = header
     data = [row for row in rows[skipped:] if any(row)]
+    if _has_row_names(lines[skipped:], data, len(columns)):
+        columns = ["", *columns]
     return Layout(columns, separator, _decimal_mark(data, separator), skipped, data)
+
+
+def _has_row_names(lines: Sequence[str], rows: Rows, n_headings: int) -> bool:
+    """Return whether each row starts with its name, which has no heading, as R writes them."""
+    names = [row[0] for row in rows if len(row) == n_headings + 1 and row[0].isdecimal()]
+    is_counted = len(names) > 1 and all(int(a) < int(b) for a, b in pairwise(names))
+    is_quoted = all(line.startswith('"') for line in lines if line.strip())
+    return is_counted and len(names) == len(rows) and is_quoted and any(row[-1] for row in rows)
 
 
 def _merit(layout: Layout, lines: Sequence[str]) -> tuple[bool, int, int]:

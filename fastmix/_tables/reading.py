@@ -17,7 +17,7 @@ from fastmix._extras import require
 from fastmix._io.long_arrays import ArrayBuilder
 from fastmix._progress import progress_bar
 from fastmix._tables.cells import MISSING, CellError, Floats, TimeColumn, to_numbers
-from fastmix._tables.layout import Layout, Rows, find_layout, is_cut_short
+from fastmix._tables.layout import Layout, Rows, find_layout, is_cut_short, one_column
 
 _TOP_CHARACTERS = 1 << 16
 _TOP_ROWS = 200
@@ -174,10 +174,7 @@ class Table:
         words: dict[str, list[Any]] = {column: [] for column in text}
         lines, label = [], f"Reading {os.path.basename(self.name)}"
         with _naming(self.name):
-            size, tail = self._tail()
-            if is_cut_short(tail, self._layout.separator, [self.columns.index(c) for c in numbers]):
-                raise ValueError("it is cut short: its last line is incomplete.")
-            n_blocks = 1 + size * len(tail) // (min(size, _TOP_CHARACTERS) * _BLOCK_ROWS)
+            n_blocks = self._count_blocks(numbers)
             blocks = self._blocks([*times, *numbers], text)
             for block in progress_bar(blocks, label, show=progress, total=n_blocks):
                 lines.append(block.index)
@@ -200,6 +197,13 @@ class Table:
         join = pandas.api.types.union_categoricals
         categories = {column: join(parts) for column, parts in words.items()}
         return Columns(values.finish(), seconds, clocks, categories, lines)
+
+    def _count_blocks(self, numbers: Sequence[str]) -> int:
+        """Return about how many blocks there are, or refuse a file that is cut short."""
+        size, tail = self._tail()
+        if is_cut_short(tail, self._layout.separator, [self.columns.index(c) for c in numbers]):
+            raise ValueError("it is cut short: its last line is incomplete.")
+        return 1 + size * len(tail) // (min(size, _TOP_CHARACTERS) * _BLOCK_ROWS)
 
     def _blocks(self, values: Sequence[str], text: Sequence[str]) -> Iterator[Any]:
         pandas = require("pandas", "sensors")
@@ -258,6 +262,7 @@ def open_table(
     name: str | None = None,
     *,
     skipped_lines: int = 0,
+    may_be_one_column: bool = False,
 ) -> Table:
     """Find the layout of a delimited UTF-8 table.
 
@@ -269,6 +274,8 @@ def open_table(
         What messages call the table. By default, its path.
     skipped_lines : int, default=0
         The length of a preamble that is known not to be part of the table.
+    may_be_one_column : bool, default=False
+        Whether a bare column of numbers is a table.
     """
     name = name or str(source)
     opener: Any = source if callable(source) else partial(open, source, "rb")
@@ -276,7 +283,8 @@ def open_table(
         with io.TextIOWrapper(opener(), encoding="utf-8-sig") as stream:
             top = stream.read(_TOP_CHARACTERS)
         lines = top.split("\n")[: -1 if len(top) == _TOP_CHARACTERS else None][:_TOP_ROWS]
-        if layout := find_layout(lines, skipped_lines):
+        column = one_column(lines) if may_be_one_column else None
+        if layout := column or find_layout(lines, skipped_lines):
             return Table(name, opener, layout)
     if not top.strip():
         raise NoTableError(f"{name}: the file is empty.")

@@ -13,7 +13,7 @@ from fastmix._extras import MissingExtraError
 from fastmix.cli import run
 
 # Each module has register(commands), which adds parsers with a default `run`.
-_COMMAND_MODULES = ("activities", "routes", "run")
+_COMMAND_MODULES = ("states", "activities", "routes", "run")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,8 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return run.run_python(words[1:], replace_process=arguments is None)
     parser = argparse.ArgumentParser(
         prog="fastmix",
-        description="Find activities in accelerometer data, predict routes from GPS, and run "
-        "programs that were written for scikit-learn's mixtures or hmmlearn.",
+        description="Find states in sensor logs and activities in accelerometer data, predict "
+        "routes from GPS, and run programs that were written for scikit-learn's mixtures or "
+        "hmmlearn.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in _COMMAND_MODULES:

@@ -4,7 +4,7 @@ Every function draws on `ax`, or on a new figure, and returns the axes. A state 
 colour in every plot.
 """
 
-from fastmix.plot._chains import states, transition_matrix
+from fastmix.plot._chains import signal, states, transition_matrix
 from fastmix.plot._checks import densities, residual_autocorrelation, residual_quantiles
 from fastmix.plot._criterion import criterion
 from fastmix.plot._dynamics import durations, forecast, transition_curves
@@ -21,6 +21,7 @@ __all__ = [
     "principal_axes",
     "residual_autocorrelation",
     "residual_quantiles",
+    "signal",
     "state_colors",
     "states",
     "transition_curves",

@@ -9,9 +9,20 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
 from fastmix._extras import require
+from fastmix.plot._signals import (
+    MOST_LINE_ROWS,
+    N_COLUMNS,
+    Runs,
+    draw_backdrop,
+    draw_envelope,
+    draw_lanes,
+    draw_line,
+    envelope,
+)
 from fastmix.plot._style import (
     MAX_NAMED_STATES,
     Names,
+    add_legend,
     axes_or_new,
     state_colors,
     state_names,
@@ -34,6 +45,8 @@ def states(
 ) -> Axes:
     """Draw states against time, with a lane for each state and a bar for each run.
 
+    Where runs are too many and too brief to draw, a lane's height is its state's share of the time.
+
     Parameters
     ----------
     labels : array-like of shape (n_samples,)
@@ -54,26 +67,58 @@ def states(
     matplotlib.axes.Axes
         The axes drawn on.
     """
-    path = state_numbers(labels)
-    titles = state_names(names, max(path.max() + 1, 0 if names is None else len(names)))
-    starts, stops = _intervals(times, ends, len(path))
-    breaks = np.flatnonzero((path[1:] != path[:-1]) | (stops[:-1] < starts[1:])) + 1
-    first, last = np.r_[0, breaks], np.r_[breaks, len(path)] - 1
+    ax, runs, titles = _runs_on(ax, labels, times, ends, names)
+    draw_lanes(ax, runs, (runs.start[0], runs.end.max()), titles)
+    return ax
 
-    ax = axes_or_new(ax)
-    with require("matplotlib", "plot").rc_context({"date.converter": "concise"}):
-        ax.xaxis.update_units(starts)
-    left, right = ax.convert_xunits(starts[first]), ax.convert_xunits(stops[last])
-    lane = path[first]
-    corners = [[left, lane - 0.4], [right, lane - 0.4], [right, lane + 0.4], [left, lane + 0.4]]
-    bars = require("matplotlib.collections", "plot").PolyCollection(
-        np.transpose(corners, (2, 0, 1)), color=state_colors(len(titles))[lane], linewidth=0.3
-    )
-    ax.add_collection(bars)
-    ax.set(xlabel="Row" if times is None else "Time", ylim=(len(titles) - 0.5, -0.5))
-    ax.set_xlim(left.min(), right.max())
-    if len(titles) <= MAX_NAMED_STATES:
-        ax.set_yticks(range(len(titles)), titles)
+
+def signal(
+    values: ArrayLike,
+    labels: ArrayLike,
+    times: ArrayLike | None = None,
+    *,
+    names: Names | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one channel of any length on the colours of its states.
+
+    A short signal is a line. A long one is a pale band for its range, around a dark one for the
+    middle half of its values, on the colour of the state that takes most of each moment.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_samples,)
+        The readings, which may be a memory map. NaN leaves a gap.
+    labels : array-like of shape (n_samples,)
+        The state of each row.
+    times : array-like of shape (n_samples,), optional
+        When each row starts, as in `states`.
+    names : sequence or dict, optional
+        A name for each state. With names, there is a legend.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+    """
+    column, n_rows = np.asarray(values), len(state_numbers(labels))
+    if column.shape not in ((n_rows,), (n_rows, 1)) or column.dtype.kind not in "biuf":
+        raise ValueError(f"values must hold {n_rows} numbers of one channel, one for each label.")
+    column = column.reshape(-1, 1)
+    ax, runs, titles = _runs_on(ax, labels, times, None, names)
+    span = (runs.start[0], runs.end[-1])
+    draw_backdrop(ax, runs, span, len(titles))
+    places = np.arange(n_rows) if times is None else ax.convert_xunits(_times(times))
+    if n_rows <= MOST_LINE_ROWS:
+        draw_line(ax, places, column[:, 0])
+    else:
+        edges = np.linspace(*span, N_COLUMNS + 1)
+        draw_envelope(ax, edges, envelope(column, np.searchsorted(places, edges), [0])[..., 0])
+    if names is not None:
+        patch = require("matplotlib.patches", "plot").Patch
+        add_legend(ax, [patch(color=color) for color in state_colors(len(titles))], titles)
     return ax
 
 
@@ -118,6 +163,27 @@ def transition_matrix(model: Any, *, names: Names | None = None, ax: Axes | None
         color = "white" if value > 0.4 else "black"
         ax.text(column, row, text, ha="center", va="center", color=color, fontsize="small")
     return ax
+
+
+def _runs_on(
+    ax: Axes | None,
+    labels: ArrayLike,
+    times: ArrayLike | None,
+    ends: ArrayLike | None,
+    names: Names | None,
+) -> tuple[Axes, Runs, list[str]]:
+    """Return axes with a time axis, the runs in its numbers, and the states' titles."""
+    path = state_numbers(labels)
+    titles = state_names(names, max(path.max() + 1, 0 if names is None else len(names)))
+    starts, stops = _intervals(times, ends, len(path))
+    breaks = np.flatnonzero((path[1:] != path[:-1]) | (stops[:-1] < starts[1:])) + 1
+    first, last = np.r_[0, breaks], np.r_[breaks, len(path)] - 1
+    ax = axes_or_new(ax)
+    with require("matplotlib", "plot").rc_context({"date.converter": "concise"}):
+        ax.xaxis.update_units(starts)
+    ax.set_xlabel("Row" if times is None else "Time")
+    left, right = ax.convert_xunits(starts[first]), ax.convert_xunits(stops[last])
+    return ax, Runs(left, right, path[first]), titles
 
 
 def _intervals(

@@ -2,6 +2,7 @@
 
 from fastmix.sensors._analysis import Analysis
 from fastmix.sensors._features import FeatureScaler, WindowFeatures
+from fastmix.sensors._logs.analysis import analyse_log
 from fastmix.sensors._model import ActivityModel
 from fastmix.sensors._reading import read_recordings
 from fastmix.sensors._recording import Recording, Source
@@ -23,6 +24,7 @@ __all__ = [
     "WindowFeatures",
     "Windower",
     "Windows",
+    "analyse_log",
     "read_recordings",
     "simulate_recording",
     "write_recording",

@@ -1,24 +1,17 @@
 """What was found in some recordings, with its report and files."""
 
-from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastmix._io.atomic import replacing
-from fastmix._io.model_files import save
-from fastmix._tables import write_csv
-from fastmix.sensors._clock import clock_times, duration_text
+from fastmix.sensors._clock import duration_text, iso_times
 from fastmix.sensors._findings import Findings
 from fastmix.sensors._novelty import UNKNOWN
-from fastmix.sensors._report import render_report
-from fastmix.sensors._results import StrPath, is_among, result_paths
+from fastmix.sensors._report.page import render_report
+from fastmix.sensors._results import StrPath, result_paths, write_results
 from fastmix.sensors._summary import summary_lines
 from fastmix.sensors._windows import window_step
-
-_DECIMALS = {"start": 6, "end": 6, "duration": 4, "seconds": 2, "confidence": 4, "anomaly": 3}
 
 
 class Analysis(Findings):
@@ -87,22 +80,15 @@ class Analysis(Findings):
         progress : bool, default=False
             Whether to show a progress bar.
         """
-        targets = result_paths(folder, self.recordings)
+        targets = result_paths(folder, [file for r in self.recordings for file in r.source.files])
         page = self.report(progress=progress)
-        Path(folder).mkdir(parents=True, exist_ok=True)
         tables = {
             "windows.csv": self.windows,
             "segments.csv": self._segments_with_clock(),
             "hours.csv": self.hours,
             "days.csv": self.days,
         }
-        with ExitStack() as stack:
-            for name, table in tables.items():
-                write_csv(table.round(_DECIMALS), stack.enter_context(replacing(targets[name])))
-            report = stack.enter_context(replacing(targets["report.html"]))
-            report.write_text(page, encoding="utf-8", errors="replace")
-            if not (loaded_from and is_among(targets["model.npz"], [loaded_from])):
-                save(self.segmenter, stack.enter_context(replacing(targets["model.npz"])))
+        write_results(targets, tables, page, self.segmenter, loaded_from)
 
     def _segments_with_clock(self) -> Any:
         """Add each segment's start as a date and time, if any recording has them."""
@@ -112,6 +98,5 @@ class Analysis(Findings):
         clock = np.full(len(self.segments), "", object)
         for name, rows in self.segments.groupby("recording").indices.items():
             if name in dated:
-                moments = clock_times(dated[name], self.segments["start"].iloc[rows])
-                clock[rows] = [moment.isoformat(timespec="milliseconds") for moment in moments]
+                clock[rows] = iso_times(dated[name], self.segments["start"].iloc[rows])
         return self.segments.assign(clock=clock)

@@ -1,18 +1,25 @@
 """Showing a recording's times as people read them."""
 
-from datetime import UTC
-from typing import Any
+from datetime import UTC, tzinfo
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._extras import require
-from fastmix.sensors._recording import Recording
 
 HOUR = 3600.0
 
 
-def clock_times(recording: Recording, seconds: ArrayLike) -> Any:
+class Clock(Protocol):
+    """What places a recording's or a log's times on the calendar. `Recording` describes it."""
+
+    name: str
+    epoch: float | None
+    timezone: tzinfo | None
+
+
+def clock_times(recording: Clock, seconds: ArrayLike) -> Any:
     """Return times of a recording that has an epoch as a pandas.DatetimeIndex, to the millisecond.
 
     It has the recording's zone, or none if the zone of its clock is unknown.
@@ -24,14 +31,20 @@ def clock_times(recording: Recording, seconds: ArrayLike) -> Any:
     return moments.tz_localize(UTC).tz_convert(recording.timezone)
 
 
-def time_text(recording: Recording, seconds: float) -> str:
+def time_text(recording: Clock, seconds: float) -> str:
     """Return a time as a date and clock time or, without an epoch, in seconds."""
     if recording.epoch is None:
         return f"{seconds:.1f} s"
     return clock_times(recording, [seconds])[0].strftime("%Y-%m-%d %H:%M:%S")
 
 
-def zone_text(recording: Recording) -> str:
+def iso_times(recording: Clock, seconds: ArrayLike) -> Any:
+    """Return times as ISO 8601 text, to the millisecond, with any zone's offset."""
+    moments = clock_times(recording, seconds)
+    return [moment.isoformat(timespec="milliseconds") for moment in moments]
+
+
+def zone_text(recording: Clock) -> str:
     """Return the name of the clock that a recording's times are shown on."""
     return "the device's own clock" if recording.timezone is None else str(recording.timezone)
 

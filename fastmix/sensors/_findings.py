@@ -11,14 +11,14 @@ from sklearn.metrics import adjusted_rand_score
 
 from fastmix._extras import require
 from fastmix.decomposition import PCA
-from fastmix.sensors._clock import HOUR, duration_text
+from fastmix.sensors._clock import duration_text
 from fastmix.sensors._descriptors import DESCRIPTIVE, TILT
 from fastmix.sensors._discovery.search import runs
 from fastmix.sensors._features import FeatureScaler, own_uprights
 from fastmix.sensors._model import ActivityModel
 from fastmix.sensors._naming import describe
 from fastmix.sensors._recording import Floats, Recording
-from fastmix.sensors._totals import SET_APART, periods_by_hour
+from fastmix.sensors._totals import Totals, periods_by_hour, with_time_set_apart
 from fastmix.sensors._windows import Windower, stretch_lengths
 
 _MODELS = ("gmm", "bayesian_gmm", "hmm")
@@ -35,8 +35,10 @@ class FittedSteps(Protocol):
         """Return the analysis of other recordings."""
 
 
-class Findings:
+class Findings(Totals):
     """The tables of an `Analysis`, which documents the attributes."""
+
+    recordings: list[Recording]
 
     def __init__(
         self,
@@ -115,45 +117,16 @@ class Findings:
         sensor was not worn, and -2 when the device was idle.
         """
         rows = self.segments.groupby("recording", sort=False).indices
-        parts = [
-            periods_by_hour(r, self.segments.iloc[rows.get(r.name, [])], self.unworn[r.name])
-            for r in self.recordings
-        ]
+        parts = []
+        for r in self.recordings:
+            own = self.segments.iloc[rows.get(r.name, [])]
+            parts.append(periods_by_hour(r, *with_time_set_apart(r, own, self.unworn[r.name])))
         return require("pandas", "sensors").concat(parts, ignore_index=True)
 
     @property
-    def hours(self) -> Any:
-        """A data frame of totals by hour: ``recording, day, hour, activity, seconds``."""
-        return self._totals(["recording", "day", "hour"])
-
-    @property
-    def days(self) -> Any:
-        """A data frame of totals by day: ``recording, day, activity, seconds``."""
-        return self._totals(["recording", "day"])
-
-    @property
-    def is_long(self) -> bool:
-        """Whether any recording covers an hour, so that totals by hour and day tell something."""
-        return bool(self.periods.groupby("recording")["seconds"].sum().max() >= HOUR)
-
-    @property
-    def activity_names(self) -> dict[int, str]:
-        """The name of each state, and of each kind of time set apart that occurs."""
-        apart = {n: name for n, name in SET_APART.items() if (self.periods["state"] == n).any()}
-        return dict(enumerate(self.segmenter.model_.state_names_)) | apart
-
-    def seconds_by(self, *keys: str) -> Any:
-        """Return the seconds in each state (columns), by some columns of `periods` (rows)."""
-        rows = self.periods[list(keys)].drop_duplicates().set_index(list(keys)).index
-        seconds = self.periods.groupby([*keys, "state"])["seconds"].sum().unstack(fill_value=0.0)
-        return seconds.reindex(index=rows, columns=list(self.activity_names), fill_value=0.0)
-
-    def _totals(self, keys: list[str]) -> Any:
-        seconds = self.seconds_by(*keys)
-        rows, states = np.nonzero(seconds.to_numpy())
-        names = np.array(list(self.activity_names.values()), object)
-        table = seconds.index[rows].to_frame(index=False)
-        return table.assign(activity=names[states], seconds=seconds.to_numpy()[rows, states])
+    def state_names(self) -> list[str]:
+        """The name of each state."""
+        return self.segmenter.model_.state_names_
 
     @cached_property
     def comparison(self) -> Any:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from fastmix.sensors._clock import hours_text, time_text, zone_text
+from fastmix.sensors._clock import Clock, hours_text, time_text, zone_text
 from fastmix.sensors._findings import Findings
-from fastmix.sensors._recording import Recording
+from fastmix.sensors._totals import Totals
 
 _MOST_SEGMENTS = 60
 
@@ -15,7 +15,7 @@ def summary_lines(findings: Findings) -> Iterator[str]:
     if not is_long or len(findings.segments) <= _MOST_SEGMENTS:
         yield from _segments(findings)
     if is_long:
-        yield from _days(findings)
+        yield from day_lines(findings)
     yield ""
     width = max(map(len, findings.states["activity"]))
     for row in findings.states.itertuples():
@@ -39,7 +39,8 @@ def _segments(findings: Findings) -> Iterator[str]:
         yield f"  and {len(findings.segments) - len(shown):,} more segments"
 
 
-def _days(findings: Findings) -> Iterator[str]:
+def day_lines(findings: Totals) -> Iterator[str]:
+    """Yield each recording's totals by day."""
     seconds = findings.seconds_by("recording", "day")
     headings = [f"{name:>5}" for name in findings.activity_names.values()]
     for recording in findings.recordings:
@@ -50,7 +51,7 @@ def _days(findings: Findings) -> Iterator[str]:
             yield "  ".join([f"  {day:10}", *cells])
 
 
-def _title(recording: Recording) -> str:
+def _title(recording: Clock) -> str:
     if recording.epoch is None:
         return recording.name
     return f"{recording.name} ({zone_text(recording)})"

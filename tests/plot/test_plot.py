@@ -81,6 +81,31 @@ def test_states_are_runs_in_lanes(ax):
     assert_allclose(ax.collections[0].get_facecolor()[:, :3], plot.state_colors(9)[[0, 2, 0]])
 
 
+def test_brief_states_of_a_long_sequence_are_drawn_as_their_share(ax):
+    plot.states(np.tile([0] * 90 + [1] * 10, 6000), ax=ax)
+    boxes = np.array([path.vertices[:4] for path in ax.collections[0].get_paths()])
+    lanes, areas = boxes[:, :, 1].mean(axis=1).round(), np.ptp(boxes, axis=1).prod(axis=1)
+    assert_allclose(np.bincount(lanes.astype(int), areas) / (0.8 * 600_000), [0.9, 0.1])
+
+
+def test_a_short_signal_is_a_line_on_its_states(ax):
+    plot.signal([3, 4, np.nan, 9], [0, 0, 1, 1], [10, 11, 12, 13], names=["off", "on"], ax=ax)
+    assert_allclose(ax.lines[0].get_xydata(), [[10, 3], [11, 4], [12, np.nan], [13, 9]])
+    assert [np.ptp(path.vertices[:, 0]) for path in ax.collections[0].get_paths()] == [2, 2]
+    assert [text.get_text() for text in ax.get_legend().texts] == ["off", "on"]
+
+
+def test_a_long_signal_keeps_its_extremes_its_middle_and_its_gaps(ax):
+    values = np.random.default_rng(0).uniform(size=1_200_000)
+    values[777_777], values[:120_000] = 50, np.nan
+    times = pd.date_range("1970-01-01", periods=len(values), freq="s")
+    plot.signal(values, np.zeros(len(values), int), times, ax=ax)
+    whole, middle = (band.get_paths()[0].vertices for band in ax.collections[1:])
+    assert_allclose(whole[whole[:, 1].argmax()], [777_777 / 86400, 50], atol=2000 / 86400)
+    assert_allclose(whole[:, 0].min(), 120_000 / 86400, atol=2001 / 86400)
+    assert_allclose(np.quantile(middle[:, 1], [0.25, 0.75]), [0.25, 0.75], atol=0.06)
+
+
 def test_a_pause_stays_blank(ax):
     plot.states([1, 1, 1], [0, 1, 10], ends=[1, 2, 11], ax=ax)
     assert bars(ax) == [(1, 0, 2), (1, 10, 11)]
@@ -136,6 +161,7 @@ def test_names_stay_text(ax, picture):
         (lambda: plot.ellipses(GaussianMixture().fit(X), X[:, :2]), "2 columns"),
         (lambda: plot.ellipses(GaussianMixture().fit(X), X, labels=LABELS), "below 1"),
         (lambda: plot.states([0.5]), "whole numbers"),
+        (lambda: plot.signal(np.ones((2, 2)), [0, 1]), "one channel"),
         (lambda: plot.states([0, 1], [2, 1]), "rising"),
         (lambda: plot.states([0, 1], names=["a"]), "2 states but 1 names"),
         (lambda: plot.transition_matrix(GaussianMixture().fit(X)), "no transitions"),

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fastmix.cli import main
-from fastmix.sensors import Recording, _analysis, simulate_recording, write_recording
+from fastmix.sensors import Recording, _analysis, _results, simulate_recording, write_recording
 
 RESULTS = ["days.csv", "hours.csv", "model.npz", "report.html", "segments.csv", "windows.csv"]
 
@@ -90,7 +90,7 @@ def test_a_failed_write_leaves_the_earlier_results(run, no_report, monkeypatch, 
         raise OSError("No space left on device")
 
     before = contents(run / "out")
-    monkeypatch.setattr(_analysis, "save", full_disk)
+    monkeypatch.setattr(_results, "save", full_disk)
     assert segment(run / "walk.csv", "--states", 2, "--out", run / "out") == 1
     assert contents(run / "out") == before
     assert capsys.readouterr().err.count("\n") == 1

@@ -15,7 +15,11 @@ _STRAY_CHANGES = 20
 
 def put_in_order(samples: Samples) -> None:
     """Drop the rows that lack a time or an axis, and sort the rest by time."""
-    complete = _drop_incomplete(samples)
+    sort_by_time(samples, _drop_incomplete(samples))
+
+
+def sort_by_time(samples: Samples, complete: NDArray[np.bool_]) -> None:
+    """Sort the rows by time. They are those of the file where `complete` is true."""
     time = samples.time
     backwards = rows_after(time, lambda steps: steps < 0)
     if not len(backwards):

@@ -1,5 +1,1 @@
-"""The report: `page` fills a template with the pictures from `timeline`, `days` and `figures`."""
-
-from fastmix.sensors._report.page import render_report
-
-__all__ = ["render_report"]
+"""The reports. `page` and `log_page` fill templates with pictures, which the other modules draw."""

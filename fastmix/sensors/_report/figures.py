@@ -11,7 +11,7 @@ from fastmix.sensors._discovery.cohort import WORTHWHILE_SHARE
 from fastmix.sensors._discovery.search import WORTHWHILE_GAIN
 from fastmix.sensors._findings import Findings
 from fastmix.sensors._recording import Floats
-from fastmix.sensors._report.canvas import NARROW, new_figure, short
+from fastmix.sensors._report.canvas import NARROW, name_rows, new_figure, short
 
 _HEIGHT = 3.2
 _MOST_OUTLIERS = 150
@@ -84,6 +84,8 @@ def distributions(summaries: list[dict[str, Any]]) -> Any:
     for ax, summary in zip(panels, summaries, strict=True):
         ax.stairs(*summary["histogram"], fill=True, color=_BLUE)
         ax.set(ylabel=f"Rows, {summary['label']}", yscale="log", ylim=(0.7, None))
+        ax.minorticks_off()
+        _plain_numbers(ax)
     panels[-1].set_xlabel("Acceleration (m/s²)")
     return figure
 
@@ -100,17 +102,20 @@ def feature_boxes(features: Any, title: str) -> Any:
     figure = new_figure(NARROW, 0.6 + 0.15 * features.shape[1])
     ax = figure.subplots()
     _boxes(ax, [box_statistics(features[name].to_numpy(), name) for name in features], title)
-    ax.tick_params(axis="y", labelsize=8)
     return figure
 
 
 def correlations(scaled: Any) -> Any:
     """Draw the correlations between features."""
-    figure = new_figure(8.2, 7.2)
+    figure = new_figure(7.4, 6.0)
     ax = figure.subplots()
-    image = ax.imshow(scaled.corr().to_numpy(), cmap="RdBu_r", vmin=-1, vmax=1)
-    ax.set_xticks(range(scaled.shape[1]), scaled.columns, rotation=90, size=7.5)
-    ax.set_yticks(range(scaled.shape[1]), scaled.columns, size=7.5)
+    image = ax.imshow(
+        scaled.corr().to_numpy(), cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest"
+    )
+    name_rows(ax, scaled.columns, 7.5)
+    ax.set_xticks([])
+    for column, name in enumerate(scaled.columns):
+        ax.text(column, scaled.shape[1], name, rotation=90, ha="center", va="top", size=7.5)
     figure.colorbar(image, label="Correlation", shrink=0.6)
     return figure
 
@@ -166,23 +171,29 @@ def evidence(analysis: Findings) -> Any:
     ax.set(xlabel="Number of states", ylabel="Variance that the last one explains")
     ax.set_xticks(counts[:: 1 + len(counts) // 16])
     ax.set_ylim(bottom=worthwhile / 40)
-    ax.yaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
+    _plain_numbers(ax)
     ax.legend(frameon=False)
     return figure
 
 
+def _plain_numbers(ax: Any) -> None:
+    """Powers of ten would load the typesetter of formulas, which is slow."""
+    ax.yaxis.set_major_formatter("{x:g}")
+
+
 def _boxes(ax: Any, statistics: list[dict[str, Any]], title: str) -> None:
     # A rotated box plot has different arguments in different versions of matplotlib.
-    for place, box in enumerate(statistics):
-        ax.plot(box["fliers"], np.full(len(box["fliers"]), place), ".", color="0.45", ms=2)
+    outliers = [box["fliers"] for box in statistics]
+    rows = np.repeat(range(len(outliers)), list(map(len, outliers)))
+    ax.plot(np.concatenate(outliers), rows, ".", color="0.45", ms=2)
     q1, median, q3, low, high, labels = (
         np.array([box[key] for box in statistics])
         for key in ("q1", "med", "q3", "whislo", "whishi", "label")
     )
     places = np.arange(len(statistics))
     ax.hlines(places, low, high, color="black", lw=0.7, zorder=1)
-    ax.barh(places, q3 - q1, 0.6, left=q1, color="#b9cfe8", edgecolor=_BLUE, lw=0.6)
+    ax.hlines(places, q1, q3, color="#8fb1da", lw=24 if len(places) <= 3 else 6)
     ax.vlines(median, places - 0.3, places + 0.3, color="black", lw=1.2)
-    ax.use_sticky_edges = False
-    ax.set_yticks(places, labels)
+    name_rows(ax, list(labels), 8)
     ax.set(xlabel=title, ylim=(len(places) - 0.4, -0.6))

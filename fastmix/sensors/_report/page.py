@@ -1,21 +1,18 @@
-"""The report's page."""
+"""The report on activities."""
 
-from collections.abc import Callable
 from functools import partial
-from importlib import resources
 from typing import Any
 
 import numpy as np
 
-from fastmix._extras import require
 from fastmix._io.long_arrays import pieces
-from fastmix._progress import progress_bar
-from fastmix.sensors._clock import duration_text, hours_text, time_text, zone_text
+from fastmix.sensors._clock import time_text, zone_text
 from fastmix.sensors._findings import Findings
 from fastmix.sensors._recording import Recording
 from fastmix.sensors._report import days, figures
-from fastmix.sensors._report.canvas import NARROW, WIDE, data_uri, drawing
-from fastmix.sensors._report.timeline import Timeline
+from fastmix.sensors._report.canvas import NARROW, WIDE, Plan, draw_all
+from fastmix.sensors._report.html import MOST_LISTED, render
+from fastmix.sensors._report.timeline import Timeline, Trace
 from fastmix.sensors._windows import Windower
 
 _MODEL_TITLES = {
@@ -23,48 +20,27 @@ _MODEL_TITLES = {
     "gmm": "Gaussian mixture",
     "bayesian_gmm": "Bayesian mixture",
 }
-_MOST_LISTED = 200
+_CLOSE_UP_SECONDS = 600.0
 _MOST_LABELS = 40
 
 
 def render_report(analysis: Findings, progress: bool) -> str:
     """Return the report of an analysis as HTML."""
-    jinja = require("jinja2", "sensors")
-    environment = jinja.Environment(
-        autoescape=True, undefined=jinja.StrictUndefined, trim_blocks=True
-    )
-    environment.filters |= {
-        "duration": duration_text,
-        "hours": hours_text,
-        "percent": _percent,
-        "count": "{:,}".format,
-    }
-    template = resources.files(__package__).joinpath("template.html").read_text(encoding="utf-8")
     model, windows = analysis.segmenter.model_, analysis.windows
     axes = figures.axis_summaries(analysis)
-    with drawing():
-        planned = _plan_pictures(analysis, axes).items()
-        pictures = {
-            name: data_uri(draw()) for name, draw in progress_bar(planned, "Drawing", show=progress)
-        }
-    colors = {n: (255 * rgb).round().astype(int) for n, rgb in days.colors(analysis).items()}
     by_name = {recording.name: recording for recording in analysis.recordings}
     scored = "ari" in analysis.comparison
-    return environment.from_string(template).render(
-        analysis=analysis,
+    return render(
+        "activities.html",
+        analysis,
         model=model,
         titles=_MODEL_TITLES,
-        pictures=pictures,
-        names=analysis.activity_names,
-        colors={number: "#{:02x}{:02x}{:02x}".format(*rgb) for number, rgb in colors.items()},
+        pictures=draw_all(_plan_pictures(analysis, axes), progress),
         when=lambda name, seconds: time_text(by_name[name], seconds),
         clocks=sorted({zone_text(r) for r in analysis.recordings if r.epoch is not None}),
-        by_day=analysis.seconds_by("recording", "day"),
-        by_hour=analysis.seconds_by("recording", "day", "hour"),
-        most_drawn_days=days.MOST_DAYS,
         axes=axes,
         quality=[
-            _quality(r, analysis.segmenter.windower_) for r in analysis.recordings[:_MOST_LISTED]
+            _quality(r, analysis.segmenter.windower_) for r in analysis.recordings[:MOST_LISTED]
         ],
         unusual=windows.loc[windows.groupby(windows.index // 8)["anomaly"].idxmax()].nlargest(
             5, "anomaly"
@@ -72,15 +48,16 @@ def render_report(analysis: Findings, progress: bool) -> str:
         confusions={
             name: analysis.confusion(name).head(_MOST_LABELS) for name in _MODEL_TITLES if scored
         },
-        most_listed=_MOST_LISTED,
         most_labels=_MOST_LABELS,
     )
 
 
-def _plan_pictures(analysis: Findings, axes: list[dict[str, Any]]) -> dict[str, Callable[[], Any]]:
-    timeline = Timeline(analysis)
+def _plan_pictures(analysis: Findings, axes: list[dict[str, Any]]) -> Plan:
+    axes_titles = {axis: f"{name} (m/s²)" for axis, name in enumerate("xyz")}
+    timeline = Timeline(_traces(analysis), axes_titles, analysis.state_names)
+    runs = {name: timeline.placed(analysis.segments_of(name)) for name in _MODEL_TITLES}
     unscaled = analysis.features.filter(analysis.scaled.columns)
-    plan: dict[str, Callable[[], Any]] = {
+    plan: Plan = {
         "distributions": partial(figures.distributions, axes),
         "boxes": partial(figures.axis_boxes, axes),
         "unscaled": partial(figures.feature_boxes, unscaled, "Before scaling"),
@@ -88,16 +65,13 @@ def _plan_pictures(analysis: Findings, axes: list[dict[str, Any]]) -> dict[str, 
         "correlations": partial(figures.correlations, analysis.scaled),
         "transitions": partial(figures.transitions, analysis),
     }
-    close_up = timeline.close_up()
+    close_up = timeline.busiest(runs["hmm"], _CLOSE_UP_SECONDS)
     for suffix, width in [("", WIDE), (" narrow", NARROW)]:
-        plan["timeline" + suffix] = partial(timeline.over_signal, width)
-        if analysis.is_long:
-            plan["days" + suffix] = partial(days.day_rows, analysis, width)
-            plan["hours" + suffix] = partial(days.hours_of_day, analysis, width)
+        plan["timeline" + suffix] = partial(timeline.over_signal, width, runs["hmm"])
         if close_up:
-            plan["close-up" + suffix] = partial(timeline.over_signal, width, close_up)
+            plan["close-up" + suffix] = partial(timeline.over_signal, width, runs["hmm"], close_up)
     for name in _MODEL_TITLES:
-        plan[f"{name} lanes"] = partial(timeline.lanes, NARROW + 0.6, name)
+        plan[f"{name} lanes"] = partial(timeline.lanes, NARROW + 0.6, runs[name])
     if np.ptp(analysis.scaled.to_numpy(), axis=0).any():  # PCA needs windows that differ.
         plan["variance"] = partial(figures.explained_variance, analysis)
         plan |= {
@@ -105,7 +79,20 @@ def _plan_pictures(analysis: Findings, axes: list[dict[str, Any]]) -> dict[str, 
         }
     if len(analysis.segmenter.model_.gains_):
         plan["evidence"] = partial(figures.evidence, analysis)
-    return plan
+    return plan | days.plan(analysis)
+
+
+def _traces(analysis: Findings) -> list[Trace]:
+    stretch = analysis.features.index.get_level_values("stretch").to_numpy()
+    stretches = analysis.windows.groupby(stretch).agg(
+        recording=("recording", "first"), start=("start", "min"), end=("end", "max")
+    )
+    by_name = {recording.name: recording for recording in analysis.recordings}
+    traces = []
+    for name, own in stretches.groupby("recording", sort=False):
+        r, (start, end) = by_name[name], own[["start", "end"]].to_numpy().T
+        traces.append(Trace(r, r.acceleration, r.time.searchsorted, r.time.take, start, end))
+    return traces
 
 
 def _quality(recording: Recording, windower: Windower) -> dict[str, Any]:
@@ -124,7 +111,3 @@ def _quality(recording: Recording, windower: Windower) -> dict[str, Any]:
         "gap_seconds": gaps.sum(),
         "pauses": np.count_nonzero(paused),
     }
-
-
-def _percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"

@@ -60,6 +60,8 @@ class StateDetector(BaseEstimator):
         patterns.
     channels_ : ndarray of shape (n_used,)
         The columns that are used. One that is nearly always lost is not.
+    step_ : float or None
+        The seconds between the rows of the log, if ``fastmix states`` fitted it to one with times.
     n_features_in_ : int
         The number of columns in the training data.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -79,6 +81,8 @@ class StateDetector(BaseEstimator):
     >>> detector.predict(X)[1000::2000]
     array([0, 1, 0, 1])
     """
+
+    step_: float | None
 
     def __init__(
         self,
@@ -178,6 +182,8 @@ class StateDetector(BaseEstimator):
 
     def _check_loaded(self) -> None:
         check_holds(self, n_states_=int, hop_=int, n_features_in_=int)
+        if (step := getattr(self, "step_", None)) is not None and not 0 < step < np.inf:
+            raise ValueError("its step is not a time")
         model, scaling = _parts(self)
         check_holds(
             scaling,
@@ -200,7 +206,7 @@ def pieces_of(detector: StateDetector, X: Any, lengths: ArrayLike | None) -> Ite
 
 def _fit(detector: StateDetector, X: Any, lengths: Any, states: Integers | None) -> None:
     """Fit a copy and adopt it. If `states` is given, it receives each row's state."""
-    _check_settings(detector)
+    check_settings(detector)
     fitted = copy(detector)
     rows = _checked(fitted, X, reset=True)
     if rows.shape[1] > MOST_CHANNELS:
@@ -224,6 +230,7 @@ def _fit(detector: StateDetector, X: Any, lengths: Any, states: Integers | None)
 
     fitted.kind_ = "levels" if isinstance(model, Levels) else "patterns"
     fitted.n_states_, fitted.hop_, fitted.channels_ = len(order), model.hop, signal.scaling.channels
+    fitted.step_ = None
     # A model file holds only plain data.
     fitted._scaling = vars(signal.scaling)
     fitted._parameters = vars(model.with_states(np.array(order)))
@@ -248,7 +255,8 @@ def _find_model(detector: StateDetector, signal: Signal) -> Levels | Patterns:
     raise ValueError("X has too few readings in unbroken stretches to show a pattern.")
 
 
-def _check_settings(detector: StateDetector) -> None:
+def check_settings(detector: StateDetector) -> None:
+    """Raise if a setting is invalid."""
     check_option("kind", detector.kind, ("auto", *_MODELS))
     check_integer("min_stay", detector.min_stay, 1)
     if detector.n_states is not None:

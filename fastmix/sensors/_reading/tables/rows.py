@@ -53,7 +53,7 @@ def read_rows(signal: SignalTable, metadata: Metadata, options: Options) -> Samp
         if signal.rate and is_bare:
             times.scale_ticks(samples, signal.rate)
         mending.spread_rounded_times(samples)
-        times.place_column(samples, when, found.clocks[when], options)
+        times.place_column(samples, options.time_unit or when, found.clocks[when], options.zone)
         if samples.epoch is None:
             times.place_elapsed_times(samples, table, when, options.timezone or metadata.timezone)
     else:

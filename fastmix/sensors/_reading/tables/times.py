@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC
+from datetime import UTC, tzinfo
 
 import numpy as np
 
@@ -85,18 +85,21 @@ def place_even_times(samples: Samples, signal: SignalTable, options: Options) ->
         samples.epoch, samples.zone = 0.0, options.zone or UTC
 
 
-def place_column(samples: Samples, heading: str, clock: TimeColumn, options: Options) -> None:
-    """Set the epoch and the zone, if a column's times are dates in any form."""
+def place_column(samples: Samples, heading: str, clock: TimeColumn, zone: tzinfo | None) -> None:
+    """Set the epoch and the zone, if a column's times are dates in any form.
+
+    `heading` is the column's, or the unit that was given in its place.
+    """
     first = samples.time[0]
-    in_days = time_unit(options.time_unit or heading) == _DAY
+    in_days = time_unit(heading) == _DAY
     if clock.kind == "date":
         stated = None if clock.utc_offset is None else fixed_zone(clock.utc_offset)
-        samples.epoch, samples.zone = 0.0, options.zone or stated
+        samples.epoch, samples.zone = 0.0, zone or stated
     elif in_days and _SPREADSHEET_DAYS[0] <= first / _DAY < _SPREADSHEET_DAYS[1]:
-        offset = offset_at(first + _SPREADSHEET_EPOCH, options.zone)
-        samples.epoch, samples.zone = _SPREADSHEET_EPOCH - offset, options.zone
+        offset = offset_at(first + _SPREADSHEET_EPOCH, zone)
+        samples.epoch, samples.zone = _SPREADSHEET_EPOCH - offset, zone
     elif is_unix_time(first):
-        samples.epoch, samples.zone = 0.0, options.zone or UTC
+        samples.epoch, samples.zone = 0.0, zone or UTC
 
 
 def place_elapsed_times(samples: Samples, table: Table, heading: str, timezone: str | None) -> None:
