@@ -17,6 +17,7 @@ from fastmix.sensors._discovery.search import runs
 from fastmix.sensors._features import FeatureScaler, own_uprights
 from fastmix.sensors._model import ActivityModel
 from fastmix.sensors._naming import describe
+from fastmix.sensors._novelty import UNKNOWN
 from fastmix.sensors._recording import Floats, Recording
 from fastmix.sensors._totals import Totals, periods_by_hour, with_time_set_apart
 from fastmix.sensors._windows import Windower, stretch_lengths
@@ -53,12 +54,18 @@ class Findings(Totals):
         self.features, self.scaled = features, segmenter.scaler_.transform(features)
         found = segmenter.model_.transform(self.scaled)
         self.windows = found.reset_index()[["recording", "start", "end", *found, "label"]]
+        # Time that is unlike every state is shown as one more state, after the model's own.
+        names, nearest = segmenter.model_.state_names_, found["hmm"].to_numpy()
+        is_unknown = found["activity"].to_numpy() != np.array(names, object)[nearest]
+        self._names = [*names, UNKNOWN] if is_unknown.any() else names
+        self._path = np.where(is_unknown, len(names), nearest)
         self.segments = self.segments_of("hmm").reset_index(drop=True)
 
     def segments_of(self, model: str) -> Any:
         """Return the runs of "gmm", "bayesian_gmm" or "hmm", indexed by their stretch."""
         windows, lengths = self.windows, stretch_lengths(self.features.index)
-        path, start, end = (windows[name].to_numpy() for name in (model, "start", "end"))
+        path = self._path if model == "hmm" else windows[model].to_numpy()
+        start, end = windows["start"].to_numpy(), windows["end"].to_numpy()
         # Neighbours share their overlap equally.
         margin = (end - start) / 4
         inner_start, inner_end = start + margin, end - margin
@@ -70,7 +77,7 @@ class Findings(Totals):
             "start": inner_start[firsts],
             "end": inner_end[firsts + sizes - 1],
             "state": path[firsts],
-            "activity": np.array(self.segmenter.model_.state_names_, object)[path[firsts]],
+            "activity": np.array(self._names, object)[path[firsts]],
         }
         columns["duration"] = columns["end"] - columns["start"]
         if model == "hmm":
@@ -83,7 +90,7 @@ class Findings(Totals):
     @cached_property
     def states(self) -> Any:
         """A data frame of each state's ``activity, seconds, share, segments, description``."""
-        names = self.segmenter.model_.state_names_
+        names = self._names
         state, upright = self.segments["state"], self.segmenter.scaler_.upright_
         seconds = np.bincount(state, self.segments["duration"], len(names))
         described = self.features[[name for name in self.features if name in DESCRIPTIVE + TILT]]
@@ -91,7 +98,7 @@ class Findings(Totals):
             upright = own_uprights(described, upright)
         elif upright is not None:
             upright = np.broadcast_to(upright, (len(described), 3))
-        members = [self.windows["hmm"].to_numpy() == number for number in range(len(names))]
+        members = [self._path == number for number in range(len(names))]
         columns = {
             "activity": names,
             "seconds": seconds,
@@ -126,7 +133,7 @@ class Findings(Totals):
     @property
     def state_names(self) -> list[str]:
         """The name of each state."""
-        return self.segmenter.model_.state_names_
+        return self._names
 
     @cached_property
     def comparison(self) -> Any:

@@ -62,3 +62,16 @@ def test_adapting_to_a_new_person_does_not_hide_their_jogging(real_data):
     unknown = (windows.activity == "Unknown").groupby(windows.label == "jog").mean()
     assert unknown[True] > 0.5
     assert unknown[False] < 0.05
+
+
+def test_unknown_time_has_its_own_segments_totals_and_colour(never_ran):
+    analysis = never_ran.analyse([LATER])
+    seconds = np.sum(LATER.labels == "running") / 50
+    by_segments = analysis.segments.groupby("activity").duration.sum()
+    assert by_segments["Unknown"] == pytest.approx(seconds, rel=0.15)
+    assert analysis.days.set_index("activity").seconds["Unknown"] == pytest.approx(
+        seconds, rel=0.15
+    )
+    assert analysis.states.description.iloc[-1].startswith("Vigorous")
+    assert analysis.segments.duration.min() >= never_ran.smoothness
+    assert analysis.states.description.iloc[-1] in analysis.report()

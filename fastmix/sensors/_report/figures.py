@@ -151,7 +151,7 @@ def explained_variance(analysis: Findings) -> Any:
 
 def transitions(analysis: Findings) -> Any:
     """Draw the HMM's transition matrix."""
-    names = [short(name, 18) for name in analysis.states["activity"]]
+    names = [short(name, 18) for name in analysis.segmenter.model_.state_names_]
     side = NARROW + 0.35 * max(min(len(names), 14) - 7, 0)
     figure = new_figure(side, side - 0.2)
     plot.transition_matrix(analysis.segmenter.model_.hmm_, names=names, ax=figure.subplots())
