@@ -3,14 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import numpy as np
 
 from fastmix._core.dataset import Data
 from fastmix._core.em import Climb, Fit, Loop, is_better
 from fastmix._progress import progress_bar
-from fastmix._search import Task, search
+from fastmix._search import Incumbent, Task, search
 
 Report = Callable[[float], object] | None
 
@@ -26,15 +25,15 @@ def fit(task: Task) -> Fit:
         effort = None
     with _ticks(task.progress) as tick:
         if effort is None:
-            return _plain(task, task.tol, tick).asked
+            return _plain(task, task.tol, tick)[0]
         if effort.repairs:
             assert task.usual_tol is not None
-            asked, usual, work = _plain(task, task.usual_tol, tick)
-            found = search(task, usual, work, tick)
-            if found is None or _has_caught_up(task, asked, usual, found):
+            asked, usual = _plain(task, task.usual_tol, tick)
+            found = search(task, usual, tick)
+            if found is None or _has_caught_up(task, asked, usual.fit, found):
                 return asked
         else:
-            found = search(task, None, 0, tick)
+            found = search(task, None, tick)
     assert found is not None
     task.watcher.searched(found.history)
     return found
@@ -46,14 +45,8 @@ def _has_caught_up(task: Task, asked: Fit, usual: Fit, repaired: Fit) -> bool:
     return usual.history[-1] < reached <= asked.history[-1]
 
 
-class _Plain(NamedTuple):
-    asked: Fit  # the best run, under the task's tolerance
-    usual: Fit  # and under the usual one
-    work: int  # the multiplications of all the runs, under the usual one
-
-
-def _plain(task: Task, usual_tol: float, tick: Report) -> _Plain:
-    """Run EM from each start, and keep the first of the best."""
+def _plain(task: Task, usual_tol: float, tick: Report) -> tuple[Fit, Incumbent]:
+    """Run EM from each start. Return the first of the best, under both tolerances."""
     model, data, settings = task.model, task.data, {**task.defaults, **task.given}
     best: dict[float, tuple[float, Fit]] = {}
     loop, work = None, 0
@@ -76,7 +69,8 @@ def _plain(task: Task, usual_tol: float, tick: Report) -> _Plain:
             if tol == task.tol:
                 task.watcher.end(converged)
                 climb.report = tick
-    return _Plain(best[task.tol][1], best[usual_tol][1], work)
+    assert loop is not None
+    return best[task.tol][1], Incumbent(best[usual_tol][1], loop, work / task.n_init)
 
 
 def _both(first: Report, second: Report) -> Report:

@@ -7,6 +7,6 @@ a family takes part through `summarise`, and improves its starts by overriding `
 """
 
 from fastmix._search.plan import search
-from fastmix._search.settings import LIKELIHOOD, REPAIR, THOROUGH, Effort, Task, Watcher
+from fastmix._search.settings import LIKELIHOOD, REPAIR, THOROUGH, Effort, Incumbent, Task, Watcher
 
-__all__ = ["LIKELIHOOD", "REPAIR", "THOROUGH", "Effort", "Task", "Watcher", "search"]
+__all__ = ["LIKELIHOOD", "REPAIR", "THOROUGH", "Effort", "Incumbent", "Task", "Watcher", "search"]

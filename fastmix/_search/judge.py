@@ -91,6 +91,13 @@ class Candidate:
         """The objective, less what states owe to a floor or a ridge."""
         return self.objective - self.collapse.penalty
 
+    def overlap(self) -> float:
+        """Return the greatest share of a state's rows that other states lay claim to."""
+        posteriors, weights = self.classes.posteriors, self.rows.weights
+        shares = posteriors if weights is None else posteriors * weights[:, None]
+        sizes = np.einsum("ik->k", shares)
+        return float(np.max((sizes - np.einsum("ik,ik->k", shares, posteriors)) / (sizes + 1)))
+
     def row_scores(self) -> Array:
         """Return each row's log-density, as if the states were independent."""
         model, rows = self.model, self.rows

@@ -23,7 +23,8 @@ class Move(NamedTuple):
 
     def is_worth_trying(self, effort: Effort) -> bool:
         """Return whether the move is expected to gain enough."""
-        return self.gain - self.loss > effort.worth + effort.worth_per_row * self.n_moved
+        bar = effort.worth + effort.worth_per_row * self.n_moved + effort.worth_per_loss * self.loss
+        return self.gain - self.loss > bar
 
 
 def moves_from(

@@ -28,18 +28,18 @@ from fastmix._search import finish, judge, numbering
 from fastmix._search.judge import Candidate
 from fastmix._search.moves import Move, moves_from
 from fastmix._search.sample import searched_rows
-from fastmix._search.settings import Effort, Task
+from fastmix._search.settings import Effort, Incumbent, Task
 from fastmix._search.starts import Proposal, Starts
 from fastmix._search.trials import Tick, Trials
 
 _ROUGH_START = 2  # the restart that is quickest to make
 
 
-def search(task: Task, incumbent: Fit | None, work: float, tick: Tick) -> Fit | None:
+def search(task: Task, incumbent: Incumbent | None, tick: Tick) -> Fit | None:
     """Return the best fit that is found, converged on all the rows.
 
-    A repair is given the `incumbent` and the `work` that it took, and returns None unless it finds
-    a clearly better fit. `tick` is called in each iteration.
+    A repair returns None unless it clearly beats the `incumbent`. `tick` is called in each
+    iteration.
     """
     model, effort = task.model, task.effort
     assert effort is not None
@@ -50,15 +50,17 @@ def search(task: Task, incumbent: Fit | None, work: float, tick: Tick) -> Fit | 
         task = dataclasses.replace(task, defaults={**task.defaults, **fixed})
     with np.errstate(all="ignore"):  # a trial may fail
         if incumbent is None:
-            found = _Search(task, effort, None, work, tick)
+            found = _Search(task, effort, tick)
             found.explore()
             return found.finished()
-        start = {**incumbent.parameters, **fixed}
+        start = {**incumbent.fit.parameters, **fixed}
         # With one state, only what is hidden can make EM slow: gaps, or the weights of tails.
-        is_solved = model.n_states == 1 and len(incumbent.history) <= 2
+        is_solved = model.n_states == 1 and len(incumbent.fit.history) <= 2
         if is_solved or not _has_room(task, start):
             return None
-        found = _Search(task, effort, start, work, tick)
+        found = _Search(task, effort, tick, start, incumbent.work)
+        if not found.is_sampled:
+            found.trials.loop = incumbent.loop
         found.repair()
         return found.finished()
 
@@ -73,7 +75,12 @@ class _Search:
     best: Candidate
 
     def __init__(
-        self, task: Task, effort: Effort, incumbent: Parameters | None, work: float, tick: Tick
+        self,
+        task: Task,
+        effort: Effort,
+        tick: Tick,
+        incumbent: Parameters | None = None,
+        work: float = 0,
     ) -> None:
         self.task, self.model, self.effort, self.incumbent = task, task.model, effort, incumbent
         self._generator = task.random_state if incumbent is None else None
@@ -87,7 +94,7 @@ class _Search:
         self.is_sampled = rows.n_rows < task.data.n_rows
         self.trials = Trials(task, effort, rows if self.is_sampled else task.data, rows, tick)
         self.starts = Starts(task, rows, self.template, self.generator)
-        passes = effort.passes * task.n_init + effort.passes_per_state * self.model.n_states
+        passes = effort.passes + effort.passes_per_state * self.model.n_states
         pass_work = (task.data if work else rows).n_rows * self.model.work_per_row(self.template)
         self.grant = self.allowed = work + effort.work + passes * pass_work
         self.endings: list[Candidate] = []  # of the trials
@@ -120,7 +127,7 @@ class _Search:
 
     def repair(self) -> None:
         """Look for evidence of a gross fault in the incumbent, and mend it."""
-        assert self.incumbent is not None
+        assert self.incumbent is not None and self.task.usual_tol is not None
         effort, rows = self.effort, self.trials.rows
         self.best = self.unbeaten = self.trials.standing(self.incumbent)
         self.endings.append(self.best)
@@ -132,7 +139,9 @@ class _Search:
             self._try_starts(itertools.repeat(self.starts.in_standard_units), self.grant / 2)
         self._move()
         is_hidden = rows.accept == "missing" or self.model.n_states == 1
-        if is_hidden or self.best.classes.doubt > effort.least_doubt * rows.total_weight:
+        if self.task.tol > self.task.usual_tol:  # the user means EM to stop early
+            return
+        if is_hidden or self.best.overlap() > effort.least_overlap:
             self._leave_plateau()
 
     def finished(self) -> Fit | None:
@@ -233,7 +242,7 @@ class _Search:
             given={name: task.given[name] for name in own & task.given.keys()},
         )
         effort = dataclasses.replace(self.effort, sample_rows=rows.n_rows)
-        found = _Search(relaxed, effort, None, 0, self.trials.tick)
+        found = _Search(relaxed, effort, self.trials.tick)
         found.explore()
 
         def converted(fit: Candidate) -> Parameters | None:
@@ -308,13 +317,12 @@ class _Search:
 
     def _leave_plateau(self) -> None:
         """Go on with EM. That blurs even sound clusters, so only evidence of a fault refuses it."""
-        best, effort, margin = self.best, self.effort, self.trials.margin(self.effort.margin)
+        best, effort, trials = self.best, self.effort, self.trials
+        margin = max(trials.margin(effort.margin), effort.plateau_margin * trials.data.total_weight)
         if self.left <= 0:
             return
         try:
-            trial = self.trials.run(
-                best.parameters, most_work=self.left, tol_per_row=effort.plateau_tol
-            )
+            trial = trials.run(best.parameters, most_work=self.left, tol_per_row=effort.plateau_tol)
         except ValueError:  # without a ridge, converging further can end in a collapse
             return
         if not judge.is_likelier(trial, best, margin, effort):

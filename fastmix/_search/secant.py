@@ -30,13 +30,14 @@ _INDEPENDENT = 1e-4  # the least share of a move that is new, for it to add a di
 _RIDGE = 1e-9  # of a variance, which lets a singular covariance whiten
 _PASSES = 3  # in an iteration, as in SQUAREM
 _NEGLIGIBLE = 0.01  # share of the tolerance: if a plain step gains less, a hundred would not matter
+_LEAST_WORK = 4_000_000  # multiplications in a pass, below which a leap costs more than it saves
 _MOST_VALUES = 100_000  # of the parameters, since a leap holds some tens of copies
 
 
 def suits(loop: Loop) -> bool:
     """Return whether this method would converge sooner than the loop's own."""
     is_small = sum(array.size for array in loop.template.values()) <= _MOST_VALUES
-    is_costly = loop.rows is loop.data  # and not a few distinct rows
+    is_costly = loop.work > _LEAST_WORK
     return isinstance(loop.model.family, Gaussian) and is_small and is_costly
 
 

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from fastmix._core.dataset import Data
+from fastmix._core.em import Fit, Loop
 from fastmix._core.model import Model, Step
 from fastmix._core.parameters import Parameters
 
@@ -36,21 +38,23 @@ class Effort:
     draws_early: bool = False  # whether a random assignment follows each view of the rows
 
     n_moves: int = 3  # tried from each fit
-    # A move is tried if its split is expected to gain more than its merge loses, by this and this
-    # for each row that it moves.
+    # A move is tried if its split is expected to gain more than its merge loses: by this, by this
+    # for each row that it moves, and by this share of the loss.
     worth: float = 0.0
     worth_per_row: float = 0.0
+    worth_per_loss: float = 0.0
 
     # Moves have a budget, which each one that rests on evidence and wins earns again. It is the
-    # work of plain EM, and these further passes, passes for each state, and multiplications.
+    # work of one run of plain EM, these further passes, passes for each state, and multiplications.
     passes: int
     passes_per_state: int = 0
     work: float = 0.0
 
     # Only for repairs:
     units_ratio: float = 25.0  # of the largest variance to the median, which calls for other starts
-    least_doubt: float = 0.02  # for each row, from which EM may have stopped on a plateau
+    least_overlap: float = 0.08  # of any state, from which EM may have stopped on a plateau
     plateau_tol: float = 1e-5  # for each row, to which it then goes on
+    plateau_margin: float = 1e-3  # for each row, which that must gain: scikit-learn's tolerance
     final_tol: float = 3e-5  # for each row, to which a repaired fit converges
     doubt_share: float = 0.5  # of a gain, by which doubt may rise
 
@@ -69,6 +73,7 @@ REPAIR = Effort(
     move_margin=6.0,
     least_starts=3,
     most_starts=8,
+    worth_per_loss=0.25,  # to exchange one real distinction for another is no repair
     passes=5,
     work=8e6,
 )
@@ -102,6 +107,14 @@ THOROUGH = dataclasses.replace(
     n_moves=3,
     passes=400,
 )
+
+
+class Incumbent(NamedTuple):
+    """The fit that a repair must beat, the loop that made it, and the work of one run."""
+
+    fit: Fit
+    loop: Loop
+    work: float
 
 
 class Watcher:

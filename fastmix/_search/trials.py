@@ -21,13 +21,15 @@ class Trials:
         How many rows each of the data's stands for.
     work : float
         The multiplications that have been spent.
+    loop : Loop or None
+        The latest, which serves again for starts that have its fixed parameters.
     """
 
     def __init__(self, task: Task, effort: Effort, data: Data, rows: Dataset, tick: Tick) -> None:
         self.task, self.effort, self.data, self.rows, self.tick = task, effort, data, rows, tick
         self.unit = 1.0 if data is task.data else data.total_weight / task.row_weight / data.n_rows
         self.work = 0.0
-        self._loop: Loop | None = None
+        self.loop: Loop | None = None
         layout = task.model.layout()
         self._fixed = [name for name in layout if layout[name].role is Role.FIXED]
 
@@ -42,11 +44,11 @@ class Trials:
 
     def climb(self, start: Parameters) -> Climb:
         """Return a climb that has yet to take a step."""
-        loop = self._loop
+        loop = self.loop
         if loop is None or any(
             start.get(name) is not loop.template.get(name) for name in self._fixed
         ):
-            loop = self._loop = Loop(self.task.model, self.data, start)
+            loop = self.loop = Loop(self.task.model, self.data, start)
         return Climb(loop, start, self.task.measure, self.tick)
 
     def standing(self, parameters: Parameters) -> Candidate:

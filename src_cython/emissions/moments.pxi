@@ -324,10 +324,8 @@ cdef class Moments:
             )
 
     cdef inline Py_ssize_t width_at(self, Py_ssize_t v) noexcept nogil:
-        """How many vectors of columns to take from `v` on, so that their sums fit in registers."""
-        if REGISTERS == 32 and self.pitch - v >= 4:
-            return 4
-        return min(self.pitch - v, 2)
+        """How many vectors of columns to take from `v` on, enough that sums do not wait on each other."""
+        return 4 if self.pitch - v >= 4 else min(self.pitch - v, 2)
 
     cdef inline void add_columns(
         self, Py_ssize_t k, const Py_ssize_t* chosen, Py_ssize_t n, const vec* weights,
@@ -336,7 +334,7 @@ cdef class Moments:
         cdef vec* sums = self.sums + k * self.size + 1 + v
         cdef const vec* pivot = self.pivots + k * self.pitch + v
         cdef const double* w = <const double*> weights
-        if REGISTERS == 32 and width == 4:
+        if width == 4:
             centre_rows(self.rows + v, chosen, n, w, pivot, self.pitch, 4, sums, kept)
         elif width == 2:
             centre_rows(self.rows + v, chosen, n, w, pivot, self.pitch, 2, sums, kept)
