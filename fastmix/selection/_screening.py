@@ -1,4 +1,4 @@
-"""Searching only the candidates that can win, when a mixture is chosen by BIC on large data.
+"""Searching only the candidates that can win, when a `Mixture` is chosen by BIC on large data.
 
 Most of an exhaustive selection goes on searches of models with too many components. Instead:
 
@@ -12,13 +12,14 @@ Most of an exhaustive selection goes on searches of models with too many compone
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from fastmix._core.threads import parallel_map
 from fastmix._reports.comparison import scores_of
+from fastmix._reports.spreads import is_composed
 from fastmix.selection._candidates import Outcome, information_criteria, new_row
 from fastmix.selection._collapse import check_collapse
 from fastmix.selection._data import Data
@@ -31,20 +32,21 @@ _STAGES = (4, 8, 16, 32)  # iterations of a short run, after each of which it ma
 _HOPE = 4  # times the last stage's gain, which a run may still make
 _SETTLED = 1.0  # a gain in BIC that ends a run
 
-_STARTING_VALUES = ("init", "weights_init", "means_init", "precisions_init")
+Result = TypeVar("Result")
 
 
 def can_be_screened(models: Sequence[BaseEstimator], data: Data) -> bool:
-    """Return whether the candidates are mixtures that search, and the rows are many."""
+    """Return whether the candidates are composed mixtures that search, and the rows are many."""
     return (
         len(data.numbers) >= FEWEST_ROWS
         and len(models) > _N_FINALISTS
         and not data.is_chain
         and data.labels is None
         and all(
-            getattr(model, "search", False)
+            is_composed(model)
+            and model.search
+            and model.init is None
             and isinstance(model.n_components, int | np.integer)
-            and all(getattr(model, name, None) is None for name in _STARTING_VALUES)
             for model in models
         )
     )
@@ -125,26 +127,30 @@ class Screening:
         return len(self._data.numbers) >= _ROWS_PER_PARAMETER * n_parameters
 
     def _first_partition(self, group: list[int]) -> np.ndarray | None:
-        for index in group:
-            try:
-                model = _quick(self._models[index]).fit(self._data.X, **self._data.keywords)
-                return model.predict(self._data.X)
-            except (ValueError, ArithmeticError):
-                continue
-        return None
+        begun = (_attempt(_begun, self._models[index], self._data, None) for index in group)
+        return next((model.predict(self._data.X) for model in begun if model is not None), None)
 
     def _screen(self, group: list[int], partition: np.ndarray | None) -> None:
         """Give some candidates a short run, and keep it if it is their best."""
-        to_beat = self._to_beat()
+        data, to_beat = self._data, self._to_beat()
+        begun = parallel_map(lambda i: _attempt(_begun, self._models[i], data, partition), group)
+        models = {i: model for i, model in zip(group, begun, strict=True) if model is not None}
+        sizes = {i: model.n_parameters() for i, model in models.items()}
+        if not models:
+            return
+        # None of the others can be much likelier than the one with the most parameters.
+        widest = max(sizes, key=sizes.__getitem__)
+        lowest = _attempt(_short_run, models[widest], data, math.inf) or -math.inf
+        per_parameter = math.log(len(data.numbers) if data.weights is None else data.weights.sum())
 
-        def attempt(index: int) -> Outcome | None:
-            try:
-                model = _short_run(self._models[index], self._data, partition, to_beat)
-                return _screened(self._grid[index], model, self._data)
-            except (ValueError, ArithmeticError):  # only a search can say if it fails or collapses
-                return None
+        def finish(index: int) -> Outcome:
+            saved = (sizes[widest] - sizes[index]) * per_parameter
+            if index != widest and lowest - saved < to_beat:
+                _short_run(models[index], data, to_beat)
+            return _screened(self._grid[index], models[index], data)
 
-        for index, outcome in zip(group, parallel_map(attempt, group), strict=True):
+        outcomes = parallel_map(lambda index: _attempt(finish, index), list(models))
+        for index, outcome in zip(models, outcomes, strict=True):
             if outcome and (index not in self._rough or outcome.row["bic"] < self._bic(index)):
                 self._rough[index] = outcome
 
@@ -168,24 +174,28 @@ class Screening:
                 self._screen(hopeful, outcome.model.predict(self._data.X))
 
 
-def _quick(unfitted: BaseEstimator) -> BaseEstimator:
-    settings = {"search": False, "max_iter": 1, "tol": 0, "n_init": 1}
-    return clone(unfitted).set_params(**{k: v for k, v in settings.items() if hasattr(unfitted, k)})
+def _attempt(function: Callable[..., Result], *arguments: Any) -> Result | None:
+    try:
+        return function(*arguments)
+    except (ValueError, ArithmeticError):  # only a search can say if a candidate fails or collapses
+        return None
 
 
-def _short_run(
-    unfitted: BaseEstimator, data: Data, partition: np.ndarray | None, to_beat: float
-) -> BaseEstimator:
-    """Run EM from a partition, until it settles or has no hope of the BIC `to_beat`."""
-    model = _quick(unfitted).fit(data.X, labels=partition, **data.keywords)
+def _begun(unfitted: BaseEstimator, data: Data, partition: np.ndarray | None) -> BaseEstimator:
+    model = clone(unfitted).set_params(search=False, max_iter=1, tol=0, n_init=1)
+    return model.fit(data.X, labels=partition, **data.keywords)
+
+
+def _short_run(model: BaseEstimator, data: Data, to_beat: float) -> float:
+    """Go on with EM until it settles or has no hope of `to_beat`. Return the BIC to hope for."""
     bic = model.bic(data.X, **data.keywords)
     for n_iter in _STAGES:
-        resume = {"init": model.parameters_} if hasattr(model, "init") else {"warm_start": True}
-        model.set_params(max_iter=n_iter, **resume).fit(data.X, **data.keywords)
+        model.set_params(max_iter=n_iter, init=model.parameters_).fit(data.X, **data.keywords)
         before, bic = bic, model.bic(data.X, **data.keywords)
-        if before - bic < max(_SETTLED, (bic - to_beat) / _HOPE):
+        hoped = bic - _HOPE * (before - bic)
+        if before - bic < _SETTLED or hoped > to_beat:
             break
-    return model
+    return hoped
 
 
 def _screened(params: dict[str, Any], model: BaseEstimator, data: Data) -> Outcome:

@@ -62,8 +62,8 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         sequences or, if they are fewer than the folds, stretches of them. Or give each fold's two
         arrays of row numbers.
     screen : bool, default=True
-        Whether to search only the candidates that can win, when a mixture is chosen by BIC on at
-        least 5,000 rows. The others get a short run of EM.
+        Whether to search only the candidates that can win, when a ``Mixture`` is chosen by BIC on
+        at least 5,000 rows. The others get a short run of EM.
     progress : bool, default=False
         Whether to show a progress bar.
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastmix
-from fastmix import GaussianMixture, Mixture
+from fastmix import Mixture
 from fastmix.families import Gaussian
 from fastmix.selection import ModelSelector
 
@@ -16,21 +16,17 @@ TABLES = {
     "parallel ellipses": np.c_[12 * NOISE[:, 0], 3 * STATES + NOISE[:, 1] / 2] @ [[1, 1], [-1, 1]],
     "mixed units": (CENTRES[STATES] + NOISE) * [1, 1000, 0.01],
 }
-SIZES = {"n_components": range(1, 7)}
-SELECTORS = {
-    "composed": ModelSelector(
-        Mixture(emission=Gaussian(), random_state=0),
-        SIZES | {"emission__covariance": ["EII", "EEI", "VVI", "EEE", "VVV"]},
-    ),
-    "drop-in": ModelSelector(
-        GaussianMixture(random_state=0), SIZES | {"covariance_type": ["full", "tied", "diag"]}
-    ),
-}
+CODES = ["EII", "EEI", "VVI", "EEE", "VVV"]
+
+
+def selector_of(sizes=range(1, 7), codes=CODES):
+    grid = {"n_components": sizes, "emission__covariance": codes}
+    return ModelSelector(Mixture(emission=Gaussian(), random_state=0), grid)
 
 
 @pytest.mark.parametrize("X", TABLES.values(), ids=TABLES)
-@pytest.mark.parametrize("selector", SELECTORS.values(), ids=SELECTORS)
-def test_the_choice_is_the_exhaustive_one(selector, X):
+def test_the_choice_is_the_exhaustive_one(X):
+    selector = selector_of()
     expected = selector.set_params(screen=False).fit(X).best_score_
     assert not any(row["screened"] for row in selector.table_)
     assert selector.set_params(screen=True).fit(X).best_score_ == expected
@@ -39,13 +35,12 @@ def test_the_choice_is_the_exhaustive_one(selector, X):
 
 
 def test_small_tables_are_searched_in_full():
-    table = SELECTORS["drop-in"].set_params(screen=True).fit(TABLES["mixed units"][:300]).table_
+    table = selector_of(codes=["EEI"]).fit(TABLES["mixed units"][:300]).table_
     assert not any(row["screened"] for row in table)
 
 
 def test_threads_and_failures_change_nothing():
-    grid = {"n_components": [1, 2, 3, 4, 5, 9000], "covariance_type": ["tied", "no such"]}
-    selector, tables = ModelSelector(GaussianMixture(random_state=0), grid), []
+    selector, tables = selector_of([1, 2, 3, 4, 5, 9000], ["EEE", "no such"]), []
     for count in 1, 3:
         with fastmix.threads(count), pytest.warns(Warning, match="Only 5 of 12"):
             tables.append(repr(selector.fit(TABLES["parallel ellipses"]).table_))
