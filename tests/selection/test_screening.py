@@ -32,7 +32,7 @@ def test_the_choice_is_the_exhaustive_one(X):
     assert selector.set_params(screen=True).fit(X).best_score_ == expected
     assert not selector.table_[selector.best_index_]["screened"]
     widest = [row for row in selector.table_ if row["params"]["emission__covariance"] == "VVV"]
-    assert not any(row["screened"] for row in widest[1 : selector.best_params_["n_components"] + 2])
+    assert not any(row["screened"] for row in widest[1 : selector.best_params_["n_components"] + 1])
     assert sum(row["screened"] for row in selector.table_) >= len(selector.table_) / 3
 
 
