@@ -5,6 +5,7 @@ A file is an uncompressed ``.npz`` archive. Its entry ``fastmix`` holds UTF-8 JS
 the kinds that `_encode` writes. Arrays are further entries, which nodes refer to by name.
 """
 
+import functools
 import inspect
 import json
 import math
@@ -130,12 +131,16 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def with_new_parameters(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     """Return a stored estimator's state, with defaults for the parameters added since."""
-    defaults = {
+    return _defaults(cls) | state
+
+
+@functools.lru_cache  # every copy comes this way, and a signature costs as much as a small fit
+def _defaults(cls: type) -> dict[str, Any]:
+    return {
         parameter.name: parameter.default
         for parameter in inspect.signature(cls).parameters.values()
         if parameter.default is not parameter.empty
     }
-    return defaults | state
 
 
 def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
