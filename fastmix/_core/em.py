@@ -51,14 +51,15 @@ class Loop(kernels.Loop):
 
     Attributes
     ----------
-    work : int
-        About what a step costs, in multiplications.
+    arithmetic, work : int
+        About how many multiplications a step takes, and what it costs with its Python.
     """
 
     def __init__(self, model: Model, data: Data, template: Parameters) -> None:
         self.model, self.data, self.template = model, data, template
         self.rows = rows = model.essential(data)
-        self.work, compiled = rows.n_rows * model.work_per_row(template), None
+        self.work = self.arithmetic = rows.n_rows * model.work_per_row(template)
+        compiled = None
         if isinstance(rows, Dataset) and is_one_task(self.work):
             compiled = model.compiled(template, rows)
         if compiled is None:

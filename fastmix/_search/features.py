@@ -34,8 +34,7 @@ class Features:
         self.cells = cells = np.ascontiguousarray(self.complete.X, float)
         self.spread = spread
         if np.count_nonzero(spread.is_rounded):
-            noise = np.random.default_rng(0).random(cells.shape)
-            noise -= 0.5
+            noise = np.subtract(*np.random.default_rng(0).random((2, *cells.shape)))
             cells = cells + spread.gaps * spread.is_rounded * noise
         self.dithered = np.ascontiguousarray(family.features(cells))
         self._standard: Array | None = None

@@ -118,12 +118,16 @@ class _Search:
         restarts = [functools.partial(starts.own, restart) for restart in range(1, task.n_init)]
         self._begin([*starts.guided(), *relaxed, *own, *restarts])
         is_solved = self.model.n_states == 1 and self.best.climb.n_iterations <= 2
+        labels = task.data.labels
+        is_solved |= labels is not None and self.model.family.n_mix == 1 and labels.min() >= 0
         if relaxed or is_solved or not _has_room(task, self.template):
             return
         self._ease()
         self._try_starts(starts.further(task.n_init, effort.draws_early), effort.starts_work)
         self.allowed = self.trials.work + self.grant
         self._move()
+        for rival in self._optima()[1 : 1 + int(effort.rivals_per_state * self.model.n_states)]:
+            self._move(source=rival)
 
     def repair(self) -> None:
         """Look for evidence of a gross fault in the incumbent, and mend it."""
@@ -221,7 +225,7 @@ class _Search:
 
     def _optima(self) -> list[Candidate]:
         """Return the best fit, and the distinct endings that come near enough to rival it."""
-        optima, apart = [self.best], self.trials.margin(1.0)
+        optima, apart = [self.best], self.trials.margin(self.effort.apart)
         lowest = self.best.objective - self.trials.margin(self.effort.rivalry)
         for ending in sorted(self.endings, key=lambda ending: -ending.objective):
             if lowest < ending.objective < optima[-1].objective - apart:

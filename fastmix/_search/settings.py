@@ -33,11 +33,13 @@ class Effort:
 
     least_starts: int  # and as many more for each rival optimum that they meet,
     rivalry: float = 10.0  # which is one that falls short of the best by less than this,
+    apart: float = 1.0  # and differs from the others by this,
     most_starts: int  # up to this many,
     starts_work: float = math.inf  # or this many multiplications
     draws_early: bool = False  # whether a random assignment follows each view of the rows
 
     n_moves: int = 3  # tried from each fit
+    rivals_per_state: float = 0.0  # from which moves are tried too
     # A move is tried if its split is expected to gain more than its merge loses: by this, by this
     # for each row that it moves, and by this share of the loss.
     worth: float = 0.0
@@ -97,14 +99,16 @@ THOROUGH = dataclasses.replace(
     LIKELIHOOD,
     tol=0.01,
     patience=20,
-    cheap_work=1e5,
+    cheap_work=3e5,
     margin=0.05,
     move_margin=0.05,
     least_starts=7,
     draws_early=True,
+    apart=0.25,
     most_starts=64,
     starts_work=8e7,
-    n_moves=3,
+    n_moves=6,
+    rivals_per_state=0.25,
     passes=400,
 )
 

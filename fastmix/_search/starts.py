@@ -83,7 +83,12 @@ class Starts:
         while True:
             yield next(own)
             if self.features is not None:
-                yield from (self.at_random, self.in_standard_units, self.at_random)
+                yield from (
+                    self.from_few_rows,
+                    self.at_random,
+                    self.from_few_rows,
+                    self.in_standard_units,
+                )
 
     def _groupings(self) -> Iterator[Callable[[], Array]]:
         features, symbols, bounds = self.features, self.symbols, self.rows.bounds
@@ -120,6 +125,16 @@ class Starts:
     def at_random(self) -> Parameters | None:
         """Return a start from a random assignment, since states such as lines are not clusters."""
         return self.renumbered(self.generator().randint(self.model.n_states, size=self.rows.n_rows))
+
+    def from_few_rows(self) -> Parameters | None:
+        """Return a start in which each state has just enough random rows to be determined."""
+        if self.is_ordered or self.given or self.intended is not None:
+            return self.at_random()  # the numbering needs every row's state
+        n, n_each = self.model.n_states, self.rows.n_features + 1
+        chosen = self.generator().permutation(self.rows.n_rows)[: n * n_each]
+        states = np.full(self.rows.n_rows, -1)
+        states[chosen] = np.arange(len(chosen)) % n
+        return self.from_states(states)
 
     def _by_context(self, values: Array) -> Array:
         """Cluster the rows into components, and group those into states by when they occur."""

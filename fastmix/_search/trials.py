@@ -74,8 +74,9 @@ class Trials:
             tol = max(tol, task.tol * weight / task.data.total_weight)
         climb = self.climb(start)
         trial = Candidate(climb, self.rows)
-        work = trial.loop.work
-        care = max(effort.cheap_work / work, 1)
+        # A repair must be quick. Otherwise a small table deserves as many passes in any model.
+        work = trial.loop.work if effort.repairs else trial.loop.arithmetic
+        care = max(effort.cheap_work / trial.loop.work, 1)
         climb.accelerate(task.n_iter, tol / care, to_beat, effort.patience * care, most_work / work)
         self.work += (climb.n_passes + 1) * work  # the start took a pass too
         return trial

@@ -327,8 +327,8 @@ cdef class Diagnosis:
         cdef Merge merge
         with nogil:
             self.split(k, kind, &states[0])
-            for i in range(1, n_rows if self.sequential else 0):
-                pairs[states[i - 1] * (n + 2) + states[i]] += 1
+            if self.sequential:
+                self.count_pairs(k, &states[0], pairs)
             merge = self.cheapest_merge(k, pairs, costs)
             # The parts take the split state's number and the one that the merge frees.
             for i in range(n):
@@ -347,6 +347,17 @@ cdef class Diagnosis:
             costs[k] - costs[n] - costs[n + 1] - choice_cost(counts[n], counts[n + 1]),
         )
         return gain, merge.loss, moved, kind != HINT, result
+
+    cdef void count_pairs(self, Py_ssize_t k, const int32_t* groups, double* pairs) noexcept nogil:
+        """Count steps between the likeliest states, since draws flicker. State `k` was split."""
+        cdef Py_ssize_t i, j, group, previous = 0, n = self.n_states
+        for i in range(self.states.shape[0]):
+            group = groups[i]
+            for j in range(n if group < n else 0):
+                if j != k and self.posteriors[i, j] > self.posteriors[i, group]:
+                    group = j
+            pairs[previous * (n + 2) + group] += i > 0
+            previous = group
 
     cdef void split(self, Py_ssize_t k, Py_ssize_t kind, int32_t* states) noexcept nogil:
         cdef const Members* own = self.members + k
