@@ -10,6 +10,7 @@ COMMANDS = (
     "targets",
     "quality",
     "specialists",
+    "states",
     "compare",
     "sweep",
     "limits",

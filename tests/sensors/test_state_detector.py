@@ -77,6 +77,11 @@ def test_one_telling_channel_among_drifting_ones(kind):
     )
 
 
+def test_a_drifting_baseline_does_not_hide_waveforms():
+    X, truth = vibration(12)
+    assert_found(X + np.linspace(0, 10, len(X))[:, None], truth, "patterns")
+
+
 def test_levels_give_way_to_patterns_where_a_level_hides_two_waveforms():
     X, truth = vibration()
     assert_found((truth > 0)[:, None] * (6 + X), truth, "patterns")
@@ -88,6 +93,16 @@ def test_a_regular_cycle_of_sharp_levels_is_not_one_pattern():
     power = np.where(phase < 20, 80 + 15 * np.exp(-phase / 5), 0)
     states = StateDetector().fit_predict(random.normal(power))
     assert_array_equal(states == states[30], phase >= 20)
+
+
+def test_an_appliance_is_on_in_its_quiet_phases_too():
+    random = np.random.default_rng(0)
+    truth = np.repeat(np.tile([0, 1, 0, 2], 12), np.tile([500, 90], 24))
+    is_heating = np.arange(len(truth)) % 30 < 10
+    power = np.where(
+        is_heating, random.normal(2000, 30, len(truth)), random.uniform(20, 90, len(truth))
+    )
+    assert_found(power[:, None] * (truth[:, None] == [1, 2]), truth, "levels", n_states=3)
 
 
 def test_spikes_get_no_state():
@@ -212,7 +227,15 @@ def test_the_anomaly_is_one_for_usual_rows_and_marks_a_new_state(kind):
     anomaly = detector.anomaly(later)
     usual = np.r_[anomaly[:1800], anomaly[2800:]]
     assert 0.9 < np.median(usual) < 1.15
-    assert np.median(anomaly[2000:2600]) > np.quantile(usual, 0.95)
+    assert np.median(anomaly[2000:2600]) > np.quantile(usual, 0.999)
+    assert usual[200:-200].max() < 2.2  # even where the state changes
+
+
+def test_a_drifting_signal_that_leaves_its_range_is_anomalous():
+    X = autoregression(0.995, (20_000, 1), np.random.default_rng(0))
+    detector = StateDetector().fit(X)
+    assert detector.n_states_ == 1
+    assert np.median(detector.anomaly(X + 8)) > detector.anomaly(X).max()
 
 
 @both_kinds
@@ -265,6 +288,11 @@ def test_saving_and_pickling(kind, tmp_path):
         ({}, np.r_[np.zeros(99), np.inf], "infinite"),
         ({}, np.full((100, 2), np.nan), "no readings"),
         ({}, np.zeros((3, 500)), "each column a channel"),
+        (
+            {},
+            pd.DataFrame({"load": 1.0, "at": pd.date_range("2024", periods=9)}),
+            "'at' holds times",
+        ),
         ({}, np.zeros((0, 1)), "0 sample"),
         ({"kind": "patterns"}, np.arange(20), "too few readings"),
         ({"kind": "waves"}, np.arange(20), "kind"),

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from simulated_logs import vibration
+from test_reading import workbook
 
 import fastmix
 from fastmix._io import long_arrays
@@ -87,6 +88,9 @@ FORMS = {
     "two clocks": lambda path: LOG.assign(unix_time=TIMES.as_unit("s").astype(int)).to_csv(
         path, index=False
     ),
+    "a spreadsheet's dates": lambda path: (
+        LOG.drop(columns="when").assign(date=TIMES.to_julian_date() - 2415018.5).to_csv(path)
+    ),
     "Parquet": lambda path: LOG.set_index("when").to_parquet(path),
     "Parquet of text": lambda path: LOG.astype({"when": str}).to_parquet(path),
 }
@@ -98,7 +102,18 @@ def test_each_form_of_file_gives_the_same_rows(form, tmp_path):
     log = read(tmp_path / "log")
     assert log.columns.channels == ["load", "heat"]
     assert_allclose(log.values, LOG[["load", "heat"]])
-    assert (log.step, log.epoch, log.starts.tolist()) == (60, 0, [TIMES[0].timestamp()])
+    assert log.step == 60
+    assert_allclose(log.starts + log.epoch, [TIMES[0].timestamp()], rtol=0, atol=1e-3)
+
+
+def test_a_workbook_is_read_from_its_one_table_or_from_the_named_sheet(tmp_path):
+    rows = LOG.to_csv(index=False)
+    path = workbook(tmp_path / "one.xlsx", {"About": "site,north\nunit,7", "Log": rows})
+    assert_allclose(read(path).values, LOG[["load", "heat"]])
+    path = workbook(tmp_path / "two.xlsx", {"March": rows, "April": LOG[:50].to_csv(index=False)})
+    assert len(read(path, sheet="April").values) == 50
+    with pytest.raises(ValueError, match=r"2 tables \(March, April\). Name one with --sheet"):
+        read(path)
 
 
 def test_parquet_keeps_its_zone_and_reads_flags_and_nulls(tmp_path):
@@ -175,6 +190,7 @@ BAD = {
     "only text": ("time,who\n1,a\n2,b\n3,c\n", [], "no column of readings"),
     "a word": ("time,load\n1,5\n2,6\n3,oops\n4,5\n", [], "line 4: 'oops'"),
     "one time": ("time,load\n1,5\n1,6\n1,7\n", [], "one time|same time"),
+    "days or seconds": ("time,load\n45000.1,5\n45000.2,6\n", [], "--time-unit days"),
     "cut Parquet": ("PAR1 and no more", [], "cut short"),
     "two sensors": (
         "time,sensor,load\n" + "".join(f"{i},{'ab'[i % 2]},{i % 2}.5\n" for i in range(99)),

@@ -1,7 +1,7 @@
 """Reading a log from a CSV file, a workbook or a Parquet file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from fastmix._core.validation import check_option
 from fastmix._extras import require
 from fastmix._io.long_arrays import pieces
-from fastmix._tables import Columns, NoTableError, Table, open_table, parquet
+from fastmix._tables import Columns, NoTableError, Table, heading_key, open_table, parquet
 from fastmix._tables.cells import CellError, TimeColumn, time_unit
 from fastmix._tables.other_formats import describe_other_format
 from fastmix._tables.zones import find_zone
@@ -21,8 +21,8 @@ from fastmix.sensors._reading import mending
 from fastmix.sensors._reading.members import Member, list_members
 from fastmix.sensors._reading.options import TIME_UNITS
 from fastmix.sensors._reading.samples import Samples
-from fastmix.sensors._reading.tables.columns import Axes, find_origins
-from fastmix.sensors._reading.tables.times import place_column
+from fastmix.sensors._reading.tables.columns import Axes, find_origins, first_numbers
+from fastmix.sensors._reading.tables.times import SPREADSHEET_DAYS, place_column
 from fastmix.sensors._recording import Floats, Source
 from fastmix.sensors._states.detector import MOST_CHANNELS
 
@@ -60,6 +60,8 @@ def read_log(path: Path, options: LogOptions) -> Log:
     origins = find_origins(table, Axes(choice.channels, None, None), None)
     origins = [column for column in origins if column not in choice.time]
     is_split = len(choice.time) == 2
+    if len(choice.time) == 1 and not options.time_unit:
+        options = replace(options, time_unit=_unit_of_serials(table, choice.time[0]))
     found = table.read_arrays(
         numbers=choice.channels,
         times=[] if is_split else choice.time,
@@ -132,6 +134,25 @@ def _table_if_any(member: Member) -> Table | None:
     except NoTableError:
         return None
     return table if len(table.first_rows) >= 30 else None
+
+
+def _unit_of_serials(table: Table, heading: str) -> str | None:
+    """Return "days" if a column of times holds a spreadsheet's numbers for dates."""
+    numbers = first_numbers(table, heading)
+    if (
+        time_unit(heading)
+        or not len(numbers)
+        or not SPREADSHEET_DAYS[0] <= numbers[0] < SPREADSHEET_DAYS[1]
+    ):
+        return None
+    if "date" in heading_key(heading):
+        return "days"
+    if (numbers % 1).any():
+        raise ValueError(
+            f"{table.name}: column {heading!r} is ambiguous: {numbers[0]:g} could be seconds or a "
+            "spreadsheet's date. Give --time-unit s or --time-unit days."
+        )
+    return None
 
 
 def _stated_zone(table: Table) -> str | None:

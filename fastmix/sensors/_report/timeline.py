@@ -162,7 +162,9 @@ class Timeline:
         most = 10 if ax.figure.get_figwidth() > WIDE else 5
         if self._zone:
             dates = require("matplotlib.dates", "sensors")
-            locator = dates.AutoDateLocator(self._zone, minticks=2, maxticks=most)
+            locator = dates.AutoDateLocator(
+                self._zone, minticks=max(most // 2 - 1, 2), maxticks=most
+            )
             ax.xaxis.set_major_locator(locator)
             formatter = dates.ConciseDateFormatter(locator, self._zone, formats=_TICK_FORMATS)
             ax.xaxis.set_major_formatter(formatter)

@@ -296,6 +296,13 @@ def _as_table(X: Any) -> Any:
 def _checked(detector: StateDetector, X: Any, *, reset: bool, least: int = 1) -> Any:
     """Return the rows as a numeric array. A memory map stays on disk."""
     table = _as_table(X)
+    kinds = table.dtypes.items() if hasattr(table, "iloc") else [(0, getattr(table, "dtype", None))]
+    for column, kind in kinds:
+        if getattr(kind, "kind", "") in ("M", "m"):
+            raise ValueError(
+                f"Column {column!r} holds times, and is no channel. Leave it out, and give evenly "
+                "spaced rows. fastmix states reads times from a file."
+            )
     as_numbers = "numeric" if isinstance(table, np.ndarray) and table.dtype != object else float
     return validate_data(
         detector,

@@ -17,7 +17,7 @@ from fastmix.sensors._discovery.search import cheapest_merge, merged_means, quie
 from fastmix.sensors._recording import Floats, Integers
 from fastmix.sensors._states.decoding import best_path, nearest_path
 from fastmix.sensors._states.levels import Levels
-from fastmix.sensors._states.noise import flickering_step, oscillates, wanders
+from fastmix.sensors._states.noise import flickering_step, oscillates, rests, wanders
 from fastmix.sensors._states.paths import Groups, grouped, mean_stay, mean_stays, separation
 from fastmix.sensors._states.signal import Signal, block_means, complete, range_without_spikes
 
@@ -35,6 +35,7 @@ _MOST_CLEAR_LEVELS = 6
 _CLEAR, _SHARP = 0.3, 1.0  # nats for each block
 _LEAST_MEMORY, _LEAST_SEPARATION = 0.5, 3.0
 _LEAST_SHARE = 0.05
+_PATIENCE, _HOPELESS = 1, -0.2  # More states are not tried so far past the best, or below this.
 # A square wave
 _MOST_SQUARE_LEVELS, _OPENING_ROWS = 3, 2048
 
@@ -57,6 +58,7 @@ class _Fit(NamedTuple):
     sample: _Sample
     states: Groups
     clarity: float
+    is_staircase: bool = False
 
 
 class _Sampler:
@@ -103,19 +105,24 @@ def find_levels(signal: Signal, n_states: int | None, seed: int, *, insist: bool
     if best is None and not insist:
         return None
     sample = best.sample if best else samples[0]
-    model = _model(sample, best.states.path if best else np.zeros(len(rows), np.intp))
-    path = best_path(model.distances(rows)[1].T / model.switch)
-    is_whole = not oscillates(rows - model.means[path])
-    if n_states and n_states != model.n_states:
-        model = _model(sample, _given_levels(sample.points, n_states, seed))
+    path = best.states.path if best else np.zeros(len(rows), np.intp)
+    model = _model(sample, path, _RIDGE)
+    is_whole = not oscillates(
+        rows - model.means[best_path(model.distances(rows)[1].T / model.switch)]
+    )
+    # A shared covariance would take an appliance's quiet phases for its being off.
+    are_meters, is_staircase = rests(rows), bool(best and best.is_staircase)
+    if (count := n_states or model.n_states) != model.n_states or (are_meters and not is_staircase):
+        ridge = _LEAST_VARIANCE if are_meters else _RIDGE
+        model = _model(sample, _given_levels(sample.points, count, ridge, seed), ridge)
     return Verdict(model, is_whole, bool(best and best.clarity > _SHARP))
 
 
 def _is_square_wave(rows: Floats, seed: int) -> bool:
     """Return whether levels may explain an oscillation, as when a thermostat switches."""
-    if not wanders(rows):
-        return True
     for states in _lasting_levels(rows, _MOST_SQUARE_LEVELS, seed):
+        if not wanders(rows):
+            return True
         clarity = _clarity(rows, states)
         if clarity > (_SHARP if oscillates(rows - states.means[states.path]) else _CLEAR):
             return True
@@ -140,7 +147,7 @@ def _staircase(sample: _Sample, seed: int) -> _Fit | None:
         white, in_white = _whitened(points, states, _LEAST_VARIANCE)
         stays, means = mean_stays(states), in_white.means
         if stays.min() >= _LEAST_STAY and _is_staircase(white, in_white, stays):
-            return _Fit(sample, states, _clarity(points, states))
+            return _Fit(sample, states, _clarity(points, states), is_staircase=True)
         if stays.min() < _FLEETING_STAY and mean_stay(states.path) >= _LEAST_STAY:
             means = np.delete(means, stays.argmin(), axis=0)  # such as blocks that span a step
         else:
@@ -168,12 +175,18 @@ def _clear_fits(sample: _Sample, seed: int) -> Iterator[_Fit]:
     """Yield the fits whose states last, explain much and stand apart."""
     points = sample.points
     most = min(_MOST_CLEAR_LEVELS, len(points) // _BLOCKS_FOR_A_STATE)
+    best_count, best_merit = most, 0.0
     for states in _lasting_levels(points, most, seed):
-        if (clarity := _clarity(points, states)) > _CLEAR:
+        count, clarity = len(states.sizes), _clarity(points, states)
+        if clarity > _CLEAR:
             white, in_white = _whitened(points, states, _RIDGE)
             pair, _ = cheapest_merge(in_white.means, states.sizes)
             if separation(white, in_white, pair) > _LEAST_SEPARATION:
                 yield _Fit(sample, states, clarity)
+                if clarity / count > best_merit:
+                    best_count, best_merit = count, clarity / count
+        if count >= best_count + _PATIENCE or (count > 2 and clarity < _HOPELESS):
+            return
 
 
 def _lasting_levels(points: Floats, most: int, seed: int) -> Iterator[Groups]:
@@ -216,26 +229,35 @@ def _split_of_one_channel(points: Floats) -> Groups:
     return grouped(points, nearest_path(white, states.means, 2 * _switch(states, 1)))
 
 
-def _given_levels(points: Floats, count: int, seed: int) -> Integers:
-    """With their number given, states may have their own covariances, as appliances do."""
+def _given_levels(points: Floats, count: int, ridge: float, seed: int) -> Integers:
+    """Return the path through so many states, each with its own covariance."""
     if count == 1 or len(points) < 2 * count:
         return np.zeros(len(points), np.intp)
+    models = [GaussianHMM(count, "full", ridge, random_state=seed)]
+    # Meters also start from the commonest sets of channels that are away from rest.
+    sets = np.unique(points != np.median(points, axis=0), axis=0, return_inverse=True)[1].ravel()
+    if rests(points) and sets.max() >= count - 1:
+        members = [points[sets == common] for common in np.argsort(-np.bincount(sets))[:count]]
+        model = GaussianHMM(count, "full", ridge, random_state=seed, init_params="st", search=False)
+        model.means_ = np.array([own.mean(axis=0) for own in members])
+        model.covars_ = np.array([_scatter(own - own.mean(axis=0), ridge) for own in members])
+        models.append(model)
     with quiet_fits():
-        return GaussianHMM(count, "full", _RIDGE, random_state=seed).fit(points).predict(points)
+        return max((m.fit(points) for m in models), key=lambda m: m.score(points)).predict(points)
 
 
-def _model(sample: _Sample, path: Integers) -> Levels:
+def _model(sample: _Sample, path: Integers, ridge: float) -> Levels:
     """Describe single rows by the states of their blocks."""
     states = grouped(sample.points, path)
     n_states, path = len(states.sizes), states.path
     residuals = sample.rows - states.means[path]
-    tied = _scatter(residuals, _RIDGE)
+    tied = _scatter(residuals, ridge)
     # Rows that resemble their neighbours tell less than independent ones would. So each state is
     # widened in the directions where blocks vary more than independent rows would make them.
     of_blocks = sample.block * _scatter(sample.points - states.means[path], 0)
     ratios, axes = linalg.eigh(of_blocks, tied)
     excess = (tied @ axes * (ratios - 1).clip(0)) @ axes.T @ tied
-    own = np.array([_scatter(residuals[path == state], _RIDGE) for state in range(n_states)])
+    own = np.array([_scatter(residuals[path == state], ridge) for state in range(n_states)])
     model = Levels(states.means, own + excess, _switch(states, sample.block), np.ones(n_states))
     return model.calibrated(sample.rows, path)
 

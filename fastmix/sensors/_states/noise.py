@@ -8,7 +8,7 @@ from fastmix.sensors._recording import Floats
 _JUMPLESS_SHARE, _WANDERING = 0.7, 1.25  # A random walk goes 1.41 times as far in two steps.
 _SPECTRUM_ROWS, _MOST_SPECTRA, _BAND_REACH, _PEAK_SHARE = 512, 64, 8, 0.05
 _CORRELATED_ROWS, _LAGS, _REBOUND = 1 << 14, 256, 0.1
-_FLICKERING_SHARE = 0.25
+_FLICKERING_SHARE, _RESTING_SHARE = 0.25, 0.5
 
 
 def wanders(points: Floats) -> bool:
@@ -28,6 +28,13 @@ def oscillates(points: Floats) -> bool:
         return False
     values = np.ascontiguousarray(points.T)
     return _peak_share(values) > _PEAK_SHARE or _rebound(values) > _REBOUND
+
+
+def rests(points: Floats) -> bool:
+    """Return whether most channels that vary stay at one exact value, as appliances' meters do."""
+    at_rest = np.mean(points == np.median(points, axis=0), axis=0)
+    varying = at_rest[at_rest < 1]
+    return bool(2 * np.count_nonzero(varying > _RESTING_SHARE) > len(varying))
 
 
 def flickering_step(values: Floats) -> float:

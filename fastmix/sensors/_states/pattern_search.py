@@ -33,8 +33,10 @@ _RESOLVED_GAIN = 3  # what the states explain, as a multiple of what their chang
 _SAMPLE_FRAMES, _SAMPLE_STRETCH, _FEWEST_FRAMES = 4096, 64, 16
 # Whitening
 _FEATURE_FLOOR = 0.03
+_DRIFT_PARTS, _DRIFT_SHARE, _DRIFT_SCALE = 8, 0.2, 2.0
 _RIDGE = 0.3 / 256  # for each feature of a channel
 _UNSHORTENED_SHARE = 0.3
+_MEAN_SHARE = 0.1
 # Merging. Costs are in units of noise: the usual cost of merging two neighbouring stretches.
 _STRETCH = 8  # frames
 _NOISE_FLOOR = 20.0
@@ -98,6 +100,12 @@ def _fit(signal: Signal, block: int, step: int, n_states: int | None, seed: int)
 
     found, switch, noise = _search(points, n_states, random)
     means = (found.means + offset).astype(np.float32).reshape(len(found.sizes), n_channels, -1)
+    # Among hundreds of features, an odd mean would go unnoticed as an anomaly. So it is scaled up,
+    # and the whitening undoes that.
+    weights = _weights_of_means(scaled, found)[:, None]
+    scaled[..., -1] *= weights
+    scale[..., -1] /= weights
+    whitening[:, -1] /= weights
     arrays = (filters, centre, scale, whitening)
     typical, usual = _typical(scaled, found)
     model = Patterns(block, step, *arrays, radius, switch, means.swapaxes(0, 1), typical, usual)
@@ -134,6 +142,11 @@ def _whitening(features: Any, floor: float) -> tuple[Any, Any]:
     changes = features[:, 2:] - features[:, :-2]
     n_squares = 2 * changes.shape[1]  # A difference has twice the variance of a window.
     scale = np.sqrt(np.einsum("ctf,ctf->cf", changes, changes) / n_squares + floor)[:, None]
+    # A drifting mean hardly changes between neighbours, and would drown the waveform. So its
+    # scale is at least what it nearly always moves over a long time, which few steps do not raise.
+    means, lag = features[..., -1], features.shape[1] // _DRIFT_PARTS
+    drift = np.quantile(np.abs(means[:, lag:] - means[:, :-lag]), _DRIFT_SHARE, axis=1)
+    scale[:, 0, -1] = np.maximum(scale[:, 0, -1], _DRIFT_SCALE * drift)
     changes /= scale
     width, matrices = features.shape[2], []
     for channel in changes:
@@ -142,6 +155,13 @@ def _whitening(features: Any, floor: float) -> tuple[Any, Any]:
         factor = linalg.cholesky(covariance, overwrite_a=True, check_finite=False)
         matrices.append(linalg.lapack.strtri(factor, overwrite_c=True)[0].T)
     return scale, np.array(matrices).swapaxes(1, 2)
+
+
+def _weights_of_means(scaled: Any, states: Groups) -> Any:
+    """Return the factors that give each channel's mean its share of a frame's usual distance."""
+    own = (scaled[:, states.path == state, -1] for state in range(len(states.sizes)))
+    variances = np.max([means.var(axis=1) for means in own], axis=0)
+    return np.sqrt(_MEAN_SHARE * scaled.shape[2] / variances.clip(1))
 
 
 def _typical(scaled: Any, states: Groups) -> tuple[Any, Floats]:

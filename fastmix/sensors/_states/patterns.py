@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from fastmix._io.expected import ArrayOf, check_holds
 from fastmix.sensors._recording import Floats, Integers
@@ -57,13 +58,29 @@ class Patterns:
         present = ~np.isnan(scaled[..., 0])
         scaled[~present] = 0
         share = np.where(present.any(axis=0), present.mean(axis=0), np.nan)
-        squares = square_lengths(scaled)[:, None] - _closeness(scaled, self.typical, present)
-        anomaly = np.sqrt((squares.clip(0) / self.usual).min(axis=1) / share)
+        anomaly = np.sqrt(self._square_anomaly(scaled, present) / share)
         if self.n_states == 1:
             return np.zeros((len(share), 1)), anomaly
         points = scaled @ self.whitening
         points *= shortening(square_lengths(points) / np.fmax(share, 1e-9), self.radius)
         return _closeness(points, self.means, present) / self.switch, anomaly
+
+    def _square_anomaly(self, scaled: Any, present: Any) -> Floats:
+        """Measure from the nearest state, or from its blend with another.
+
+        Features are means, so those of a window that spans a change lie between two states'.
+        """
+        squares = square_lengths(scaled)[:, None] - _closeness(scaled, self.typical, present)
+        nearest = squares.argmin(axis=1)
+        own, usual = squares.min(axis=1, keepdims=True), self.usual[nearest, None]
+        apart = np.einsum("ct,ctk->tk", present, self._square_gaps[:, nearest]) + 1e-12
+        blend = ((own - squares + apart) / (2 * apart)).clip(0, 1)
+        to_blend = (own - blend**2 * apart).clip(0) / (usual + blend * (self.usual - usual))
+        return np.minimum(to_blend, squares.clip(0) / self.usual).min(axis=1)
+
+    @property
+    def _square_gaps(self) -> Floats:
+        return np.array([cdist(means, means, "sqeuclidean") for means in self.typical])
 
     def check(self, n_channels: int) -> None:
         """Raise unless the parameters, as from a file, fit together."""

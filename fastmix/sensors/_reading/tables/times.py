@@ -18,7 +18,7 @@ from fastmix.sensors._recording import Floats, Integers, is_unix_time
 
 _DAY = 86400.0
 _SPREADSHEET_EPOCH = -25569 * _DAY  # Day 0 of a spreadsheet is 30 December 1899.
-_SPREADSHEET_DAYS = (36526, 73051)  # The years 2000 to 2099.
+SPREADSHEET_DAYS = (36526, 73051)  # The years 2000 to 2099.
 _MOST_BLANK_LINES = 10
 _STATED_RATE = re.compile(
     r"(?:rate|sampl\w* freq\w*)\W*?(?:(?P<unit>Hz)\W*)?(\d+(?:[.,]\d+)?)(?(unit)|\W*Hz)",
@@ -95,7 +95,7 @@ def place_column(samples: Samples, heading: str, clock: TimeColumn, zone: tzinfo
     if clock.kind == "date":
         stated = None if clock.utc_offset is None else fixed_zone(clock.utc_offset)
         samples.epoch, samples.zone = 0.0, zone or stated
-    elif in_days and _SPREADSHEET_DAYS[0] <= first / _DAY < _SPREADSHEET_DAYS[1]:
+    elif in_days and SPREADSHEET_DAYS[0] <= first / _DAY < SPREADSHEET_DAYS[1]:
         offset = offset_at(first + _SPREADSHEET_EPOCH, zone)
         samples.epoch, samples.zone = _SPREADSHEET_EPOCH - offset, zone
     elif is_unix_time(first):
