@@ -113,19 +113,11 @@ def walk(
 
 class EigenModel:
     variances: _Array
+    axes: _Array
     def __init__(
-        self,
-        *,
-        counts: _Array,
-        floors: _Array,
-        volumes: _Array,
-        equal_volume: bool,
-        equal_shape: bool,
+        self, code: str, n: int, floors: _Array, units: _Array | float, n_rounds: int
     ) -> None: ...
-    def fit_along_columns(self, spreads: _Array, n_rounds: int) -> None: ...
-    def fit_with_axes(
-        self, scatter: _Array, guides: _Array, axes: _Array, n_rounds: int
-    ) -> _Array: ...
+    def fit(self, scatter: _Array, counts: _Array, previous: _Array, eigh: Any = ...) -> _Array: ...
 
 class FactorAnalyser(Emission):
     def __init__(
@@ -487,7 +479,7 @@ class CompiledGaussian(CompiledFamily):
         mixing: CompiledTable | None,
         added_scatter: _Array | float,
         frozen_covariances: bool,
-        constrained: bool,
+        constraint: EigenModel | None,
         floors: _Array | float,
         data_variances: _Array | float,
         rounding: float,

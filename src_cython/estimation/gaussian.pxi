@@ -1,6 +1,7 @@
 # Gaussian and Student-t components in the loop.
 #
-# Uses: memory, arrays, cholesky, gaussian, grouped, summaries, part, tables, gaussian_update.
+# Uses: memory, arrays, cholesky, gaussian, grouped, summaries, part, tables, gaussian_update,
+# eigen.
 
 @cython.final
 cdef class CompiledGaussian(CompiledFamily):
@@ -10,9 +11,9 @@ cdef class CompiledGaussian(CompiledFamily):
     number of missing cells that can occur. With `dof` the components are Student's, and with
     `mixing` each state has several. `added_scatter` is as in `centre_sums`.
 
-    `update` leaves to Python any covariance that is `constrained` or needs a repair. A sound one
-    is above `floors` in every direction, has variances above `rounding` times the squared mean plus
-    `data_variances`, and has correlations whose inverse has a trace below `most_inflation`.
+    Covariances obey any `constraint`. `update` leaves to Python those that need a repair. A sound
+    one is above `floors` in every direction, has variances above `rounding` times the squared mean
+    plus `data_variances`, and has correlations whose inverse has a trace below `most_inflation`.
     """
 
     cdef Memory memory
@@ -21,7 +22,8 @@ cdef class CompiledGaussian(CompiledFamily):
     cdef Gaussian kernel
     cdef Factoriser factoriser
     cdef Components found  # a copy of the statistics, for `rule` to work in
-    cdef bint frozen_covariances, constrained
+    cdef EigenModel constraint  # or None
+    cdef bint frozen_covariances
     cdef Py_ssize_t matrix_size  # of one compact covariance
     cdef Py_ssize_t scatter_size, n_normalisers
     cdef double* normalisers
@@ -37,16 +39,20 @@ cdef class CompiledGaussian(CompiledFamily):
 
     def __init__(
         self, GaussianUpdate rule not None, *, normalisers, dof, CompiledTable mixing,
-        added_scatter, bint frozen_covariances, bint constrained, floors, data_variances,
+        added_scatter, bint frozen_covariances, EigenModel constraint, floors, data_variances,
         double rounding, double most_inflation,
     ):
         cdef Py_ssize_t n = rule.means.n, d = rule.means.d
         cdef bint cross = rule.has_matrices()
         self.rule, self.mixing, self.n_columns, self.memory = rule, mixing, d, Memory()
-        self.frozen_covariances, self.constrained = frozen_covariances, constrained
+        self.frozen_covariances, self.constraint = frozen_covariances, constraint
         self.has_prior = rule.has_prior() or (mixing is not None and mixing.has_prior)
         self.takes_weights = mixing is None
         self.matrix_size = rule.compact_size // rule.n_matrices
+        if constraint is not None and (rule.n_divisors, self.matrix_size) != (
+            constraint.n, constraint.d ** 2 if constraint.n_axes else constraint.d
+        ):
+            raise ValueError("The constraint does not suit the covariances.")
         self.scatter_size = d * d if cross else d
         self.n_normalisers = 1 if isinstance(normalisers, float) else normalisers.shape[
             normalisers.ndim - 1
@@ -148,8 +154,6 @@ cdef class CompiledGaussian(CompiledFamily):
         self, const double* before, const double* statistics, double* after
     ) noexcept nogil:
         cdef Py_ssize_t k, n = self.found.n, d = self.found.d, size = self.rule.compact_size
-        if self.constrained:
-            return False
         if self.mixing is not None:
             self.mixing.update(before + n * d + 2 * size, statistics, after + n * d + 2 * size)
         memcpy(self.found.counts, statistics, n * (2 + d + self.scatter_size) * sizeof(double))
@@ -161,7 +165,12 @@ cdef class CompiledGaussian(CompiledFamily):
         if self.frozen_covariances:
             memcpy(after + n * d, before + n * d, 2 * size * sizeof(double))
             return True
-        return self.divide(after + n * d) and self.factorise_all(after, after + n * d)
+        if self.constraint is not None:
+            self.constraint.begin(self.found.scatter, self.rule.divisors, before + n * d)
+            self.constraint.finish(after + n * d)
+        elif not self.divide(after + n * d):
+            return False
+        return self.factorise_all(after, after + n * d)
 
     cdef bint divide(self, double* covariances) noexcept nogil:
         """Write the ratios that `rule` has left. Lone variances are raised to their floors."""

@@ -9,10 +9,20 @@ from fastmix._core.covariance import FORMS, Form
 from fastmix._core.dataset import Data
 from fastmix._core.parameters import Covariance, Parameters, Shape
 from fastmix._core.validation import Array, check_option
-from fastmix.families._gaussian.eigen import CONSTRAINTS, FORM_CODES, EigenConstraint
-from fastmix.families._regularisers import DEFAULT_RIDGE, FLOOR, Regulariser
+from fastmix._kernels import kernels
+from fastmix.families._gaussian.eigen import (
+    CONSTRAINTS,
+    FORM_CODES,
+    MOST_COMPILED_COLUMNS,
+    SINGULAR,
+    EigenConstraint,
+)
+from fastmix.families._regularisers import DEFAULT_RIDGE, FLOOR, Regulariser, Soundness
 
 FACTOR = "factor"  # which is a family of its own, since it never holds a matrix
+
+# Any constraint, and the bounds within which its result stands.
+InLoop = tuple[kernels.EigenModel | None, Soundness]
 
 
 @dataclasses.dataclass(eq=False)
@@ -40,6 +50,10 @@ class CovarianceModel:
         """Return covariances and their factors for compact `scatter`, given the `parameters`."""
         return regulariser.covariances(parameters, self.form, scatter, counts, weights)
 
+    def in_loop(self, regulariser: Regulariser, parameters: Parameters) -> InLoop | None:
+        """Return what the compiled loop needs for `estimate`, or None if it cannot do that."""
+        return None, regulariser.soundness(parameters, self.form)
+
 
 class Spheres(CovarianceModel):
     """The code VII. One variance serves every column, so it must reach the highest floor."""
@@ -52,10 +66,17 @@ class Spheres(CovarianceModel):
         counts: Array,
         weights: Array,
     ) -> Parameters:
-        if FLOOR in parameters:
-            floors = _shared_floors(parameters)
-            parameters = {**parameters, FLOOR: np.full_like(floors, floors.max())}
-        return super().estimate(regulariser, parameters, scatter, counts, weights)
+        return super().estimate(regulariser, _with_one_floor(parameters), scatter, counts, weights)
+
+    def in_loop(self, regulariser: Regulariser, parameters: Parameters) -> InLoop | None:
+        return super().in_loop(regulariser, _with_one_floor(parameters))
+
+
+def _with_one_floor(parameters: Parameters) -> Parameters:
+    if FLOOR not in parameters:
+        return parameters
+    floors = _shared_floors(parameters)
+    return {**parameters, FLOOR: np.full_like(floors, floors.max())}
 
 
 def _shared_floors(parameters: Parameters) -> Array:
@@ -87,11 +108,19 @@ class ConstrainedModel(CovarianceModel):
         counts: Array,
         weights: Array,
     ) -> Parameters:
-        floors = _shared_floors(parameters) if self.shared.depends_on_units else parameters[FLOOR]
         covariances, factors = self.shared.estimate(
-            scatter, counts, previous=parameters["covariances"], floors=floors
+            scatter, counts, previous=parameters["covariances"], floors=self._floors(parameters)
         )
         return {"covariances": covariances, "factors": factors}
+
+    def in_loop(self, regulariser: Regulariser, parameters: Parameters) -> InLoop | None:
+        floors, shape = self._floors(parameters), parameters["means"].shape
+        if len(shape) > 2 or (self.form.cross and shape[1] > MOST_COMPILED_COLUMNS):
+            return None
+        return self.shared.kernel(shape[0], floors), Soundness(floors, 1 / SINGULAR)
+
+    def _floors(self, parameters: Parameters) -> Array:
+        return _shared_floors(parameters) if self.shared.depends_on_units else parameters[FLOOR]
 
 
 class EigenCovariance(Covariance):

@@ -18,12 +18,12 @@ from fastmix._kernels import kernels
 # An M-step that has not settled after this many rounds, or this many multiplications, has still
 # gained, and the next goes on from it. The axes turn between rounds.
 _MOST_ROUNDS, _FEWEST_ROUNDS, _MOST_WORK = 200, 3, 2_000_000
-_NARROW = 8  # columns up to which the kernel finds axes sooner without LAPACK's help
+MOST_COMPILED_COLUMNS = 8  # up to which the kernel finds axes sooner without LAPACK's help
 # A component without rows is drawn to its last covariance by this share of all the rows.
 _TRACE_OF_ROWS = 1e-100
 # A direction with less than the first share of its columns' variance is mostly rounding. The
 # scatter is then widened by the second share.
-_SINGULAR, _WIDENING = 1e-12, 1e-10
+SINGULAR, _WIDENING = 1e-12, 1e-10
 # Relative differences: one that is only the M-step's tolerance, and one that rounding explains
 # even in a nearly singular matrix.
 _UNCHANGED, _ROUNDED = 1e-9, 1e-3
@@ -31,14 +31,6 @@ _BELOW_ROUNDING = 1e-20  # as a share of the least variance, a floor that never 
 # The search for multipliers of the floors ends when covariances move by less than this share.
 _MOST_PADDINGS, _PADDING_SETTLED = 30, 1e-6
 _FIRST_STRIDE = 0.5  # a whole step overshoots where the padding turns the axes
-
-
-class Decomposition(NamedTuple):
-    """Matrices with variances (K, d) along axes, the rows of (K, d, d) or if shared (1, d, d)."""
-
-    matrices: Array
-    variances: Array
-    axes: Array
 
 
 class EigenConstraint(NamedTuple):
@@ -76,7 +68,9 @@ class EigenConstraint(NamedTuple):
         variances, axes = covariances.reshape(n, -1), None
         if self.form.cross:
             floor = _BELOW_ROUNDING * covariances.diagonal(0, 1, 2).min()
-            _, variances, axes = self._decomposed(covariances, np.ones(n), covariances, floor)
+            model = self._model(n, np.full(covariances.shape[1], floor))
+            _fit(model, covariances, np.ones(n), covariances)
+            variances, axes = model.variances, model.axes
         d = variances.shape[1]
         sizes, contrasts = self._sizes(n, d), linalg.helmert(d)
 
@@ -110,7 +104,7 @@ class EigenConstraint(NamedTuple):
         factors, inflation = form.factorised(best)
         if _agree(form, best, factors, previous, _UNCHANGED):
             return previous, form.factors(previous)
-        if inflation * _SINGULAR < 1:
+        if inflation * SINGULAR < 1:
             return best, factors
         widened = scatter * (1 + _WIDENING * np.eye(len(floors)))
         best = self._likeliest(widened, counts, previous, floors)
@@ -133,24 +127,27 @@ class EigenConstraint(NamedTuple):
         nearest = self._likeliest(covariances, counts, covariances, floors)
         return _agree(self.form, nearest, self.form.factors(nearest), covariances, _ROUNDED)
 
-    def _likeliest(self, scatter: Array, counts: Array, previous: Array, floors: Array) -> Array:
-        n, counts = len(scatter), np.ascontiguousarray(counts).ravel()
-        if not self.form.cross:
-            if self.shape == "I":  # one variance serves every column
-                floors = floors.max(keepdims=True)
-            model = self._model(counts, floors, volumes=previous.reshape(n, -1)[:, 0])
-            model.fit_along_columns(np.ascontiguousarray(scatter).reshape(n, -1), _MOST_ROUNDS)
-            return model.variances.reshape(previous.shape)
+    def kernel(self, n: int, floors: Array) -> kernels.EigenModel:
+        """Return the M-step of `n` components. Axes that depend on units get the least floor."""
+        if not self.form.cross:  # if the shape is I, one variance serves every column
+            return self._model(n, floors.max(keepdims=True) if self.shape == "I" else floors)
         if self.depends_on_units:
-            return self._above(scatter, counts, previous, floors)
+            return self._model(n, np.full_like(floors, floors.min()))
         # VEE and EVV hold in any units, so in those of the floors each column keeps its own.
-        units = np.sqrt(floors)[:, None] * np.sqrt(floors)
-        return self._decomposed(scatter / units, counts, previous / units, 1.0).matrices * units
+        return self._model(n, np.ones_like(floors), units=np.sqrt(floors))
 
-    def _above(self, scatter: Array, counts: Array, previous: Array, floors: Array) -> Array:
-        """Return likely matrices that exceed the diagonal matrix of the `floors`."""
-        form, d = self.form, len(floors)
-        plain = self._decomposed(scatter, counts, previous, floors.min()).matrices
+    def _model(self, n: int, floors: Array, units: Array | float = 1.0) -> kernels.EigenModel:
+        n_rounds = _MOST_ROUNDS
+        if self.orientation == "E":
+            n_rounds = min(max(_MOST_WORK // (n * len(floors) ** 3), _FEWEST_ROUNDS), _MOST_ROUNDS)
+        return kernels.EigenModel("".join(self), n, floors, units, n_rounds)
+
+    def _likeliest(self, scatter: Array, counts: Array, previous: Array, floors: Array) -> Array:
+        """Return likely covariances that exceed the diagonal matrix of the `floors`."""
+        form, d, counts = self.form, len(floors), counts.ravel()
+        plain = _fit(self.kernel(len(scatter), floors), scatter, counts, previous)
+        if not (form.cross and self.depends_on_units):
+            return plain
         if floors.min() == floors.max() or _is_clear(factors := form.factors(plain), floors):
             return plain
         if _shortfalls(factors, floors).max() < 1 + _PADDING_SETTLED:
@@ -180,8 +177,9 @@ class EigenConstraint(NamedTuple):
         lowest = max(floors.min(), np.linalg.eigvalsh(free).min() / 2)
         padding, matrices = free - own, previous  # the padding is right for free matrices
         stride, last_move = _FIRST_STRIDE, None
+        model = self._model(len(scatter), np.full_like(floors, lowest))
         for _ in range(_MOST_PADDINGS):
-            matrices = self._decomposed(scatter + rows * padding, counts, matrices, lowest).matrices
+            matrices = _fit(model, scatter + rows * padding, counts, matrices)
             factors = form.factors(matrices)
             if np.isnan(least(factors)):  # the columns are dependent, which `estimate` mends
                 return
@@ -200,40 +198,6 @@ class EigenConstraint(NamedTuple):
         ratios = np.maximum(_shortfalls(self.form.factors(matrices), floors), 1)
         return matrices * (ratios.max() if self.volume == "E" else ratios[:, None, None])
 
-    def _decomposed(
-        self, scatter: Array, counts: Array, previous: Array, floor: float
-    ) -> Decomposition:
-        """Return the likeliest matrices with no eigenvalue below `floor`, from `previous` on."""
-        n, d = scatter.shape[:2]
-        sizes, scatter = previous.trace(0, 1, 2), np.ascontiguousarray(scatter)
-        if self.orientation == "V":
-            guides = scatter
-        elif self.shape == "E":
-            guides = (1 / sizes @ scatter.reshape(n, -1)).reshape(1, d, d)
-        else:
-            # Matrices with the same axes give them to any blend. Irrational shares avoid ties.
-            shares = np.sqrt(np.arange(2.0, n + 2)) / sizes
-            guides = (shares @ previous.reshape(n, -1)).reshape(1, d, d)
-        if d > _NARROW:
-            axes = np.linalg.eigh(guides)[1].swapaxes(1, 2).copy()
-        else:
-            axes = np.eye(d)[None].repeat(len(guides), axis=0)
-        n_rounds = _MOST_ROUNDS
-        if self.orientation == "E":
-            n_rounds = min(max(_MOST_WORK // (n * d**3), _FEWEST_ROUNDS), _MOST_ROUNDS)
-        model = self._model(counts, np.full(d, floor), volumes=sizes)
-        matrices = model.fit_with_axes(scatter, guides, axes, n_rounds)
-        return Decomposition(matrices, model.variances, axes)
-
-    def _model(self, counts: Array, floors: Array, *, volumes: Array) -> kernels.EigenModel:
-        return kernels.EigenModel(
-            counts=counts,
-            floors=np.ascontiguousarray(floors),
-            volumes=volumes,
-            equal_volume=self.volume == "E",
-            equal_shape=self.shape != "V",
-        )
-
 
 # The other four of mclust's codes are the forms themselves.
 FORM_CODES = {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}
@@ -241,6 +205,11 @@ CONSTRAINTS = {
     code: EigenConstraint(*code)
     for code in ("EII", "EEI", "VEI", "EVI", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV")
 }
+
+
+def _fit(model: kernels.EigenModel, scatter: Array, counts: Array, previous: Array) -> Array:
+    eigh = np.linalg.eigh if scatter.shape[-1] > MOST_COMPILED_COLUMNS else None
+    return model.fit(scatter, counts, previous, eigh)
 
 
 def _is_clear(factors: Array, floors: Array) -> bool:

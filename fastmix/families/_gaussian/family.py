@@ -241,6 +241,9 @@ class Gaussian(Family):
         form, shape = self.form, parameters["means"].shape
         if form.name == "tied" and shape[-1] > NARROW:  # the loop takes no short cut for it
             return None
+        if (in_loop := self.covariance_model.in_loop(self.regulariser, parameters)) is None:
+            return None
+        constraint, soundness = in_loop
         return kernels.CompiledGaussian(
             self.rule(parameters, shape, frozen),
             normalisers=normalisers(shape[-1], dof, missing),
@@ -248,8 +251,8 @@ class Gaussian(Family):
             mixing=mixing,
             added_scatter=self.regulariser.least_scatter(parameters, form),
             frozen_covariances="covariances" in frozen,
-            constrained=type(self.covariance_model) is not CovarianceModel,
-            **self.regulariser.soundness(parameters, form)._asdict(),
+            constraint=constraint,
+            **soundness._asdict(),
         )
 
     def derived(self, parameters: Parameters) -> Parameters:

@@ -4,7 +4,7 @@
 # count * log(variance) + spread / variance is minimised, where a spread is the scatter along an
 # axis. Every step minimises it over some of the unknowns, under the floors, so it never rises.
 #
-# Uses: vector, memory.
+# Uses: vector, memory, arrays.
 
 cdef double SETTLED = 1e-11  # a relative change in a variance that needs no further round
 cdef double VOLUME_SETTLED = 1e-13  # finer, so that its remainder does not count as such a change
@@ -17,92 +17,133 @@ cdef enum:
 
 @cython.final
 cdef class EigenModel:
-    """The likeliest `variances` (K, d) for `counts` (K,) of rows, with a floor for each axis.
+    """The likeliest covariances of `n` components under mclust's `code`, with `floors` on the axes.
 
-    `volumes` are where unequal volumes of an equal shape start. Only their ratios matter.
+    Matrices are fitted in the `units` of each column. Axes turn for at most `n_rounds`.
     """
 
     cdef Memory memory
-    cdef Py_ssize_t n, d
+    cdef Py_ssize_t n, d, n_axes, n_rounds  # there are `n_axes` orthogonal matrices, or none
     cdef bint equal_volume, equal_shape
-    cdef const double[::1] counts, floors
-    cdef double[::1] volumes
+    cdef const double* counts
+    cdef double* floors
+    cdef double* units
+    cdef double* volumes  # only their ratios matter
     cdef double[:, ::1] spreads, best
+    cdef double* scatter  # in those units
+    cdef double* guides  # whose principal axes are the first
+    cdef double* turned  # the scatter about the axes
+    cdef double* _axes
     cdef double* shape
     cdef double* divisors
     cdef double* heights  # of one component's spreads above the floors, in logarithms
     cdef double count  # of all the rows
     cdef double change  # the largest relative change of a variance in this round
-    cdef readonly object variances
+    cdef readonly object variances, axes  # (K, d), and an axis in each row of (n_axes, d, d)
 
-    def __init__(self, *, counts, floors, volumes, bint equal_volume, bint equal_shape):
-        self.counts, self.floors, self.volumes = counts, floors, np.array(volumes, np.float64)
-        self.n, self.d = self.counts.shape[0], self.floors.shape[0]
-        if self.volumes.shape[0] != self.n or not self.n or not self.d:
-            raise ValueError("Each component needs a count and a volume, and each axis a floor.")
-        self.equal_volume, self.equal_shape = equal_volume, equal_shape
-        for k in range(self.n):
-            self.count += self.counts[k]
-        self.best = self.variances = np.zeros((self.n, self.d))
-        self.spreads, self.memory = np.empty((self.n, self.d)), Memory()
-        self.shape, self.divisors = self.memory.doubles(self.d), self.memory.doubles(self.n)
-        self.heights = self.memory.doubles(self.d)
+    def __init__(self, str code, Py_ssize_t n, floors, units, Py_ssize_t n_rounds):
+        cdef Py_ssize_t d = len(floors)
+        if n < 1 or d < 1:
+            raise ValueError("There must be a component, and a floor for each axis.")
+        self.n, self.d, self.n_rounds, self.memory = n, d, n_rounds, Memory()
+        self.equal_volume, self.equal_shape = code[0] == "E", code[1] != "V"
+        self.n_axes = {"I": 0, "E": 1, "V": n}[code[2]]
+        self.floors, self.units = repeated(self.memory, floors, d), repeated(self.memory, units, d)
+        self.best = self.variances = np.zeros((n, d))
+        self.spreads, self.volumes = np.empty((n, d)), self.memory.doubles(2 * n)
+        self.shape, self.divisors = self.memory.doubles(2 * d), self.volumes + n
+        self.heights = self.shape + d
+        if self.n_axes:
+            self.axes = np.empty((self.n_axes, d, d))
+            self._axes = cells_of(self.axes, self.n_axes * d * d)
+            self.scatter = self.memory.doubles(3 * n * d * d)
+            self.guides, self.turned = self.scatter + n * d * d, self.scatter + 2 * n * d * d
 
-    def fit_along_columns(self, const double[:, ::1] spreads, Py_ssize_t n_rounds):
-        """Fit the variances to the columns' own `spreads`."""
-        if spreads.shape[0] != self.n or spreads.shape[1] != self.d:
-            raise ValueError("The spreads do not match the counts and the floors.")
-        self.spreads[...] = spreads
-        for _ in range(n_rounds):
-            if self.fit_variances() < SETTLED:
-                break
+    def fit(self, scatter, counts, previous, eigh=None):
+        """Return covariances for compact `scatter`, from the `previous` ones on.
 
-    def fit_with_axes(
-        self,
-        const double[:, :, ::1] scatter,
-        const double[:, :, ::1] guides,
-        double[:, :, ::1] axes,
-        Py_ssize_t n_rounds,
-    ):
-        """Fit the variances and, in place, the `axes`. Return the covariances.
-
-        `axes` has an orthogonal matrix for each component or one for all, with an axis in each
-        row. They are first turned into the principal axes of the `guides`, of the same shape.
+        `eigh` is NumPy's, if that is to find the first axes.
         """
-        cdef Py_ssize_t k, j, n = self.n, d = self.d
-        shape = (axes.shape[0], axes.shape[1], axes.shape[2])
-        if (
-            (scatter.shape[0], scatter.shape[1], scatter.shape[2]) != (n, d, d)
-            or (guides.shape[0], guides.shape[1], guides.shape[2]) != shape
-            or shape not in ((1, d, d), (n, d, d))
-        ):
-            raise ValueError("The scatter and the axes do not match the counts and the floors.")
-        result = np.zeros((n, d, d))
-        cdef double[:, :, ::1] out = result
-        cdef double* turned = self.memory.doubles(n * d * d)  # the scatter about the axes
-        cdef double* row = self.memory.doubles(d)
-        cdef bint shared = axes.shape[0] < n
-        cdef double gain = INFINITY if shared else 0
+        cdef Py_ssize_t d = self.d, size = self.n * d * (d if self.n_axes else 1)
+        scatter, counts, previous = copy_of(scatter), copy_of(counts), copy_of(previous)
+        result = empty(previous.shape)
+        cdef double* out = cells_of(result, size)
+        self.begin(cells_of(scatter, size), cells_of(counts, self.n), cells_of(previous, size))
+        if self.n_axes and eigh is not None:
+            self.axes[...] = eigh(new_array(self.guides, self.axes.shape))[1].swapaxes(1, 2)
         with nogil:
-            for k in range(axes.shape[0]):
-                change_basis(&guides[k, 0, 0], &axes[k, 0, 0], d, row, turned)
-                diagonalise(turned, d, row, &axes[k, 0, 0])
-            for k in range(n):
-                change_basis(
-                    &scatter[k, 0, 0], &axes[0 if shared else k, 0, 0], d, row, turned + k * d * d
-                )
-            while True:
-                for k in range(n):
-                    for j in range(d):
-                        self.spreads[k, j] = turned[(k * d + j) * d + j]
-                n_rounds -= 1
-                if (self.fit_variances() < SETTLED and gain < SETTLED * SETTLED) or n_rounds <= 0:
-                    break
-                if shared:
-                    gain = sweep_axes(turned, &self.best[0, 0], n, d, &axes[0, 0, 0]) / self.count
-            for k in range(n):
-                multiply_out(&self.best[k, 0], &axes[0 if shared else k, 0, 0], d, &out[k, 0, 0])
+            self.finish(out)
         return result
+
+    cdef void begin(
+        self, const double* scatter, const double* counts, const double* previous
+    ) noexcept nogil:
+        cdef Py_ssize_t k, i, d = self.d, size = self.d * self.d
+        cdef double unit, share
+        self.counts, self.count = counts, total_of(counts, self.n)
+        memset(&self.best[0, 0], 0, self.n * d * sizeof(double))
+        if not self.n_axes:
+            memcpy(&self.spreads[0, 0], scatter, self.n * d * sizeof(double))
+            for k in range(self.n):
+                self.volumes[k] = previous[k * d]
+            return
+        memset(self.guides, 0, self.n_axes * size * sizeof(double))
+        for i in range(self.n_axes * size):
+            self._axes[i] = i % size % (d + 1) == 0
+        for k in range(self.n):
+            self.volumes[k] = 0
+            for i in range(d):
+                self.volumes[k] += previous[k * size + i * (d + 1)] / self.units[i] ** 2
+            # Matrices with the same axes give them to any blend. Irrational shares avoid ties.
+            share = sqrt(k + 2.0) / self.volumes[k]
+            for i in range(size):
+                unit = self.units[i // d] * self.units[i % d]
+                self.scatter[k * size + i] = scatter[k * size + i] / unit
+                if self.n_axes == self.n:
+                    self.guides[k * size + i] = self.scatter[k * size + i]
+                elif self.equal_shape:
+                    self.guides[i] += self.scatter[k * size + i] / self.volumes[k]
+                else:
+                    self.guides[i] += share * previous[k * size + i] / unit
+
+    cdef void finish(self, double* out) noexcept nogil:
+        cdef Py_ssize_t k, i, d = self.d, size = self.d * self.d
+        if not self.n_axes:
+            for _ in range(self.n_rounds):
+                if self.fit_variances() < SETTLED:
+                    break
+            memcpy(out, &self.best[0, 0], self.n * d * sizeof(double))
+            return
+        self.fit_with_axes()
+        memset(out, 0, self.n * size * sizeof(double))
+        for k in range(self.n):
+            multiply_out(&self.best[k, 0], self._axes + k % self.n_axes * size, d, out + k * size)
+            for i in range(size):
+                out[k * size + i] *= self.units[i // d] * self.units[i % d]
+
+    cdef void fit_with_axes(self) noexcept nogil:
+        cdef Py_ssize_t k, j, n = self.n, d = self.d, size = self.d * self.d, n_left = self.n_rounds
+        cdef double* turned = self.turned
+        cdef double* axes = self._axes
+        cdef double* row = self.heights
+        cdef bint shared = self.n_axes < n
+        cdef double gain = INFINITY if shared else 0
+        for k in range(self.n_axes):
+            change_basis(self.guides + k * size, axes + k * size, d, row, turned)
+            diagonalise(turned, d, row, axes + k * size)
+        for k in range(n):
+            change_basis(
+                self.scatter + k * size, axes + k % self.n_axes * size, d, row, turned + k * size
+            )
+        while True:
+            for k in range(n):
+                for j in range(d):
+                    self.spreads[k, j] = turned[(k * d + j) * d + j]
+            n_left -= 1
+            if (self.fit_variances() < SETTLED and gain < SETTLED * SETTLED) or n_left <= 0:
+                break
+            if shared:
+                gain = sweep_axes(turned, &self.best[0, 0], n, d, axes) / self.count
 
     cdef double fit_variances(self) noexcept nogil:
         """Improve the variances for the present spreads, and return their largest change."""
