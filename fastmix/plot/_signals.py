@@ -67,6 +67,11 @@ def draw_lanes(ax: Axes, runs: Runs, span: Span, titles: list[str]) -> None:
         top = bottom - np.maximum(_LANE * shares[state, column], _HAIRLINE)
         style = {"color": colors[state], "linewidth": 0, "antialiased": False}
         _add_boxes(ax, edges[column], edges[column + 1], bottom, top, **style)
+        # A pale track shows which lane a low share belongs to.
+        lanes = np.arange(len(titles))
+        left, right = (np.full(len(lanes), end) for end in span)
+        style |= {"color": "0.95", "zorder": 0}
+        _add_boxes(ax, left, right, lanes - _LANE / 2, lanes + _LANE / 2, **style)
     ax.set(xlim=span, ylim=(len(titles) - 0.5, -0.5))
     if len(titles) <= MAX_NAMED_STATES:
         ax.set_yticks(range(len(titles)), titles)

@@ -191,6 +191,7 @@ BAD = {
     "a word": ("time,load\n1,5\n2,6\n3,oops\n4,5\n", [], "line 4: 'oops'"),
     "one time": ("time,load\n1,5\n1,6\n1,7\n", [], "one time|same time"),
     "days or seconds": ("time,load\n45000.1,5\n45000.2,6\n", [], "--time-unit days"),
+    "nanoseconds": ("time,load\n0,5\n9000000000,6\n18000000000,6\n", [], "span 570 years"),
     "cut Parquet": ("PAR1 and no more", [], "cut short"),
     "two sensors": (
         "time,sensor,load\n" + "".join(f"{i},{'ab'[i % 2]},{i % 2}.5\n" for i in range(99)),

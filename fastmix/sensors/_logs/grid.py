@@ -14,10 +14,11 @@ from fastmix.sensors._reading.samples import Samples
 from fastmix.sensors._recording import Floats, Integers, Source
 
 GAP_STEPS = 10  # A longer wait between rows, in usual steps, ends a stretch.
-MOST_STRETCHES = 100_000
+MOST_STRETCHES, MOST_YEARS = 100_000, 200
 
 _NEAR = 0.75  # In steps. A point of the grid with no reading so near is a lost reading.
 _GRID_ROWS = 1 << 17
+_YEAR = 365.25 * 86400
 
 
 @dataclass(eq=False)
@@ -98,6 +99,11 @@ def usual_step(samples: Samples) -> float:
 def on_grid(samples: Samples, columns: Choice, step: float) -> Log:
     """Give each point of a grid the nearest reading. Interpolating would smooth unevenly."""
     time = samples.time
+    if (years := (time[-1] - time[0]) / _YEAR) > MOST_YEARS:
+        raise ValueError(
+            f"{samples.name}: its times span {years:,.0f} years, and the most is {MOST_YEARS}. "
+            "Mend any stray time or, if they are not seconds, give --time-unit."
+        )
     breaks = rows_after(time, lambda steps: steps > GAP_STEPS * step)
     if len(breaks) >= MOST_STRETCHES:
         raise ValueError(

@@ -36,7 +36,7 @@ def sort_by_time(samples: Samples, complete: NDArray[np.bool_]) -> None:
         place = f"line {np.concatenate(samples.lines)[row]}" if samples.lines else f"sample {row}"
         raise ValueError(
             f"{samples.name}: it is ambiguous: time starts again at {place}. "
-            "Save each recording as its own file."
+            "Save each recording as its own file or, if summer time ended there, give --timezone."
         )
     samples.note(f"Sorted by time; steps that went backwards: {len(backwards):,}.")
     samples.time, samples.values = _reordered(time, order), _reordered(samples.values, order)
