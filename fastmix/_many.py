@@ -22,6 +22,7 @@ Key = TypeVar("Key", bound=Hashable)
 # Batches depend only on the number of data sets, so results do not depend on the threads.
 _FEWEST_BATCHES, _MOST_IN_A_BATCH = 32, 48
 _FAILURES_SHOWN = 3
+_IMMUTABLE = (str, int, float, type(None))
 
 
 class Arguments(NamedTuple):
@@ -137,8 +138,10 @@ def _batches(estimator: BaseEstimator, calls: list[Arguments]) -> list[_Batch]:
 def _fit_batch(estimator: BaseEstimator, batch: _Batch) -> list[Any]:
     generator = None if batch.seed is None else as_random_state(batch.seed)
 
+    make_copy = _copier(estimator)
+
     def fit_copy(call: Arguments) -> BaseEstimator:
-        made = copy.deepcopy(estimator)
+        made = make_copy()
         if generator is not None:
             made.random_state = generator
         made.fit(*call.positional, **call.keywords)
@@ -147,6 +150,21 @@ def _fit_batch(estimator: BaseEstimator, batch: _Batch) -> list[Any]:
         return made
 
     return [attempt(fit_copy, call) for call in batch.calls]
+
+
+def _copier(estimator: BaseEstimator) -> Callable[[], BaseEstimator]:
+    """Return what makes deep copies. `copy.deepcopy` would take a fifth of a small fit."""
+    if not type(estimator).__module__.startswith("fastmix."):  # it may keep state anywhere
+        return functools.partial(copy.deepcopy, estimator)
+    state = vars(estimator)
+    mutable = {name: value for name, value in state.items() if not isinstance(value, _IMMUTABLE)}
+
+    def make_copy() -> BaseEstimator:
+        made = object.__new__(type(estimator))
+        vars(made).update(state, **{name: copy.deepcopy(mutable[name]) for name in mutable})
+        return made
+
+    return make_copy
 
 
 def attempt(function: Callable[[Any], Result], item: object) -> Result | Exception:
