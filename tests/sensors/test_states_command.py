@@ -102,8 +102,7 @@ def test_each_form_of_file_gives_the_same_rows(form, tmp_path):
     log = read(tmp_path / "log")
     assert log.columns.channels == ["load", "heat"]
     assert_allclose(log.values, LOG[["load", "heat"]])
-    assert log.step == 60
-    assert_allclose(log.starts + log.epoch, [TIMES[0].timestamp()], rtol=0, atol=1e-3)
+    assert (log.step, log.epoch, log.starts.tolist()) == (60, 0, [TIMES[0].timestamp()])
 
 
 def test_a_workbook_is_read_from_its_one_table_or_from_the_named_sheet(tmp_path):

@@ -95,7 +95,10 @@ def read_log(path: Path, options: LogOptions) -> Log:
         samples.note(
             f"Its times come from the column {heading!r}, not from the rate that was given."
         )
-    return on_grid(samples, choice, max(usual_step(samples), options.step or 0))
+    log = on_grid(samples, choice, max(usual_step(samples), options.step or 0))
+    if log.epoch:  # A spreadsheet counts from 1899, to the millisecond.
+        log.starts, log.epoch = (log.starts + log.epoch).round(3), 0.0
+    return log
 
 
 def _open(path: Path, sheet: str | None) -> Table:
