@@ -43,7 +43,7 @@ class Mixture(Composed, MixtureModel):
     frozen : list of str, default=()
         The parameters that keep their values from `init`.
     search : bool, default=True
-        Whether to look for the best optimum. Otherwise EM runs from one start.
+        Whether to look for the best optimum. Otherwise EM runs from `n_init` starts.
     n_init : int, default=1
         How many of the model's own starts to try, at the least.
     max_iter : int, default=1000

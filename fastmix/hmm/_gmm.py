@@ -24,7 +24,8 @@ class GMMHMM(BaseHMM):
     n_mix : int, default=1
         The number of components in each state.
     min_covar : float, optional
-        A floor on the variances, or the eigenvalues. By default a search sets one for each column.
+        A floor on the variances, or the eigenvalues, unless it is 1e-3 or exceeds a tenth of some
+        column's variance. By default a search sets one for each column.
     startprob_prior : float or array-like of shape (n_components,), default=1.0
         The Dirichlet prior's concentrations for the first state. One is flat.
     transmat_prior : float or array-like of shape (n_components, n_components), default=1.0

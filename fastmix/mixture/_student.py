@@ -33,10 +33,11 @@ class StudentMixture(GaussianMixture):
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         A matrix for each component, one matrix for all, a diagonal for each, or one variance.
     tol : float, default=1e-3
-        EM stops when the mean log-likelihood changes by less than this. At the default, the search
-        converges further.
-    reg_covar : float, optional
-        Added to each variance. By default 1e-6, or less for columns in small units.
+        EM stops when the mean log-likelihood changes by less than this. A fit that the search has
+        repaired converges further.
+    reg_covar : float or None, default=1e-6
+        Added to each variance. The default is reduced where it would swamp the data. None is the
+        default, scaled down for every column whose variance is below 0.01.
     max_iter : int, default=100
         The most iterations in one run. Below 10 there is no search.
     n_init : int, default=1
@@ -61,7 +62,7 @@ class StudentMixture(GaussianMixture):
     missing : {"error", "marginalize"}, default="error"
         Whether NaN is an error, or a missing value to integrate over.
     search : bool or "likelihood", default=True
-        Whether to look for a better optimum than one run finds, and converge to it. "likelihood"
+        Whether to repair the fit where there is evidence of a gross fault. "likelihood"
         looks for the highest likelihood, even where that makes worse clusters.
 
     Attributes
@@ -89,7 +90,7 @@ class StudentMixture(GaussianMixture):
     reg_covar_ : ndarray of shape (n_features,)
         What was added to each column's variances, at the most.
     variance_floor_ : ndarray of shape (n_features,)
-        Only if the fit came from the search: the least variance of each column.
+        Only with ``search="likelihood"``: the least variance of each column.
     statistics_ : dict
         The sufficient statistics from which `partial_fit` continues.
     n_features_in_ : int
