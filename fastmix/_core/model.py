@@ -104,8 +104,14 @@ class Model(Generic[Packed]):
         }
 
     def maximise(self, parameters: Parameters, statistics: Statistics, data: Data) -> Parameters:
-        """Do the M-step, without sparse priors if their zeros would rule out the `data`."""
+        """Do the M-step, with the choices that only the `data` can settle.
+
+        Those are how long a step to take, and whether a sparse prior's zeros would rule them out.
+        """
         updated = self.update(parameters, statistics)
+        if bolder := self.structure.bolder(parameters, statistics.structure, self.frozen):
+            trials = [updated, *({**updated, **own} for own in bolder)]
+            updated = max(trials, key=lambda trial: self.expect(trial, data).log_likelihood)
         structure, family = (
             self.structure.without_sparse_priors(),
             self.family.without_sparse_priors(),

@@ -407,6 +407,10 @@ class Structure(Part, Generic[Packed]):
     def check_fit(self, parameters: Parameters, family: Family, data: Data, given: Frozen) -> None:
         """Raise if a finished fit shows that the settings cannot describe the data."""
 
+    def bolder(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> list[Parameters]:
+        """Return longer steps than `update`'s, if that was cut very short to be sure of a gain."""
+        return []
+
     def relaxed(self) -> "Structure | None":
         """Return a structure that is far quicker to search, and whose states are a good start."""
         return None

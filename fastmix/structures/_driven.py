@@ -21,6 +21,7 @@ from fastmix._core.parameters import (
     Sizes,
 )
 from fastmix._core.parts import Batch, Frozen, Start
+from fastmix._core.starts import spread_of
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array, log
@@ -39,6 +40,9 @@ CENTRES, SCALES = "transition_input_means", "transition_input_scales"
 _FLAT = 1e-10  # the share of the greatest curvature below which inputs count as collinear
 _OUTGROWN = 2  # times the range so far, which batches from one source seldom reach by chance
 _LONG_STEP = 1.0  # in the nats that it should gain
+# If the safe share of a step is below this, these powers of it are tried too.
+_TIMID_SHARE, _CAUTIONS = 0.05, (0.5, 0.0)
+_FARTHEST = 1_000_000  # times the range between the deciles; the rest would look constant
 _FIRST_CELLS = 2**20  # of the first rows' matrices that are worked on at once
 
 
@@ -190,6 +194,12 @@ class Driven(Swept):
     def defaults(self, data: Data, n_states: int) -> Parameters:
         inputs = data.of_columns(self._inputs(data))
         lowest, highest = ranges_of(inputs)[:2]
+        usual = spread_of(inputs).middle_ranges
+        if ((usual > 0) & (highest - lowest > _FARTHEST * usual)).any():
+            raise ValueError(
+                f"A transition input has a value over {_FARTHEST:,} times as far out as its usual "
+                "ones. If that stands for a missing value, replace it, or else transform the input."
+            )
         centres = np.clip(inputs.means, lowest, highest)
         scales = np.maximum(highest - centres, centres - lowest)
         return {CENTRES: centres, SCALES: np.where(scales > 0, scales, 1.0)}
@@ -210,7 +220,9 @@ class Driven(Swept):
         reach = np.maximum(highest - centres, centres - lowest)
         has_varied = np.einsum("ijaja->a", past["information"])[1:] > 0 if past else True
         scales = np.where(reach > _OUTGROWN * before * has_varied, reach, before)
-        is_near = bool(past) and np.vdot(self._steps(past), past["gradient"]) < _LONG_STEP
+        is_near = (
+            bool(past) and np.vdot(np.multiply(*self._newton(past)), past["gradient"]) < _LONG_STEP
+        )
         if not past or (is_near and np.array_equal(scales, before)):
             return {SCALES: scales}, past
         ratios = np.r_[1, before / scales]
@@ -266,18 +278,30 @@ class Driven(Swept):
         return summary if self.is_stationary else super().hedged(summary)
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        return self._updated(parameters, summary, frozen, caution=1.0)
+
+    def bolder(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> list[Parameters]:
+        # One far input sets the bound, although its row soon has no curvature left.
+        if COEFFICIENTS in frozen or self._newton(summary)[1].min() > _TIMID_SHARE:
+            return []
+        return [self._updated(parameters, summary, frozen, caution) for caution in _CAUTIONS]
+
+    def _updated(
+        self, parameters: Parameters, summary: Summary, frozen: Frozen, caution: float
+    ) -> Parameters:
         updated: dict[str, Array] = {}
         if not self.is_stationary and "initial" not in frozen:
             updated.update(self.initial.update(parameters, summary["starts"]))
         if COEFFICIENTS not in frozen:
             weights = summary["anchor weights"][:, None, None]
-            moved = summary["anchors"] / np.maximum(weights, NO_DATA) + self._steps(summary)
+            steps, shares = self._newton(summary)
+            moved = summary["anchors"] / np.maximum(weights, NO_DATA) + steps * shares**caution
             moved = _unscaled(moved * self.allowed[..., None], parameters)
             updated[COEFFICIENTS] = np.where(weights > NO_DATA, moved, parameters[COEFFICIENTS])
         return updated | self._derived({**parameters, **updated})
 
-    def _steps(self, summary: Summary) -> Array:
-        """Return each state's Newton step, shortened for safety.
+    def _newton(self, summary: Summary) -> tuple[Array, Array]:
+        """Return each state's Newton step, and the share of it that is safe.
 
         Along a step that spreads the logits by up to R, the curvature grows by at most exp(R). So
         the share log(1 + R) / R of it is certain to gain (Bach, 2010).
@@ -289,8 +313,8 @@ class Driven(Swept):
         spreads = np.abs(steps[:, :, None] - steps[:, None]).sum(axis=-1).max(axis=(1, 2))
         if self.is_stationary:  # the start term joins the states
             spreads[:] = spreads.sum()
-        shares = np.log1p(spreads) / np.maximum(spreads, NO_DATA)
-        return steps * shares[:, None, None]
+        spreads = np.maximum(spreads, NO_DATA)
+        return steps, (np.log1p(spreads) / spreads)[:, None, None]
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
         slopes = summary["gradient"].copy()

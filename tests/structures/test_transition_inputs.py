@@ -170,3 +170,17 @@ def test_bad_settings_are_named(settings, message):
         HMM(3, Gaussian("x"), transition_inputs="u").set_params(**settings).fit(
             ORDINARY.assign(v=[0, 1, np.nan, 0, 1, 0])
         )
+
+
+def test_a_far_input_does_not_hold_back_the_slopes():
+    rng = np.random.default_rng(0)
+    push = rng.normal(size=2000)
+    moves = rng.random(2000) < 1 / (1 + np.exp(2.5 - 1.5 * push))
+    X, calm = np.c_[rng.normal(3 * (moves.cumsum() % 2)), push], np.argmin(push)
+    model = HMM(2, Gaussian(0), transition_inputs=[1], random_state=0)
+    expected = model.fit(X).log_likelihood_
+    X[calm, 1] = -1e6  # which only makes a likely stay certain
+    assert model.fit(X).log_likelihood_ == pytest.approx(expected, abs=0.1)
+    X[calm, 1] = -1e9
+    with pytest.raises(ValueError, match="as far out"):
+        model.fit(X)
