@@ -5,9 +5,11 @@ Eigenvalues of F's Gram matrix are quick to find, but are accurate only relative
 So they stand only if those that the result needs are large. Otherwise F itself is decomposed.
 """
 
+import hashlib
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 import scipy.linalg
 from scipy.linalg import blas
 from sklearn.utils import assert_all_finite
@@ -19,9 +21,9 @@ from fastmix.decomposition._blocks import centred_blocks
 _EPSILON = np.finfo(np.float64).eps
 _ORDINARY_RATIO = 1e4  # of columns' spreads, up to which a plain SVD keeps them all accurate
 _RESOLVED = 1e-6  # an eigenvalue that is this share of the largest keeps ten digits
-_PIVOT_ROWS = 31
+_PIVOT_ROWS, _SEEDING_ROWS = 31, 16
 _MOST_CANCELLED = 16  # a sum of squares that shrinks more when it is centred is taken again
-_TALL = 10  # rows for each column, from which the rows are never kept as the factor
+_TALL = 10  # rows for each column, from which the factor is always square
 _FEW_VECTORS = 0.2  # the share of a matrix's eigenvectors below which the rest are not computed
 
 
@@ -40,7 +42,8 @@ def principal_axes(rows: Array, wanted: int | float) -> tuple[Array, Array, Axes
     # The scatter of wide rows is larger than they are, and forming it costs more than iterating.
     if n_rows <= n_columns or (is_iterated and n_rows < _TALL * n_columns):
         scatter, rank = None, min(n_rows - 1, n_columns)
-        mean, factor = _centred(rows)
+        mean, centred = _centred(rows)
+        factor = _blended(centred)
     else:
         mean, scatter = _moments(rows)
         factor, rank = _cholesky_factor(scatter)
@@ -135,6 +138,20 @@ def _centred(rows: Array) -> tuple[Array, Array]:
     rounding = centred.mean(axis=0)  # which would pass for a component, that whitening blows up
     centred -= rounding
     return mean + rounding, centred
+
+
+def _blended(rows: Array) -> Array:
+    """Rotate the rows into each other, so that a fitted model does not give them away.
+
+    The rotation is seeded by their own bits. It is then repeatable, and unknown without them.
+    """
+    digest = hashlib.sha256(rows[:: len(rows) // _SEEDING_ROWS + 1].tobytes()).digest()
+    generator = np.random.default_rng(int.from_bytes(digest))
+    for _ in range(2):  # after one, the inverse transform would show each row up to its sign
+        rows = rows[generator.permutation(len(rows))]
+        rows *= generator.choice([-1.0, 1.0], (len(rows), 1))
+        rows = scipy.fft.dct(rows, axis=0, norm="ortho", overwrite_x=True)
+    return rows
 
 
 @np.errstate(invalid="ignore")

@@ -52,7 +52,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         The mean of each column, in float64.
     covariance_factor_ : ndarray of shape (n_axes, n_features)
         ``F.T @ F`` is the covariance of the data, dropped components included. F is square or,
-        for wide data and for a few components of many columns, the scaled, centred rows.
+        for wide data and for a few components of many columns, is a rotation of the centred rows.
     total_variance_ : float
         The sum of the columns' variances.
     noise_variance_ : float

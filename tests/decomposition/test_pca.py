@@ -233,3 +233,11 @@ def test_a_bad_cell_is_refused_even_in_a_column_that_no_component_uses(shape, ba
     for method in (pca.transform, pca.rotate, pca.fit):
         with pytest.raises(ValueError, match=message):
             method(X)
+
+
+@pytest.mark.parametrize("shape", [(60, 200), (1200, 900)])
+def test_a_fitted_model_does_not_hold_the_rows(shape):
+    X = np.random.default_rng(0).normal(size=shape)
+    factor = PCA(2).fit(X).covariance_factor_
+    assert_allclose(factor.T @ factor, np.cov(X.T), 0, 1e-12)
+    assert np.abs(np.corrcoef(factor, X)[: len(factor), len(factor) :]).max() < 0.7
