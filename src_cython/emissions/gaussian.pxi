@@ -181,7 +181,7 @@ cdef class Gaussian(Emission):
         if self.form == FULL:
             self.conditional.measure(
                 tile, k, &self.means[k, 0], &self.factors[k, 0],
-                NULL if self.student else &self.offsets[k, 0], self.slopes[k],
+                <const double*> NULL if self.student else &self.offsets[k, 0], self.slopes[k],
                 self.scores + k * PITCH,
             )
         else:

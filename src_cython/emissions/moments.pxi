@@ -324,7 +324,7 @@ cdef class Moments:
             )
 
     cdef inline Py_ssize_t width_at(self, Py_ssize_t v) noexcept nogil:
-        """How many vectors of columns to take from `v` on, enough that sums do not wait on each other."""
+        """How many vectors of columns to take from `v` on, so that sums need not wait."""
         return 4 if self.pitch - v >= 4 else min(self.pitch - v, 2)
 
     cdef inline void add_columns(
