@@ -23,7 +23,7 @@ from fastmix._core.validation import Array, Seed, check_integer
 from fastmix._estimator.binding import Attribute, Binding, cached, require
 from fastmix._estimator.frames import Label, labels_of, library_of
 from fastmix._estimator.input import read_data
-from fastmix._io.expected import check_holds
+from fastmix._io.expected import ArrayOf, check_holds
 from fastmix.families._regularisers import FLOOR
 
 _OPTIONAL = (FLOOR, ROW_WEIGHT, "trials")  # the ends of the names that only some fits have
@@ -139,6 +139,13 @@ class Composed:
         for name in ("categories_", "levels_"):
             if any(np.ndim(values) != 1 for values in vars(self).get(name, {}).values()):
                 raise ValueError(f"{name} must hold an array for each column")
+        for moments in vars(self).get("collinear_inputs_", {}).values():
+            check_holds(
+                dict(zip(("weights", "means", "scatter"), moments, strict=True)),
+                weights=ArrayOf((1,), least=0),
+                means=ArrayOf((1, "inputs")),
+                scatter=ArrayOf((1, "inputs", "inputs")),
+            )
 
 
 def note_names(estimator: Composed, X: Any) -> Reader:
@@ -245,11 +252,12 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
         if not isinstance(init, Mapping):
             raise ValueError(f"init must be a dict of starting values by name, got {init!r}.")
         # Another fit's parameters_ also hold what it measured or derived, which this one does anew.
-        init = {
-            name: value
-            for name, value in init.items()
-            if name not in self.layout or self.layout[name].role is Role.LEARNED
-        }
+        if self.model.is_started(init):
+            init = {
+                name: value
+                for name, value in init.items()
+                if name not in self.layout or self.layout[name].role is Role.LEARNED
+            }
         self.check_learned([*init, *self.model.frozen])
         for name in self.model.frozen:
             if name not in init:
