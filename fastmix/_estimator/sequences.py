@@ -119,7 +119,8 @@ class SequenceModel(BaseEstimator):
         -------
         float
         """
-        return float(self.score_sequences(X, lengths, sample_weight=sample_weight).sum())
+        scores = self.score_sequences(X, lengths, sample_weight=sample_weight)
+        return float(scores[0] if len(scores) == 1 else scores.sum())
 
     def score_sequences(
         self,

@@ -108,7 +108,7 @@ def _inset_from_the_cut(column: Modelled, data: Dataset) -> float | None:
     The circle is cut there, so the angle itself would have an infinite residual. It stands for
     those nearer to it than to the next recorded angle, and the middle of them takes its place.
     """
-    if not isinstance(column.marginal(np.asarray(data.X[:1], float)), Angles):
+    if not isinstance(column.marginal(np.empty((0, data.n_features))), Angles):
         return None
     angles = np.asarray(data.X[:, column.span.start + column.position], float)
     distances = np.pi - np.abs(wrapped(angles))

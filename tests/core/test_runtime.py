@@ -109,7 +109,7 @@ import numpy as np
 import fastmix
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-endless = np.broadcast_to(np.arange(30.0), (3_900_000, 30))
+endless = np.lib.stride_tricks.sliding_window_view(np.sin(np.arange(3_900_000)), 30)
 small = np.random.default_rng(0).normal(size=(900, 30))
 for n_threads, model in [
     (1, fastmix.GaussianMixture(100, max_iter=1, warm_start=True)),

@@ -105,6 +105,7 @@ def test_what_a_fit_learns_about_guessing_changes_no_result(shape):
 def test_blocks_that_are_redone_count_once(cls):
     model, X = chain_case("sticky", 9, 2200, cls, missing="marginalize")
     X, weights = with_gaps(X), np.arange(2200) % 3 / 500
+    weights[-1] = 1  # or they would be taken for shares, and scaled up
     X[900:1300] = np.nan  # no warm-up sees across this gap
     assert_allclose(model.impute(X), oracles.impute(model, X, model.predict_proba(X)), 0, 1e-9)
     check_step(model, X, sample_weight=weights)

@@ -48,9 +48,9 @@ class Blocks:
     ) -> None:
         self.chain, self.emission, self.data = chain, emission, data
         n = data.n_rows
-        self.block_rows = _block_rows(n, chain, emission)
+        self.block_rows = _BLOCK_ROWS if n <= _BLOCK_ROWS else _block_rows(n, chain, emission)
         if n <= self.block_rows:
-            self.edges, self.joined = data.bounds[[0, -1]], _WHOLE
+            self.edges, self.joined = np.array((0, n), np.int64), _WHOLE
         else:
             hint = f"edges of {self.block_rows}"
             if hint not in data.hints:
