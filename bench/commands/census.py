@@ -110,6 +110,8 @@ class _Job:
         scores = np.full(len(self._fits), np.nan)
         for index, (model, sample) in enumerate(self._fits):
             with suppress(*self._excused):
-                score = model.score(*sample.arguments)
+                # scikit-learn would score integers and float32 in their own type.
+                rows = (sample.X.astype(float),) if self._program.is_mixture else sample.arguments
+                score = model.score(*rows)
                 scores[index] = score if self._program.is_mixture else score / len(sample.X)
         return scores
