@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from fastmix._core.dataset import Data
 from fastmix._core.em import Climb, Fit, Loop, is_better
+from fastmix._kernels import kernels
 from fastmix._progress import progress_bar
 from fastmix._search import Incumbent, Task, search
 
@@ -71,6 +72,29 @@ def _plain(task: Task, usual_tol: float, tick: Report) -> tuple[Fit, Incumbent]:
                 climb.report = tick
     assert loop is not None
     return best[task.tol][1], Incumbent(best[usual_tol][1], loop, work / task.n_init)
+
+
+class Run:
+    """Plain EM from a task's complete start, which can `advance` together with others."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, model, data = task, task.model, task.data
+        self.start = model.start({**task.defaults, **task.given}, data, task.random_state)
+        self.climb = Climb(Loop(model, data, self.start), self.start, task.measure)
+
+    def finished(self) -> Fit:
+        """Take any steps that remain."""
+        task, climb = self.task, self.climb
+        has_converged = climb.iterate(task.n_iter, task.tol, task.rounding)
+        return Fit(self.start, climb.last, climb.history, has_converged)
+
+
+def advance(runs: list[Run]) -> None:
+    """Take the steps of runs that have the same rules, in one call without the GIL."""
+    if runs:
+        task, climbs = runs[0].task, [run.climb for run in runs]
+        with suppress(ValueError):  # which the run that failed raises again when it is finished
+            kernels.iterate_each(climbs, task.n_iter, task.tol, task.rounding)
 
 
 def _both(first: Report, second: Report) -> Report:

@@ -14,6 +14,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import as_random_state
 from fastmix._estimator.frames import library_of
+from fastmix._fit import advance
+from fastmix.base._copies import Copies, can_share
 
 Estimator = TypeVar("Estimator", bound=BaseEstimator)
 Result = TypeVar("Result")
@@ -22,7 +24,7 @@ Key = TypeVar("Key", bound=Hashable)
 # Batches depend only on the number of data sets, so results do not depend on the threads.
 _FEWEST_BATCHES, _MOST_IN_A_BATCH = 32, 48
 _FAILURES_SHOWN = 3
-_IMMUTABLE = (str, int, float, type(None))
+_TOGETHER = 6  # fits, whose workspaces should all stay in the cache
 
 
 class Arguments(NamedTuple):
@@ -136,12 +138,15 @@ def _batches(estimator: BaseEstimator, calls: list[Arguments]) -> list[_Batch]:
 
 
 def _fit_batch(estimator: BaseEstimator, batch: _Batch) -> list[Any]:
+    if can_share(estimator):
+        copies, calls = Copies(estimator), batch.calls
+        groups = (calls[at : at + _TOGETHER] for at in range(0, len(calls), _TOGETHER))
+        with np.errstate(under="ignore"):
+            return [result for group in groups for result in _fit_together(copies, group)]
     generator = None if batch.seed is None else as_random_state(batch.seed)
 
-    make_copy = _copier(estimator)
-
     def fit_copy(call: Arguments) -> BaseEstimator:
-        made = make_copy()
+        made = copy.deepcopy(estimator)
         if generator is not None:
             made.random_state = generator
         made.fit(*call.positional, **call.keywords)
@@ -152,19 +157,12 @@ def _fit_batch(estimator: BaseEstimator, batch: _Batch) -> list[Any]:
     return [attempt(fit_copy, call) for call in batch.calls]
 
 
-def _copier(estimator: BaseEstimator) -> Callable[[], BaseEstimator]:
-    """Return what makes deep copies. `copy.deepcopy` would take a fifth of a small fit."""
-    if not type(estimator).__module__.startswith("fastmix."):  # it may keep state anywhere
-        return functools.partial(copy.deepcopy, estimator)
-    state = vars(estimator)
-    mutable = {name: value for name, value in state.items() if not isinstance(value, _IMMUTABLE)}
-
-    def make_copy() -> BaseEstimator:
-        made = object.__new__(type(estimator))
-        vars(made).update(state, **{name: copy.deepcopy(mutable[name]) for name in mutable})
-        return made
-
-    return make_copy
+def _fit_together(copies: Copies, calls: list[Arguments]) -> list[Any]:
+    begun = [
+        attempt(lambda call: copies.begin(*call.positional, **call.keywords), c) for c in calls
+    ]
+    advance([one.run for one in begun if not isinstance(one, Exception)])
+    return [one if isinstance(one, Exception) else attempt(copies.finish, one) for one in begun]
 
 
 def attempt(function: Callable[[Any], Result], item: object) -> Result | Exception:

@@ -109,20 +109,26 @@ cdef class Climb:
         that or the share `rounding` of itself. If it `projects`, all that is still to come counts,
         on the assumption that gains shrink geometrically (Aitken).
         """
-        cdef double gain, most_fall
         cdef bint has_converged
         with nogil:
-            while True:
-                gain = self.change(0)
-                most_fall = max(tol, rounding * fabs(self.entries[self.n_iterations]))
-                if projects and gain > 0:
-                    gain /= 1 - gain / self.change(1) if gain < self.change(1) else 0
-                has_converged = -most_fall <= gain < tol
-                if has_converged or self.n_iterations >= n_iter:
-                    break
-                self.step(1)
-                self.record()
+            has_converged = self.climb(n_iter, tol, rounding, projects)
         return has_converged
+
+    cdef int climb(
+        self, Py_ssize_t n_iter, double tol, double rounding, bint projects
+    ) except -1 nogil:
+        cdef double gain, most_fall
+        while True:
+            gain = self.change(0)
+            most_fall = max(tol, rounding * fabs(self.entries[self.n_iterations]))
+            if projects and gain > 0:
+                gain /= 1 - gain / self.change(1) if gain < self.change(1) else 0
+            if -most_fall <= gain < tol:
+                return True
+            if self.n_iterations >= n_iter:
+                return False
+            self.step(1)
+            self.record()
 
     def accelerate(
         self, Py_ssize_t n_iter, double tol, double to_beat=-INFINITY, double patience=0,
@@ -199,3 +205,18 @@ cdef class Climb:
             return False
         self.promote(4, objective)
         return True
+
+
+def iterate_each(list climbs, Py_ssize_t n_iter, double tol, double rounding):
+    """Do `Climb.iterate` for several, and give up the GIL only once. An error stops the rest."""
+    cdef Memory memory = Memory()
+    cdef Py_ssize_t i, n = len(climbs)
+    cdef void** each = <void**> memory.bytes(n, sizeof(void*), False)
+    cdef Climb climb
+    for i, climb in enumerate(climbs):
+        if climb is None:
+            raise TypeError("Each must be a Climb.")
+        each[i] = <void*> climb
+    with nogil:
+        for i in range(n):
+            (<Climb> each[i]).climb(n_iter, tol, rounding, False)
