@@ -60,9 +60,11 @@ class Copies:
     ) -> Begun:
         """Read the arguments of one `fit`."""
         made, old = object.__new__(type(self.estimator)), self.estimator.monitor_
-        vars(made).update(self.state, monitor_=ConvergenceMonitor(old.tol, old.n_iter, old.verbose))
+        made.__dict__.update(
+            self.state, monitor_=ConvergenceMonitor(old.tol, old.n_iter, old.verbose)
+        )
         for name in self.mutable:
-            vars(made)[name] = copy.deepcopy(self.state[name])
+            made.__dict__[name] = copy.deepcopy(self.state[name])
         fitter = ChainFitter(made)
         data = fitter.read(X, reset=True, sequential=True, lengths=lengths, **reading)
         if data.n_features not in self.first:
