@@ -25,11 +25,12 @@ cdef class Seeding:
     def __cinit__(self, Rows rows, Py_ssize_t n_trials):
         self.rows, self.d, self.n_trials = rows, rows.n_columns, n_trials
         self.n_tiles = (rows.n_rows + TILE - 1) // TILE
-        self.memory, self.tile = Memory(), Tile(rows, self.d * n_trials)
+        self.memory = Memory()
         self.closest = <vec*> self.memory.bytes(self.n_tiles * TILE, sizeof(double), False)
         self.newest = self.memory.doubles(self.d)
         self.candidates = self.memory.doubles(n_trials * self.d)
         self.potentials = self.memory.doubles(n_trials * self.n_tiles)
+        self.tile = Tile(rows, self.d * n_trials)
         if self.d > NARROW_ROWS and self.n_tiles * self.d * PITCH * sizeof(vec) <= MOST_KEPT_BYTES:
             self.kept = <vec*> self.memory.bytes(self.n_tiles * self.d * PITCH, sizeof(vec), False)
 
