@@ -1,7 +1,7 @@
 """The one fit, on values: plain EM from each start, the search, or both in turn."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
@@ -11,8 +11,7 @@ from fastmix._core.em import Climb, Fit, Loop, is_better
 from fastmix._kernels import kernels
 from fastmix._progress import progress_bar
 from fastmix._search import Incumbent, Task, search
-
-Report = Callable[[float], object] | None
+from fastmix._search.trials import Tick
 
 FEWEST_ITERATIONS = 10  # under a lower limit, the user is counting steps, and there is no search
 _MOST_REPEATS = 1e9  # whole weights below this count rows
@@ -21,9 +20,8 @@ _SAME_FIT = 0.05  # nats; a repair that gains less over a closely converged run 
 
 def fit(task: Task) -> Fit:
     """Return the best fit."""
-    effort = task.effort
-    if effort is None or task.n_iter < FEWEST_ITERATIONS or task.model.is_started(task.given):
-        effort = None
+    is_fixed = task.n_iter < FEWEST_ITERATIONS or task.model.is_started(task.given)
+    effort = None if is_fixed else task.effort
     with _ticks(task.progress) as tick:
         if effort is None:
             return _plain(task, task.tol, tick)[0]
@@ -46,7 +44,7 @@ def _has_caught_up(task: Task, asked: Fit, usual: Fit, repaired: Fit) -> bool:
     return usual.history[-1] < reached <= asked.history[-1]
 
 
-def _plain(task: Task, usual_tol: float, tick: Report) -> tuple[Fit, Incumbent]:
+def _plain(task: Task, usual_tol: float, tick: Tick) -> tuple[Fit, Incumbent]:
     """Run EM from each start. Return the first of the best, under both tolerances."""
     model, data, settings = task.model, task.data, {**task.defaults, **task.given}
     best: dict[float, tuple[float, Fit]] = {}
@@ -97,7 +95,7 @@ def advance(runs: list[Run]) -> None:
             kernels.iterate_each(climbs, task.n_iter, task.tol, task.rounding)
 
 
-def _both(first: Report, second: Report) -> Report:
+def _both(first: Tick, second: Tick) -> Tick:
     if first is None or second is None:
         return first or second
 
@@ -109,7 +107,7 @@ def _both(first: Report, second: Report) -> Report:
 
 
 @contextmanager
-def _ticks(show: bool) -> Iterator[Report]:
+def _ticks(show: bool) -> Iterator[Tick]:
     """Yield a function that advances a progress bar, if one is to be shown."""
     if not show:
         yield None

@@ -67,6 +67,11 @@ class Fitter:
         """Return a warning's text, if the fit ran out of iterations."""
         raise NotImplementedError
 
+    def warn_unless_converged(self, stacklevel: int) -> None:
+        """Give any `complaint` as a warning, as if the caller gave it with that `stacklevel`."""
+        if complaint := self.complaint():
+            warnings.warn(complaint, ConvergenceWarning, stacklevel=stacklevel + 1)
+
     def resumed(self, data: Data) -> tuple[Binding, Parameters]:
         """Return the binding, and the parameters from which online EM goes on."""
         raise NotImplementedError
@@ -81,8 +86,7 @@ def fit(fitter: Fitter, X: ArrayLike, progress: bool, stacklevel: int = 3, **rea
     with all_or_nothing(fitter.estimator):
         fitter.check_settings()
         fitter.learn(fitter.read(X, reset=not fitter.is_warm(), **reading), progress=progress)
-    if complaint := fitter.complaint():
-        warnings.warn(complaint, ConvergenceWarning, stacklevel=stacklevel)
+    fitter.warn_unless_converged(stacklevel)
 
 
 def partial_fit(fitter: Fitter, X: ArrayLike, **reading: Any) -> None:

@@ -142,9 +142,9 @@ class _Search:
         if self._has_mixed_units():
             self._try_starts(itertools.repeat(self.starts.in_standard_units), self.grant / 2)
         self._move()
-        is_hidden = rows.accept == "missing" or self.model.n_states == 1
         if self.task.tol > self.task.usual_tol:  # the user means EM to stop early
             return
+        is_hidden = rows.accept == "missing" or self.model.n_states == 1
         if is_hidden or self.best.overlap() > effort.least_overlap:
             self._leave_plateau()
 

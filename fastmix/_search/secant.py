@@ -7,7 +7,6 @@ so learns a rate for each of those directions. Its own arithmetic would outweigh
 
 import math
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from fastmix._core.statistics import Moments
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 from fastmix._search.settings import Task
+from fastmix._search.trials import Tick
 from fastmix.families import Gaussian
 
 _MEMORY = 4  # steps; older ones mislead, since the curvature changes on the way
@@ -41,9 +41,7 @@ def suits(loop: Loop) -> bool:
     return isinstance(loop.model.family, Gaussian) and is_small and is_costly
 
 
-def converge(
-    task: Task, start: Parameters, tol: float, tick: Callable[[float], object] | None
-) -> Fit:
+def converge(task: Task, start: Parameters, tol: float, tick: Tick) -> Fit:
     """Return the fit from a start on all the rows. An iteration is up to three passes."""
     climb, history = _SecantClimb(task, start), []
     while True:

@@ -6,11 +6,9 @@ share that. Their iterations then run in one call, during which another thread c
 
 import copy
 import dataclasses
-import warnings
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from fastmix import _fit
 from fastmix._search import Task
@@ -82,6 +80,5 @@ class Copies:
         """Return the fitted copy."""
         fitter, binding, run = begun
         fitter.publish(binding, run.finished(), run.task.data)
-        if complaint := fitter.complaint():
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        fitter.warn_unless_converged(stacklevel=2)
         return fitter.estimator

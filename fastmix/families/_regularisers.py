@@ -20,6 +20,7 @@ from fastmix._core.parts import ROW_WEIGHT
 from fastmix._core.statistics import NO_DATA
 from fastmix._core.validation import Array, broadcast, check_number, least
 from fastmix._kernels import kernels
+from fastmix.families._floors import rounding_floors
 
 FLAT_MEANS = MeanPrior(0.0, 0.0)
 
@@ -42,8 +43,7 @@ _KEPT_OF_DATA, _MOST_KEPT_OF_OWN = 1e-10, 1e-8
 
 
 def _floors(spread: starts.Spread) -> Array:
-    # At this variance, the density at a value times the gap to the next is one: a probability.
-    floors = spread.gaps * spread.gaps / (2 * math.pi)
+    floors = rounding_floors(spread.gaps)
     return np.where(floors > NO_DATA, floors, DEFAULT_RIDGE)
 
 

@@ -1,6 +1,5 @@
 """What keeps Gaussian components from collapsing, and their default ridge from doing harm."""
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +11,7 @@ from fastmix._core.parameters import Parameters
 from fastmix._core.parts import ROW_WEIGHT, Collapse, Guard
 from fastmix._core.statistics import Summary
 from fastmix._core.validation import Array
+from fastmix.families._floors import rounding_floors
 from fastmix.families._regularisers import FLOOR, TRUSTED_ROWS, Ridge
 
 if TYPE_CHECKING:
@@ -125,5 +125,7 @@ class GaussianGuard(Guard):
         if not np.count_nonzero(is_flat):
             return {}
         spread = starts.spread_of(data)
-        added = is_flat * (spread.is_rounded & (spread.n_values <= 2)) * spread.gaps**2
-        return {"ridge": ridge + added / (2 * math.pi)} if added.any() else {}
+        added = (
+            is_flat * (spread.is_rounded & (spread.n_values <= 2)) * rounding_floors(spread.gaps)
+        )
+        return {"ridge": ridge + added} if added.any() else {}
