@@ -9,7 +9,7 @@ import sklearn
 from fastmix._core.threads import thread_count
 from fastmix._kernels import AVAILABLE, INSTRUCTION_SET, kernels
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 
 def show_config() -> None:
