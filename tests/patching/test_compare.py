@@ -22,6 +22,7 @@ import numpy as np
 X = np.random.default_rng(0).normal(np.repeat([0, 2, 5, 2, 0, 5], 50)[:, None], size=(300, 2))
 """
 PROGRAM = f"""{DATA}
+import contextlib
 import joblib
 from hmmlearn import hmm, vhmm
 from sklearn.base import clone
@@ -41,6 +42,8 @@ started.means_, started.covars_ = np.array([[0, 0], [4, 4]]), np.array([np.eye(2
 started.fit(X)  # started
 vhmm.VariationalGaussianHMM(2, n_iter=5, random_state=0).fit(X)  # variational
 hmm.GaussianHMM(2, missing="marginalize").fit(np.where(X > 6, np.nan, X))  # gaps
+with contextlib.suppress(ValueError):
+    hmm.MultinomialHMM(2).fit((X[:, :1] > 2).astype(int))  # refused
 
 class Tempered(hmm.GaussianHMM):
     def _compute_log_likelihood(self, X):
@@ -162,6 +165,12 @@ def test_a_row_says_why_a_fit_was_not_compared(compared, comment, reason, has_ow
     found = row(compared, comment)
     assert found["note"].startswith(f"1 not compared ({reason}")
     assert (found["ours"] != "-", found["theirs"]) == (has_own_figures, "-")
+
+
+def test_a_fit_that_fastmix_refuses_is_still_tried_with_the_peer(compared):
+    assert row(compared, "refused")["shape"] == "300 x 1"
+    assert row(compared, "refused")["note"].endswith("; hmmlearn did not fail)")
+    assert "; scikit-learn failed: ValueError" in row(compared, "failing")["note"]
 
 
 def test_an_absent_peer_is_reported_for_a_program_that_imports_fastmix(tmp_path):

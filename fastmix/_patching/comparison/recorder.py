@@ -47,7 +47,9 @@ def _recorded(cls: Any, folder: Path) -> Callable[..., object]:
         try:
             result = call(original, self, *positional, **keywords)
         except BaseException as error:
-            record.obstacle = f"fastmix failed: {records.describe(error)}"
+            record.error = records.describe(error)
+            if not isinstance(error, Exception):
+                record.obstacle = "interrupted"
             with suppress(AttributeError):  # leave this frame and the next out of the traceback
                 error.__traceback__ = error.__traceback__.tb_next.tb_next  # type: ignore[union-attr]
             raise

@@ -21,6 +21,7 @@ class Fit:
     began: int = field(default_factory=time.time_ns)
     seconds: float = 0.0
     obstacle: str = ""  # why it cannot be compared
+    error: str = ""  # that fastmix raised
     arguments: str = ""
     start: str = ""
     result: str = ""

@@ -40,27 +40,33 @@ def compare(fit: records.Fit, folder: Path) -> Comparison:
         return comparison
     peer_module = next(name for name, exports in MODULES.items() if fit.model in exports.names)
     peer = "hmmlearn" if peer_module.startswith("hmmlearn") else "scikit-learn"
+    obstacles = [f"fastmix failed: {fit.error}"] if fit.error else []
     library = "fastmix"
     try:
         arguments = records.load(folder, fit.arguments)
-        ours = getattr(import_module(MODULES[peer_module].source), fit.model)()
-        vars(ours).update(records.load(folder, fit.result))
-        log_likelihood, our_labels = _evaluate(ours, arguments)
         comparison.shape = np.shape(arguments["X"])
-        comparison.ours = Result(fit.seconds, log_likelihood)
+        if not fit.error:
+            ours = getattr(import_module(MODULES[peer_module].source), fit.model)()
+            vars(ours).update(records.load(folder, fit.result))
+            log_likelihood, our_labels = _evaluate(ours, arguments)
+            comparison.ours = Result(fit.seconds, log_likelihood)
 
         library = peer
         theirs = _started(getattr(import_module(peer_module), fit.model), fit, folder)
         began = time.perf_counter()
         theirs.fit(**arguments)
         seconds = time.perf_counter() - began
-        log_likelihood, their_labels = _evaluate(theirs, arguments)
-        comparison.theirs = Result(seconds, log_likelihood)
-        comparison.n_agreeing = count_agreeing(our_labels, their_labels)
+        if fit.error:
+            obstacles.append(f"{peer} did not fail")
+        else:
+            log_likelihood, their_labels = _evaluate(theirs, arguments)
+            comparison.theirs = Result(seconds, log_likelihood)
+            comparison.n_agreeing = count_agreeing(our_labels, their_labels)
     except Exception as error:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == library
         reason = "is not installed" if is_absent else f"failed: {records.describe(error)}"
-        comparison.obstacle = f"{library} {reason}"
+        obstacles.append(f"{library} {reason}")
+    comparison.obstacle = "; ".join(obstacles)
     return comparison
 
 
