@@ -34,7 +34,7 @@ def refuse_ignored_overrides(cls: type) -> None:
             if getattr(cls, name, None) is not getattr(base, name, None):
                 raise TypeError(
                     f"{cls.__name__} overrides {name}, which fastmix never calls: its engine does "
-                    "that step. See 'Subclasses' in docs/switching.md."
+                    "that step. See docs/subclasses.md."
                 )
 
 
