@@ -46,8 +46,10 @@ SHARED_CORE = (
     "fastmix._core.dataset.as_",
     "fastmix._estimator.frames",
     "fastmix._estimator.input.as_readings",
+    "fastmix._many.fit_many",
     "fastmix._reports.comparison",
     "fastmix._reports.curves",
+    "fastmix._reports.replicates",
     "fastmix._reports.spreads",
     "fastmix._kernels.kernels",  # for the filters of StateDetector
 )

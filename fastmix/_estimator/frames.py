@@ -1,6 +1,6 @@
 """Data frames of any library, through narwhals, which imports none that the user has not."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -82,19 +82,30 @@ def new_frame(library: str, columns: Mapping[Label, Array]) -> Any:
         raise ValueError(f"{library!r} is not a library of data frames.")
     cells: dict[Any, Any] = dict(columns)
     if library != "pandas":
-        cells = {str(name): v.tolist() if v.dtype == object else v for name, v in cells.items()}
+        cells = {str(name): _as_cells(values) for name, values in cells.items()}
     return nw.from_dict(cells, backend=nw.Implementation.from_string(library)).to_native()  # type: ignore[arg-type]
 
 
-def with_columns(X: Any, columns: Mapping[int, Array]) -> Any:
-    """Return a copy of a frame, with other values in the columns at some positions."""
+def with_columns(X: Any, columns: Mapping[int, Array], *, coded: Collection[int] = ()) -> Any:
+    """Return a copy of a frame, with other values in the columns at some positions.
+
+    A pandas column whose position is among the `coded` keeps any categorical type.
+    """
     if library_of(X) == "pandas":
         X = X.copy()
         for position, values in columns.items():
+            dtype = X.dtypes.iloc[position]
             X.isetitem(position, values)
+            if position in coded and dtype.name == "category":
+                X.isetitem(position, X.iloc[:, position].astype(dtype))
         return X
     frame = nw.from_native(X, eager_only=True)
     return frame.with_columns(
-        nw.new_series(frame.columns[position], values, backend=frame.implementation)
+        nw.new_series(frame.columns[position], _as_cells(values), backend=frame.implementation)
         for position, values in columns.items()
     ).to_native()
+
+
+def _as_cells(values: Array) -> Any:
+    """Return objects as a list, from which polars and Arrow find their type."""
+    return values.tolist() if values.dtype == object else values

@@ -53,6 +53,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
     summary = methods.summary_of_rows
     residuals = methods.residuals_of_rows
     score_components = methods.score_components_of_rows
+    relative_entropy = methods.relative_entropy_of_rows
     reorder = renumbering.reorder
     align_to = renumbering.align_to
 

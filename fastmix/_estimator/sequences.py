@@ -90,6 +90,7 @@ class SequenceModel(BaseEstimator):
     summary = methods.summary_of_sequences
     residuals = methods.residuals_of_sequences
     score_components = methods.score_components_of_sequences
+    relative_entropy = methods.relative_entropy_of_sequences
     forecast_observations = forecasts.forecast_observations
     sample_paths = _states.sample_paths
     expected_durations = _states.expected_durations

@@ -10,8 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._composed.composition import ComposedBinding
-from fastmix._composed.design import Design
-from fastmix._composed.results import as_input
 from fastmix._core.dataset import Data
 from fastmix._core.emissions import Emission
 from fastmix._core.statistics import NO_DATA, outer
@@ -20,6 +18,7 @@ from fastmix._estimator.binding import Binding
 from fastmix._estimator.frames import Label
 from fastmix._kernels.interrupt import check_interrupt
 from fastmix._reports.columns import Modelled
+from fastmix._reports.drawing import carry_lags, draw_rows
 from fastmix.families._regression import LinearRegression
 from fastmix.structures._passes.chain import Chain
 from fastmix.structures._passes.sweep import as_swept
@@ -47,20 +46,6 @@ class Future(NamedTuple):
         if isinstance(self.binding, ComposedBinding):
             return self.rows[..., self.binding.design.structure_span]
         return self.rows[..., :0]
-
-
-def carry_lags(design: Design, earlier: Array, rows: Array) -> None:
-    """Fill in the lags of `rows` from the rows one step `earlier`."""
-    for term, span in zip(design.terms, design.spans, strict=True):
-        d, first = len(term.columns), span.start + len(term.columns) + design.width(term.inputs)
-        if term.family.lags:
-            rows[:, first : first + d] = earlier[:, span.start : span.start + d]
-            rows[:, first + d : span.stop] = earlier[:, first : span.stop - d]
-            if (is_missing := np.isnan(rows[:, first : span.stop]).any(axis=0)).any():
-                raise ValueError(
-                    f"Column {design.labels[term.columns[is_missing.argmax() % d]]!r} is missing "
-                    "in the last rows of a sequence, but a forecast needs it as a lag."
-                )
 
 
 def uncertain_inputs(future: Future, columns: list[Modelled], levels: Array) -> dict[Label, Table]:
@@ -111,37 +96,9 @@ def _simulated(future: Future) -> Iterator[tuple[int, int, Array]]:
             rows = np.tile(known, (N_FUTURES, 1))
             if earlier is not None:
                 carry_lags(binding.design, earlier, rows)
-            _draw_rows(binding, paths[:, step].astype(np.intp), rows, random_state)
+            draw_rows(binding, paths[:, step].astype(np.intp), rows, random_state, linked_only=True)
             yield sequence, step, rows
             earlier = rows
-
-
-def _draw_rows(
-    binding: ComposedBinding, states: Array, rows: Array, random_state: np.random.RandomState
-) -> None:
-    """Fill in the modelled columns that have inputs or are inputs, and the inputs that they are."""
-    design = binding.design
-    for i in design.in_causal_order(design.terms):
-        term, factor = design.terms[i], binding.factors[i]
-        family, own, d = factor.family, rows[:, factor.span], len(term.columns)
-        readers = [
-            (j, term.columns.index(use.column))
-            for j, use in enumerate(design.uses)
-            if use.is_input and not use.lag and use.column in term.columns
-        ]
-        if isinstance(family, LinearRegression):
-            family = family.without_lags()
-        elif term.family.lags:
-            raise ValueError(
-                f"{type(family).__name__} cannot draw rows for given lags, so it can forecast "
-                "only one step."
-            )
-        if readers or term.inputs or term.family.lags:
-            drawn = family.draw(factor.own(binding), states, own[:, d:], random_state)
-            own[:, :d] = drawn = np.reshape(drawn, (len(states), d))
-            for j, position in readers:
-                cells = as_input(design, term.columns[position], drawn[:, position])
-                rows[:, j] = design.uses[j].of(cells)
 
 
 def _is_linear(future: Future, column: Modelled) -> bool:

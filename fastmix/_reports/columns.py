@@ -1,18 +1,19 @@
 """The columns that a fitted model describes, for composed and drop-in classes alike."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fastmix._composed import names
 from fastmix._composed.composition import ComposedBinding
 from fastmix._core.dataset import Data
 from fastmix._core.emissions import Emission
 from fastmix._core.marginals import Marginal
-from fastmix._core.parameters import COLUMNS, Parameters, sizes_of
+from fastmix._core.parameters import COLUMNS, Parameters
 from fastmix._core.parts import Family
 from fastmix._core.support import CODES
 from fastmix._core.validation import Array
@@ -21,9 +22,7 @@ from fastmix._estimator.frames import Label, library_of, new_frame
 from fastmix._estimator.input import read_data
 from fastmix._extras import require
 from fastmix.families._product import shares
-from fastmix.families._regression import INPUTS
 from fastmix.structures import Markov
-from fastmix.structures._driven import TERMS
 
 
 class Modelled(NamedTuple):
@@ -108,22 +107,11 @@ def modelled_columns(binding: Binding) -> list[Modelled]:
     return columns
 
 
-def axis_labels(binding: Binding) -> dict[str, Sequence[object]]:
+def axis_labels(binding: Binding) -> names.AxisLabels:
     """Return what the positions along the layout's named axes stand for, where that is known."""
     if not isinstance(binding, ComposedBinding):
         return {COLUMNS: [column.label for column in modelled_columns(binding)]}
-    design, categories = binding.design, binding.design.categories
-    inputs = [design.name(use) for use in design.uses[design.structure_span]]
-    labels: dict[str, Sequence[object]] = {TERMS: ["intercept", *inputs]} if inputs else {}
-    for term, factor in zip(design.terms, binding.factors, strict=True):
-        names = [design.labels[column] for column in term.columns]
-        labels[factor.prefix + COLUMNS] = names
-        regressors = design.uses[factor.span][len(names) :]
-        labels[factor.prefix + INPUTS] = [design.name(use) for use in regressors]
-        if term.family.support is CODES:
-            *_, symbols = sizes_of(factor.layout(), binding)
-            labels[symbols] = categories[names[0]].tolist()
-    return labels
+    return names.axis_labels(binding.design, binding.factors)
 
 
 def in_all_rows(data: Data, results: Array, *, conditioned: float) -> Array:

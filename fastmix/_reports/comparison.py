@@ -1,10 +1,12 @@
 """What `fastmix.selection` must know of any mixture or HMM in order to compare it with others."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import entr
 from sklearn.base import BaseEstimator, clone
 
 from fastmix._composed.composition import Composed, note_names
@@ -59,6 +61,14 @@ class Scores(NamedTuple):
     log_likelihood: float
     joint: float  # that of the rows together with their likeliest states
     posteriors: Array  # of those rows
+
+    def relative_entropy(self) -> float:
+        """Return one less the posteriors' mean entropy, as a share of the most it could be."""
+        n_states = self.posteriors.shape[1]
+        if n_states == 1:
+            return 1.0
+        mean = np.average(entr(self.posteriors).sum(axis=1), weights=self.rows.weights)
+        return max(1 - float(mean) / math.log(n_states), 0.0)
 
 
 def scores_of(model: BaseEstimator, X: Any, **reading: Any) -> Scores:

@@ -16,7 +16,7 @@ from fastmix._estimator.binding import Binding
 from fastmix._estimator.frames import Label
 from fastmix._extras import require
 from fastmix._reports import quantiles
-from fastmix._reports.autoregression import Future, Table, carry_lags, uncertain_inputs
+from fastmix._reports.autoregression import Future, Table, uncertain_inputs
 from fastmix._reports.columns import (
     Modelled,
     check_known_densities,
@@ -24,6 +24,7 @@ from fastmix._reports.columns import (
     fitted_binding,
     modelled_columns,
 )
+from fastmix._reports.drawing import carry_lags
 
 MOST_FORECASTS = 10**7  # steps times sequences
 MOST_VALUES = 5 * 10**8  # the same, times states, columns, and one more than the quantiles

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fastmix._core.validation import Array
+from fastmix._reports.comparison import scores_of
 from fastmix._reports.residuals import residuals
 from fastmix._reports.states import score_components
 from fastmix._reports.summary import summary
@@ -137,3 +138,48 @@ def score_components_of_sequences(
         Zero for a row that is wholly missing, or that serves only as a lag.
     """
     return score_components(self, X, lengths=lengths)
+
+
+def relative_entropy_of_rows(
+    self: BaseEstimator, X: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
+    """Return how clearly the rows fall into components, from zero to one.
+
+    It is 1 + Σ r log r / (n log K), for the probabilities r that `predict_proba` gives.
+
+    Parameters
+    ----------
+    X, sample_weight
+        As in `score`.
+
+    Returns
+    -------
+    float
+        One if every row's component is certain, as it is where there is only one.
+    """
+    return scores_of(self, X, sample_weight=sample_weight).relative_entropy()
+
+
+def relative_entropy_of_sequences(
+    self: BaseEstimator,
+    X: ArrayLike,
+    lengths: ArrayLike | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return how clearly the rows fall into states, from zero to one.
+
+    It is 1 + Σ r log r / (n log K), for the probabilities r that `predict_proba` gives the
+    modelled rows.
+
+    Parameters
+    ----------
+    X, lengths, sample_weight
+        As in `score`.
+
+    Returns
+    -------
+    float
+        One if every row's state is certain, as it is where there is only one.
+    """
+    return scores_of(self, X, lengths=lengths, sample_weight=sample_weight).relative_entropy()

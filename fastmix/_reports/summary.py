@@ -1,7 +1,6 @@
 """The table of estimates, standard errors and confidence intervals."""
 
 import warnings
-from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -10,8 +9,8 @@ from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmix._core.parameters import Role, Shape
-from fastmix._core.validation import Array
+from fastmix._composed.names import entry_names
+from fastmix._core.parameters import Role
 from fastmix._extras import require
 from fastmix._reports.columns import (
     axis_labels,
@@ -57,25 +56,9 @@ def summary(estimator: BaseEstimator, X: Any, level: float, **reading: Any) -> A
             ends = [constraint.shifted(estimates, side * reach * spread) for side in (-1, 1)]
         shown = constraint.distinct(estimates)
         tables.append(np.stack([estimates, spread, *ends], axis=-1)[shown])
-        names += _entry_names(binding.attributes[name].name, constraint.shape, shown, labels)
+        names += entry_names(binding.attributes[name].name, constraint.shape, shown, labels)
     return pandas.DataFrame(
         np.concatenate(tables),
         index=pandas.Index(names, name="parameter"),
         columns=["estimate", "std_error", "lower", "upper"],
     )
-
-
-def _entry_names(
-    name: str, shape: Shape, shown: Array, labels: Mapping[str, Sequence[object]]
-) -> list[str]:
-    """Return names such as "means[0, height]"."""
-    if not shape:
-        return [name]
-    axes = [
-        labels.get(str(axis), range(length))
-        for axis, length in zip(shape, shown.shape, strict=True)
-    ]
-    return [
-        f"{name}[{', '.join(str(axis[i]) for axis, i in zip(axes, entry, strict=True))}]"
-        for entry in np.argwhere(shown).tolist()
-    ]

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,13 @@ def candidate(
     estimator: BaseEstimator, params: dict[str, Any], seed: int, data: Data
 ) -> BaseEstimator:
     """Return an unfitted model, with the selector's choices where the user has made none."""
-    model = clone(estimator).set_params(**params)
+    return with_choices(clone(estimator).set_params(**params), seed, data, kept=params)
+
+
+def with_choices(
+    model: BaseEstimator, seed: int, data: Data, kept: Collection[str] = ()
+) -> BaseEstimator:
+    """Set those settings that comparisons need, unless the user has or they are to be `kept`."""
     current, signature = model.get_params(), inspect.signature(type(model)).parameters
     choices: dict[str, object] = {"random_state": seed}
     if "max_iter" in signature and "init_params" in signature:
@@ -43,7 +49,7 @@ def candidate(
     for name, value in choices.items():
         if (
             name in signature
-            and name not in params
+            and name not in kept
             and _is_default(current[name], signature[name].default)
         ):
             model.set_params(**{name: value})
@@ -57,7 +63,9 @@ def _is_default(value: object, default: object) -> bool:
 def new_row(params: dict[str, Any]) -> dict[str, Any]:
     """Return a candidate's row of the selector's table, with nothing yet computed."""
     row = {"params": params, "status": "ok", "reason": "", "converged": False, "screened": False}
-    return row | dict.fromkeys(("log_likelihood", "n_parameters", *CRITERIA), np.nan)
+    return row | dict.fromkeys(
+        ("log_likelihood", "n_parameters", *CRITERIA, "relative_entropy"), np.nan
+    )
 
 
 def evaluate(
@@ -75,7 +83,7 @@ def evaluate(
         row["converged"] = bool(
             model.converged_ if hasattr(model, "converged_") else model.monitor_.converged
         )
-        row["log_likelihood"] = scores.log_likelihood
+        row |= fit_measures(scores)
         if hasattr(model, "bic"):
             row |= information_criteria(model.n_parameters(), scores)
         if folds:
@@ -114,6 +122,11 @@ def _held_out(
     if not np.isfinite(total):
         raise ValueError("some rows have probability zero, which a prior above 1 would prevent")
     return total
+
+
+def fit_measures(scores: Scores) -> dict[str, Any]:
+    """Return the columns of the selector's table that every model has."""
+    return {"log_likelihood": scores.log_likelihood, "relative_entropy": scores.relative_entropy()}
 
 
 def information_criteria(n_parameters: int, scores: Scores) -> dict[str, Any]:

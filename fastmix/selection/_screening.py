@@ -20,7 +20,7 @@ from sklearn.base import BaseEstimator, clone
 from fastmix._core.threads import parallel_map
 from fastmix._reports.comparison import scores_of
 from fastmix._reports.spreads import is_composed
-from fastmix.selection._candidates import Outcome, information_criteria, new_row
+from fastmix.selection._candidates import Outcome, fit_measures, information_criteria, new_row
 from fastmix.selection._collapse import check_collapse
 from fastmix.selection._data import Data
 
@@ -202,5 +202,5 @@ def _screened(params: dict[str, Any], model: BaseEstimator, data: Data) -> Outco
     scores = scores_of(model, data.X, **data.keywords)
     check_collapse(model, data, scores)
     row = new_row(params) | information_criteria(model.n_parameters(), scores)
-    row |= {"screened": True, "log_likelihood": scores.log_likelihood}
+    row |= fit_measures(scores) | {"screened": True}
     return Outcome(model, row, (model.n_components, 1))

@@ -80,8 +80,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
     table_ : list of dict
         A row for each candidate, ready for ``pandas.DataFrame``: ``params``; ``status`` ("ok",
         "collapsed" or "failed") and its ``reason``; ``converged``; ``log_likelihood``,
-        ``n_parameters``, ``bic``, ``aic``, ``icl`` and ``heldout``, NaN where not computed; and
-        ``screened``, for a candidate that had no search, and whose BIC is thus an upper bound.
+        ``n_parameters``, ``bic``, ``aic``, ``icl``, ``heldout`` and ``relative_entropy``, NaN
+        where not computed; and ``screened``, for a candidate that had no search, and whose BIC is
+        thus an upper bound.
     outliers_ : ndarray of int
         The rows that were left out, usually none.
     n_features_in_ : int

@@ -1,0 +1,46 @@
+"""The names of single entries of parameters, such as "means[0, height]"."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fastmix._composed.design import Design
+from fastmix._core.parameters import COLUMNS, Shape
+from fastmix._core.support import CODES
+from fastmix._core.validation import Array
+from fastmix.families._product import Factor
+from fastmix.families._regression import INPUTS
+from fastmix.structures._driven import TERMS
+
+# For each named axis of a layout: what its positions stand for.
+AxisLabels = Mapping[str, Sequence[object]]
+
+
+def axis_labels(design: Design, factors: list[Factor]) -> AxisLabels:
+    """Return the labels of the axes that stand for columns, inputs or categories."""
+    inputs = [design.name(use) for use in design.uses[design.structure_span]]
+    labels: dict[str, Sequence[object]] = {TERMS: ["intercept", *inputs]} if inputs else {}
+    for term, factor in zip(design.terms, factors, strict=True):
+        names = [design.labels[column] for column in term.columns]
+        labels[factor.prefix + COLUMNS] = names
+        regressors = design.uses[factor.span][len(names) :]
+        labels[factor.prefix + INPUTS] = [design.name(use) for use in regressors]
+        if term.family.support is CODES:
+            axes = (axis for own in factor.layout().values() for axis in own.shape)
+            *_, symbols = dict.fromkeys(axis for axis in axes if isinstance(axis, str))
+            labels[symbols] = design.categories[names[0]].tolist()
+    return labels
+
+
+def entry_names(name: str, shape: Shape, chosen: Array, labels: AxisLabels) -> list[str]:
+    """Return the names of a parameter's `chosen` entries, in the order of the array."""
+    if not shape:
+        return [name]
+    axes = [
+        labels.get(str(axis), range(length))
+        for axis, length in zip(shape, chosen.shape, strict=True)
+    ]
+    return [
+        f"{name}[{', '.join(str(axis[i]) for axis, i in zip(axes, entry, strict=True))}]"
+        for entry in np.argwhere(chosen).tolist()
+    ]
