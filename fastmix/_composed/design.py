@@ -1,9 +1,10 @@
 """Which columns of a user's table a composed model reads, and who reads them.
 
 The engine sees one table of numbers. Each family has a span of its columns: the ones it models,
-then its inputs, then the modelled ones at lag 1, at lag 2 and so on. The structure's inputs come
-last. So every row stands alone, and may be sampled or sent to a worker like any other. An input
-with levels takes a column of zeros and ones for each level but the first.
+then its inputs, then the modelled ones at lag 1, at lag 2 and so on. An offset and a number of
+trials are the last of its inputs. The structure's inputs come last. So every row stands alone, and
+may be sampled or sent to a worker like any other. An input with levels takes a column of zeros and
+ones for each level but the first.
 """
 
 import functools
@@ -17,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 
 from fastmix._composed.cells import NUMERIC
 from fastmix._core.parts import Columns, Family
-from fastmix._core.support import CODES, REALS, Support
+from fastmix._core.support import CODES, COUNTS, REALS, Support
 from fastmix._core.validation import Array, check_integer
 from fastmix._core.view import Pick
 from fastmix._estimator.frames import Label, as_label
@@ -35,6 +36,11 @@ class Term(NamedTuple):
     columns: list[int]
     inputs: list[int]
 
+    @property
+    def regressors(self) -> list[int]:
+        """The inputs that have coefficients: all but an offset and a number of trials."""
+        return self.inputs[: len(self.inputs) - len(self.family.known_columns())]
+
 
 class Use(NamedTuple):
     """One column of the engine's table."""
@@ -45,6 +51,7 @@ class Use(NamedTuple):
     support: Support
     is_input: bool
     level: int | None = None  # the position of the level that this column indicates
+    setting: str | None = None  # "offset" or "trials", for an input without a coefficient
 
     def of(self, cells: Array) -> Array:
         """Return this column, from an input's numbers or its positions among its levels."""
@@ -118,13 +125,24 @@ class Design:
         family, reader = term.family, type(term.family).__name__
         return [
             *(Use(column, 0, reader, family.support, is_input=False) for column in term.columns),
-            *self._input_uses(term.inputs, reader),
+            *self._input_uses(term.regressors, reader),
+            *(self._known_use(*known, reader) for known in family.known_columns().items()),
             *(
                 Use(column, lag, reader, family.support, is_input=True)
                 for lag in range(1, family.lags + 1)
                 for column in term.columns
             ),
         ]
+
+    def _known_use(self, setting: str, name: object, reader: str) -> Use:
+        column = self._position(name)
+        if self.labels[column] in self.levels:
+            raise ValueError(
+                f"Column {self.labels[column]!r} is text, boolean or of a categorical type, but "
+                f"{reader} needs numbers as its {setting}."
+            )
+        support = COUNTS if setting == "trials" else REALS
+        return Use(column, 0, reader, support, is_input=True, setting=setting)
 
     def _input_uses(self, columns: list[int], reader: str = "") -> list[Use]:
         uses = []
@@ -206,11 +224,15 @@ class Design:
             return [self._position(columns)]
         return [self._position(column) for column in columns]
 
+    def _all_inputs(self, family: Family) -> list[int]:
+        known = family.known_columns().values()
+        return self._all_positions(family.inputs) + [self._position(column) for column in known]
+
     def _terms(self, families: list[Family]) -> list[Term]:
         if sum(family.columns is None for family in families) > 1:
             raise ValueError("Only one family can take the remaining columns. Name the others'.")
         named = [
-            Term(family, self._all_positions(family.columns), self._all_positions(family.inputs))
+            Term(family, self._all_positions(family.columns), self._all_inputs(family))
             for family in families
         ]
         used = {self.sequence, *self.structure_inputs}
@@ -271,10 +293,10 @@ class Design:
         """Return the family that the engine fits for each term."""
         factors = []
         for term, span in zip(self.terms, self.spans, strict=True):
-            family, columns, inputs = term
+            family, columns, _ = term
             resolved = family.resolved(
                 n_columns=len(columns),
-                n_inputs=self.width(inputs),
+                n_inputs=self.width(term.regressors),
                 n_categories=len(self.categories_of(columns[0])) if family.support is CODES else 0,
             )
             factors.append(Factor(self.prefix(term), resolved, span))

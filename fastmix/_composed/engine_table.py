@@ -108,7 +108,30 @@ def checked(
         bad = _first_bad_column(X, design, accept, for_training)
     if bad is not None:
         raise _bad_cell(X, view, bad, design, accept, first_row)
+    _check_trials(X, view, design, weights, first_row)
     return X
+
+
+def _check_trials(
+    X: Any, view: View, design: Design, weights: Array | None, first_row: int
+) -> None:
+    """Raise for successes above their trials, in a row that has weight."""
+    for term, span in zip(design.terms, design.spans, strict=True):
+        if design.uses[span.stop - 1].setting != "trials":
+            continue
+        for first in range(0, len(X), BLOCK_ROWS):
+            rows = slice(first, first + BLOCK_ROWS)
+            block = X[:, span][rows]
+            is_over = block[:, : len(term.columns)] > block[:, -1:]
+            if weights is not None:
+                is_over &= weights[rows, None] > 0
+            if is_over.any():
+                i, j = np.argwhere(is_over)[0]
+                raise ValueError(
+                    f"Column {design.labels[term.columns[j]]!r} has {block[i, j]:.0f} successes at "
+                    f"row {first_row + int(view.source_rows(first + i))}, but column "
+                    f"{design.labels[term.inputs[-1]]!r} has only {block[i, -1]:.0f} trials."
+                )
 
 
 def check_modelled_columns(view: View, design: Design, accept: str) -> None:
@@ -143,7 +166,10 @@ def _fill_unread_cells(
         if accept == "missing":
             # A row whose lag was lost has no density, so it passes as if it were missing too.
             own[np.isnan(own[:, d + design.width(term.inputs) :]).any(axis=1), :d] = np.nan
-            _fill_gaps(own[:, d:], np.flatnonzero(np.isnan(own[:, :d]).all(axis=1)))
+            unread = np.flatnonzero(np.isnan(own[:, :d]).all(axis=1))
+            if design.uses[span.stop - 1].setting == "trials":
+                own[unread[np.isnan(own[unread, -1])], -1] = 0
+            _fill_gaps(own[:, d:], unread)
         for cells, use in zip(own.T, design.uses[span], strict=True) if weights is not None else ():
             is_bad = _is_bad(cells, use, accept)
             cells[is_bad & (weights == 0)] = cells[is_bad.argmin()]

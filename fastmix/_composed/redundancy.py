@@ -26,9 +26,12 @@ _COLLINEAR = 1e-13  # so is a smaller eigenvalue of the correlations, for each i
 def collinear_inputs(design: Design, data: Data, before: Collinear | None = None) -> Collinear:
     """Return the groups of inputs that hold a redundant one, and did so in the rows `before`."""
     groups = {
-        design.prefix(term) + "coefficients": (span, len(term.columns))
+        design.prefix(term) + "coefficients": (
+            slice(span.start, span.start + len(term.columns) + design.width(term.regressors)),
+            len(term.columns),
+        )
         for term, span in zip(design.terms, design.spans, strict=True)
-        if term.inputs
+        if term.regressors
     }
     if design.structure_inputs:
         groups[COEFFICIENTS] = design.structure_span, 0

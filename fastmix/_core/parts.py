@@ -26,7 +26,8 @@ from fastmix._kernels import kernels
 Sampler = sampling.Sampler
 Frozen = frozenset[str]
 # A column of the user's table by name or position, or several.
-Columns = str | int | Sequence[str | int] | None
+Column = str | int
+Columns = Column | Sequence[Column] | None
 Packed = TypeVar("Packed")
 
 ROW_WEIGHT = "row weight"  # the sample weight that counts as one row, which a search provides
@@ -209,6 +210,10 @@ class Family(Part):
     def has_inputs(self) -> bool:
         """Return whether the settings name any inputs."""
         return self.inputs is not None and np.size(self.inputs) > 0
+
+    def known_columns(self) -> dict[str, Column]:
+        """Return the columns that follow the inputs and have no coefficient, by their settings."""
+        return {}
 
     def reads_one_column(self) -> bool:
         """Return whether each of several columns needs a copy of the family."""

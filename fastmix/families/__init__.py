@@ -12,6 +12,7 @@ from fastmix._core.parameters import (
 from fastmix._core.parts import Family
 from fastmix._core.support import Support
 from fastmix.families._bernoulli import Bernoulli
+from fastmix.families._binomial import Binomial
 from fastmix.families._categorical import Categorical
 from fastmix.families._gamma import Gamma
 from fastmix.families._gaussian.family import Gaussian
@@ -25,6 +26,7 @@ __all__ = [
     "COLUMNS",
     "STATES",
     "Bernoulli",
+    "Binomial",
     "Categorical",
     "Family",
     "Gamma",

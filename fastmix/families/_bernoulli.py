@@ -22,9 +22,45 @@ from fastmix.families._columnwise_emissions import BernoulliEmission
 from fastmix.families._linked import LinkedRegression
 
 
+class Successes(Clustered):
+    """Columns that count the ones among some trials, with the "probabilities" of a one."""
+
+    def layout(self) -> Layout:
+        return {"probabilities": Probability((STATES, COLUMNS), evidence="exposures")}
+
+    def pack(self, parameters: Parameters, *, missing: bool) -> BernoulliEmission:
+        return BernoulliEmission(parameters["probabilities"])
+
+    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
+        summary = super().summarise(parameters, assignment)
+        return {name: softened(counts) for name, counts in summary.items()}
+
+    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
+        if "probabilities" in frozen:
+            return {}
+        ones, previous = summary["ones"], parameters["probabilities"]
+        rule = kernels.RateUpdate(previous.shape, 0.0, 0.0)
+        return {"probabilities": rule.apply(ones, ones + summary["zeros"], previous)}
+
+    def _compiled(self, parameters: Parameters, frozen: Frozen) -> kernels.CompiledBernoulli:
+        kernel = self.pack(parameters, missing=False).kernel()
+        return kernels.CompiledBernoulli(kernel, "probabilities" in frozen)
+
+    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
+        ones = parameters["probabilities"]
+        slopes = log_slopes(summary["ones"], ones) - log_slopes(summary["zeros"], 1 - ones)
+        return {"probabilities": slopes}
+
+    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
+        probabilities = parameters["probabilities"]
+        exposures = counts[:, None] * np.ones_like(probabilities)
+        ones = exposures * probabilities
+        return {"ones": ones, "zeros": exposures - ones, "exposures": exposures}
+
+
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class Bernoulli(Clustered):
+class Bernoulli(Successes):
     """Columns of independent zeros and ones, with the parameter "probabilities" of a one.
 
     Parameters
@@ -57,47 +93,16 @@ class Bernoulli(Clustered):
     def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
         return LinkedRegression(logistic=True, n_inputs=n_inputs) if n_inputs else self
 
-    def layout(self) -> Layout:
-        return {"probabilities": Probability((STATES, COLUMNS), evidence="exposures")}
-
     def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
         return {"probabilities": np.full((n_states, data.n_features), 0.5)}
-
-    def pack(self, parameters: Parameters, *, missing: bool) -> BernoulliEmission:
-        return BernoulliEmission(parameters["probabilities"])
-
-    def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
-        summary = super().summarise(parameters, assignment)
-        return {name: softened(counts) for name, counts in summary.items()}
-
-    def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
-        if "probabilities" in frozen:
-            return {}
-        ones, previous = summary["ones"], parameters["probabilities"]
-        rule = kernels.RateUpdate(previous.shape, 0.0, 0.0)
-        return {"probabilities": rule.apply(ones, ones + summary["zeros"], previous)}
 
     def compiled(
         self, parameters: Parameters, frozen: Frozen, *, missing: bool
     ) -> kernels.CompiledBernoulli | None:
-        if type(self) is not Bernoulli:
-            return None
-        rule = kernels.RateUpdate(parameters["probabilities"].shape, 0.0, 0.0)
-        return kernels.CompiledBernoulli(rule, "probabilities" in frozen)
-
-    def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
-        ones = parameters["probabilities"]
-        slopes = log_slopes(summary["ones"], ones) - log_slopes(summary["zeros"], 1 - ones)
-        return {"probabilities": slopes}
+        return self._compiled(parameters, frozen) if type(self) is Bernoulli else None
 
     def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
         return stats.bernoulli(parameters["probabilities"][:, column])
-
-    def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
-        probabilities = parameters["probabilities"]
-        exposures = counts[:, None] * np.ones_like(probabilities)
-        ones = exposures * probabilities
-        return {"ones": ones, "zeros": exposures - ones, "exposures": exposures}
 
     def sampler(self, parameters: Parameters) -> Sampler:
         probabilities = parameters["probabilities"]

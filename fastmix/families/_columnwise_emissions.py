@@ -22,12 +22,24 @@ class BernoulliEmission(Emission):
         super().__init__(*probabilities.shape)
         self.probabilities = probabilities
 
-    def kernel(self) -> kernels.Emission:
+    def kernel(self) -> kernels.Bernoulli:
         return kernels.Bernoulli(self.probabilities)
 
     def unpack(self, sums: Array) -> Unpacked:
         ones, zeros = sums
         return Unpacked({"ones": ones, "zeros": zeros, "exposures": ones + zeros})
+
+
+class BinomialEmission(BernoulliEmission):
+    """Successes among `n_trials` or, if that is 0, among those of one more column."""
+
+    def __init__(self, probabilities: Array, n_trials: int) -> None:
+        super().__init__(probabilities)
+        self.n_trials = n_trials
+        self.n_columns += not n_trials
+
+    def kernel(self) -> kernels.Binomial:
+        return kernels.Binomial(self.probabilities, self.n_trials)
 
 
 class GammaEmission(Emission):

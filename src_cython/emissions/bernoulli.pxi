@@ -2,15 +2,16 @@
 #
 # Uses: vector, tile, emission, counts (LOG_ZERO), columnwise.
 
-@cython.final
 cdef class Bernoulli(Columnwise):
     """Columns that are one with the given probabilities. The sums count ones, then zeros."""
 
+    cdef Py_ssize_t n_columns  # that it reads
     cdef double* logs  # of each probability, and of its complement
     cdef vec* zeros
 
     def __init__(self, probabilities):
         self.prepare_columns(probabilities, 2, 4)
+        self.n_columns = self.d
         self.logs = self.memory.doubles(2 * self.n_states * self.d)
         self.zeros = self.memory.vectors(PITCH)
         self.read_probabilities(&self.means[0, 0])
@@ -35,10 +36,15 @@ cdef class Bernoulli(Columnwise):
                 for s in range(v, v + STRIP):
                     scores[s] = scores[s] + log_one * ones[s] + log_zero * (observed[s] - ones[s])
 
-    cdef void sum_column(self, Py_ssize_t j, Py_ssize_t n_vectors) noexcept nogil:
-        cdef Py_ssize_t k, v
+    cdef const vec* count_zeros(self, Py_ssize_t n_vectors) noexcept nogil:
+        cdef Py_ssize_t v
         for v in range(n_vectors):
             self.zeros[v] = self.observed[v] - self.x[v]
+        return self.zeros
+
+    cdef void sum_column(self, Py_ssize_t j, Py_ssize_t n_vectors) noexcept nogil:
+        cdef const vec* zeros = self.count_zeros(n_vectors)
+        cdef Py_ssize_t k
         for k in range(self.n_states):
             self.sums_of(k, j)[0] += column_product(self.scores + k * PITCH, self.x, n_vectors)
-            self.sums_of(k, j)[1] += column_product(self.scores + k * PITCH, self.zeros, n_vectors)
+            self.sums_of(k, j)[1] += column_product(self.scores + k * PITCH, zeros, n_vectors)

@@ -79,16 +79,17 @@ cdef class CompiledPoisson(CompiledFamily):
 
 @cython.final
 cdef class CompiledBernoulli(CompiledFamily):
-    """Zeros and ones, with the parameter "probabilities": the rates of ones."""
+    """Zeros and ones, or binomial counts of them, with the "probabilities" of a one."""
 
     cdef RateUpdate rule
     cdef Bernoulli kernel
     cdef bint frozen
     cdef double* exposures
 
-    def __init__(self, RateUpdate rule not None, bint frozen):
-        self.rule, self.frozen, self.n_columns = rule, frozen, rule.shape[1]
-        self.emission = self.kernel = Bernoulli(np.zeros(rule.shape))
+    def __init__(self, Bernoulli kernel not None, bint frozen):
+        cdef RateUpdate rule = RateUpdate((kernel.n_states, kernel.d), 0.0, 0.0)
+        self.rule, self.frozen, self.n_columns = rule, frozen, kernel.n_columns
+        self.emission = self.kernel = kernel
         self.kernel.begin_sums()
         self.exposures = self.kernel.memory.doubles(rule.size)
         self.lay_out(

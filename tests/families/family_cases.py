@@ -11,6 +11,7 @@ from scipy.special import expit
 from fastmix import HMM, Mixture
 from fastmix.families import (
     Bernoulli,
+    Binomial,
     Categorical,
     Family,
     Gamma,
@@ -29,7 +30,7 @@ CHAIN = {"initial": [0.5, 0.5], "transitions": [[0.9, 0.1], [0.15, 0.85]]}
 class Case(NamedTuple):
     family: Family
     truth: dict
-    # Of one state's parameters, the responses and the inputs. It may be NaN for a missing cell.
+    # Of one state's parameters, the responses, and the table. It may be NaN for a missing cell.
     log_density: Callable
 
     @property
@@ -37,9 +38,9 @@ class Case(NamedTuple):
         return self.family.columns if isinstance(self.family.columns, list) else ["x"]
 
     def log_densities(self, parameters, table):
-        Y, Z = table[self.columns].to_numpy(float), table[INPUTS].to_numpy()
+        Y = table[self.columns].to_numpy(float)
         states = [{name: np.asarray(parameters[name])[k] for name in self.truth} for k in (0, 1)]
-        scores = [self.log_density(own, Y, Z).reshape(len(Y), -1) for own in states]
+        scores = [self.log_density(own, Y, table).reshape(len(Y), -1) for own in states]
         return np.nansum(scores, axis=2).T
 
     def mixture(self, **settings):
@@ -52,6 +53,7 @@ class Case(NamedTuple):
         """Return rows of a true HMM, and their states."""
         random = np.random.RandomState(seed)
         inputs = pd.DataFrame({"u": random.normal(size=n), "v": random.uniform(2, 4, size=n)})
+        inputs = inputs.assign(n=3 + np.arange(n) % 9, o=np.sin(np.arange(n)))  # trials, an offset
         model = self.hmm(init=self.truth | CHAIN, max_iter=0).fit(inputs.assign(x=1, y=1))
         if isinstance(self.family, Multinomial):
             model.parameters_["trials"] = 6
@@ -74,7 +76,7 @@ def _gamma(p, Y, Z):
 
 def _linear(distribution):
     def log_density(p, Y, Z):
-        residuals = Y - p["intercepts"] - Z @ p["coefficients"].T
+        residuals = Y - p["intercepts"] - Z[INPUTS].to_numpy() @ p["coefficients"].T
         scale = p["covariances"] if p["covariances"].ndim == 2 else np.diag(p["covariances"])
         scores = np.zeros(len(Y))
         for seen in ([True, True], [True, False], [False, True]):
@@ -88,7 +90,7 @@ def _linear(distribution):
 
 
 def _link(p, Z):
-    return p["intercepts"] + Z @ p["coefficients"]
+    return p["intercepts"] + Z[INPUTS].to_numpy() @ p["coefficients"]
 
 
 _NORMAL = _linear(lambda p, scale: stats.multivariate_normal(cov=scale))
@@ -102,6 +104,11 @@ CASES = {
         Bernoulli(RESPONSES),
         {"probabilities": [[0.1, 0.8], [0.9, 0.1]]},
         lambda p, Y, Z: stats.bernoulli.logpmf(Y, p["probabilities"]),
+    ),
+    "binomial": Case(
+        Binomial(RESPONSES, trials="n"),
+        {"probabilities": [[0.1, 0.7], [0.6, 0.2]]},
+        lambda p, Y, Z: stats.binom.logpmf(Y, Z[["n"]], p["probabilities"]),
     ),
     "categorical": Case(
         Categorical("x", categories=[1, 2, 5]),

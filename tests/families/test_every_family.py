@@ -113,6 +113,7 @@ def test_streams_dask_and_files_agree(case, tmp_path):
     settings = {"columns": table.columns.get_indexer(case.columns).tolist()}
     if case.family.inputs:
         settings["inputs"] = table.columns.get_indexer(case.family.inputs).tolist()
+    settings |= {name: table.columns.get_loc(c) for name, c in case.family.known_columns().items()}
     distributed = clone(model).set_params(emission=clone(case.family).set_params(**settings))
     distributed.fit(da.from_array(table.to_numpy(float), chunks=(200, -1)), [200, 100])
     assert distributed.log_likelihood_ == pytest.approx(model.log_likelihood_, rel=1e-11)

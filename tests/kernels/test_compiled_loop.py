@@ -100,7 +100,8 @@ def test_a_product_of_families(kind, missing, covariance):
     parts = [
         families.Gaussian([0, 1], covariance=covariance),
         families.Poisson(2),
-        families.Bernoulli([3, 4]),
+        families.Bernoulli(3),
+        families.Binomial(4, n_trials=2),
         families.Categorical(5),
     ]
     estimator = kind(3, parts, max_iter=1, missing=missing, random_state=0).fit(X)

@@ -15,7 +15,8 @@ from fastmix.families import Bernoulli, Gamma, Gaussian, NegativeBinomial, VonMi
 
 pytestmark = STRICT
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-COUNTED = ("bernoulli", "categorical", "poisson", "negative binomial", "logistic", "log-linear")
+COUNTED = [name for name, case in CASES.items() if case.family.support.whole]
+COUNTED.remove("multinomial")
 
 
 @each_case
