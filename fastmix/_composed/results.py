@@ -32,8 +32,8 @@ def read_inputs(binding: ComposedBinding, inputs: Any, n_rows: int, n_unused: in
     for column, values in columns.items():
         _check_finite(design, column, values, 0 if column in of_families else n_unused)
     for use in design.uses:
-        values = columns.get(use.column)
-        if use.setting and values is not None and (is_bad := use.support.excludes(values)).any():
+        values = columns.get(use.column, np.empty(0))
+        if use.setting and (is_bad := use.support.excludes(values)).any():
             raise ValueError(
                 f"Column {design.labels[use.column]!r} has {values[is_bad][0]} at row "
                 f"{is_bad.argmax()}, but {use.reader} needs {use.support.description}."
