@@ -23,7 +23,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython cimport floating
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN
-from libc.math cimport INFINITY, NAN, exp2, fabs, isfinite, isinf, isnan, log, log1p, sqrt
+from libc.math cimport INFINITY, NAN, exp, exp2, fabs, isfinite, isinf, isnan, log, log1p, sqrt
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove, memset
 
@@ -90,7 +90,12 @@ include "estimation/rates.pxi"
 include "estimation/gaussian_update.pxi"
 include "estimation/eigen.pxi"
 include "estimation/gaussian.pxi"
+include "estimation/normal_equations.pxi"
+include "estimation/lines.pxi"
+include "estimation/regression.pxi"
 include "estimation/structures.pxi"
+include "estimation/long_run.pxi"
+include "estimation/stationary.pxi"
 
 include "loop/extrapolation.pxi"
 include "loop/loop.pxi"

@@ -489,6 +489,43 @@ class CompiledGaussian(CompiledFamily):
         most_inflation: float,
     ) -> None: ...
 
+def solve_normal_equations(matrices: _Array, targets: _Array) -> _Array: ...
+def sheared(
+    means: _Array, scatter: _Array, intercepts: _Array, coefficients: _Array
+) -> tuple[_Array, _Array]: ...
+
+class LineUpdate:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        centre: _Array,
+        *,
+        cross: bool,
+        frozen_intercepts: bool,
+        frozen_coefficients: bool,
+    ) -> None: ...
+    def summary(
+        self,
+        weights: _Array,
+        means: _Array,
+        scatter: _Array,
+        noise: _Array,
+        intercepts: _Array,
+        coefficients: _Array,
+    ) -> tuple[_Array, _Array, _Array]: ...
+    def apply(
+        self,
+        weights: _Array,
+        means: _Array,
+        scatter: _Array,
+        least: _Array,
+        intercepts: _Array,
+        coefficients: _Array,
+    ) -> tuple[_Array, _Array, _Array]: ...
+
+class CompiledRegression(CompiledFamily):
+    def __init__(self, rule: LineUpdate, noise: CompiledGaussian) -> None: ...
+
 class CompiledModel(CompiledPart):
     family_shapes: dict[str, Any]
 
@@ -506,6 +543,18 @@ class CompiledChain(CompiledModel):
         edges: _Array,
         first_transitions: _Array,
     ) -> None: ...
+
+def log_stationary(log_transitions: _Array) -> _Array: ...
+def passage_times(transitions: _Array, shares: _Array) -> _Array: ...
+def start_gradient(
+    starts: _Array, transitions: _Array, shares: _Array, times: _Array
+) -> _Array: ...
+
+class StationaryUpdate:
+    def __init__(self, n: int, prior: _Array | float) -> None: ...
+    def apply(self, starts: _Array, counts: _Array, previous: _Array) -> _Array: ...
+
+class CompiledStationaryChain(CompiledChain): ...
 
 def extrapolated(
     first: _Array, second: _Array, third: _Array, is_signed: _Array, length: float

@@ -14,13 +14,13 @@ from fastmix._core.parts import Batch, Frozen
 from fastmix._core.statistics import Summary
 from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 from fastmix.families._clustered import Clustered
 from fastmix.families._regression import INPUT_MEANS, INPUTS
 from fastmix.families._regression_emissions import (
     LinkedEmission,
     recentred_lines,
     safe_lengths,
-    solve_normal_equations,
 )
 
 _RANGES = "input ranges"
@@ -87,10 +87,14 @@ class LinkedRegression(Clustered):
             ["intercepts" not in frozen, "coefficients" not in frozen], (1, len(centre))
         )
         if is_free.all():
-            steps = recentred_lines(solve_normal_equations(information, gradients)[..., 0], -centre)
+            steps = recentred_lines(
+                kernels.solve_normal_equations(information, gradients)[..., 0], -centre
+            )
         else:  # the pass tried another direction, so only a step that is sure to be safe will do
             moves = recentred_lines(np.diag(is_free.astype(float)), centre)
-            steps = solve_normal_equations(moves @ information @ moves.T, moves @ gradients)[..., 0]
+            steps = kernels.solve_normal_equations(
+                moves @ information @ moves.T, moves @ gradients
+            )[..., 0]
             steps *= safe_lengths(steps, parameters[_RANGES])[:, None]
         lines = lines + steps
         return {"intercepts": lines[:, 0].copy(), "coefficients": lines[:, 1:].copy()}

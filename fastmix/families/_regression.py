@@ -11,16 +11,12 @@ from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Real, Role, Sizes
 from fastmix._core.parts import Batch, Frozen, Start
-from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
+from fastmix._core.statistics import Moments, Summary
 from fastmix._core.validation import Array, as_random_state
+from fastmix._kernels import kernels
 from fastmix.families._clustered import Peaked, in_each_state
 from fastmix.families._floors import has_ties
-from fastmix.families._regression_emissions import (
-    RegressionEmission,
-    sheared,
-    slopes,
-    solve_normal_equations,
-)
+from fastmix.families._regression_emissions import RegressionEmission, line_rule, sheared
 from fastmix.families._regularisers import FLOOR
 
 if TYPE_CHECKING:
@@ -99,7 +95,8 @@ class LinearRegression(Peaked):
     def features(self, X: Array) -> Array:
         """Return the residuals from one line through all the rows, and the inputs."""
         responses, inputs = np.hsplit(X - X.mean(axis=0), [self.n_columns])
-        common = solve_normal_equations((inputs.T @ inputs)[None], (inputs.T @ responses)[None])[0]
+        squares, products = inputs.T @ inputs, inputs.T @ responses
+        common = kernels.solve_normal_equations(squares[None], products[None])[0]
         return np.hstack((responses - inputs @ common, inputs))
 
     def floors_for(self, data: Data) -> Parameters:
@@ -128,48 +125,38 @@ class LinearRegression(Peaked):
         return RegressionEmission(noise, lines, parameters[INPUT_MEANS])
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
-        d, moments = self.n_columns, summary["moments"]
-        intercepts, coefficients = parameters["intercepts"], parameters["coefficients"]
-        best = self._least_squares(parameters, moments)
-        if "coefficients" not in frozen:
-            coefficients = (
-                _through(intercepts, coefficients, moments) if "intercepts" in frozen else best
-            )
-        offsets = moments.means[:, :d] - (coefficients @ moments.means[:, d:, None])[..., 0]
-        if "intercepts" not in frozen:
-            intercepts = np.where(moments.weights[:, None] > NO_DATA, offsets, intercepts)
-        lines = {"intercepts": intercepts, "coefficients": coefficients}
-        noise = self._noise_summary(lines, summary, best)
+        lines, noise = self._fitted_lines(parameters, summary, frozen)
         # The noise is told the responses' level, since rounding at that level is not variance.
         levels = {**parameters, "means": noise["moments"].means}
         return {**lines, **_without_means(self.noise.update(levels, noise, frozen | {"means"}))}
 
-    def _least_squares(self, parameters: Parameters, moments: Moments) -> Array:
-        """Return the best coefficients. Along collinear inputs, they stay as they were."""
-        d, previous = self.n_columns, parameters["coefficients"]
-        left = moments.scatter[:, d:, :d] - moments.scatter[:, d:, d:] @ previous.swapaxes(1, 2)
-        return previous + slopes(moments, left, parameters[INPUT_MEANS])
+    def _rule(self, parameters: Parameters, frozen: Frozen) -> kernels.LineUpdate:
+        shape = parameters["coefficients"].shape
+        return line_rule(shape, parameters[INPUT_MEANS], self.cross, frozen)
 
-    def _noise_summary(self, lines: Parameters, summary: Summary, best: Array) -> Summary:
-        """Return the summary of the residuals about `lines`, given the `best` coefficients."""
-        d, moments, coefficients = self.n_columns, summary["moments"], lines["coefficients"]
-        inputs, exact = moments.scatter[:, d:, d:], summary["least scatter"]
-        scatter = sheared(moments, np.zeros(best.shape[:2]), -best).scatter[:, :d, :d]
-        # They differ by more than rounding only if batches with different lines were merged.
-        deviations = np.sqrt(np.abs(moments.scatter.diagonal(0, 1, 2)))
-        sizes = deviations[:, :d] + (np.abs(best) @ deviations[:, d:, None])[..., 0]
-        agree = np.abs(scatter - exact).diagonal(0, 1, 2) <= _ROUNDING * sizes * sizes
-        scatter = np.where(agree.all(axis=1)[:, None, None], exact, scatter)
-        scatter += (coefficients - best) @ inputs @ (coefficients - best).swapaxes(1, 2)
-        offsets = moments.means[:, :d] - (coefficients @ moments.means[:, d:, None])[..., 0]
-        scatter = (scatter + scatter.swapaxes(1, 2)) / 2
-        add_spread(scatter, moments.weights, offsets - lines["intercepts"])
-        if not self.cross:
-            scatter = scatter.diagonal(0, 1, 2).copy()
-        return {
-            **summary,
-            "moments": Moments(moments.weights, moments.means[:, :d].copy(), scatter),
-        }
+    def _fitted_lines(
+        self, parameters: Parameters, summary: Summary, frozen: Frozen
+    ) -> tuple[Parameters, Summary]:
+        """Return the best lines, and the summary of the residuals about them."""
+        weights, means, scatter = summary["moments"]
+        previous = parameters["intercepts"], parameters["coefficients"]
+        intercepts, coefficients, scatter = self._rule(parameters, frozen).apply(
+            weights, means, scatter, summary["least scatter"], *previous
+        )
+        noise = Moments(weights, means[:, : self.n_columns].copy(), scatter)
+        lines = {"intercepts": intercepts, "coefficients": coefficients}
+        return lines, {**summary, "moments": noise}
+
+    def compiled(
+        self, parameters: Parameters, frozen: Frozen, *, missing: bool
+    ) -> kernels.CompiledRegression | None:
+        noise = self.noise.compiled(self.of_noise(parameters), frozen | {"means"}, missing=missing)
+        if noise is None or type(self) is not LinearRegression:
+            return None
+        return kernels.CompiledRegression(self._rule(parameters, frozen), noise)
+
+    def derived(self, parameters: Parameters) -> Parameters:
+        return self.noise.derived(parameters)
 
     def resumed(
         self, parameters: Parameters, past: Summary, batch: Batch
@@ -214,7 +201,9 @@ class LinearRegression(Peaked):
         totals = weights[:, None] * means[:, :d]
         products = scatter[:, :d, d:] + totals[..., None] * means[:, None, d:]
         precisions = form.matrices(form.invert(parameters["covariances"]), weights.shape, d)
-        noise = self._noise_summary(parameters, summary, self._least_squares(parameters, moments))
+        noise = self._fitted_lines(parameters, summary, frozenset({"intercepts", "coefficients"}))[
+            1
+        ]
         levels = {**parameters, "means": noise["moments"].means}
         return {
             "intercepts": (precisions @ totals[..., None])[..., 0],
@@ -250,13 +239,6 @@ class LinearRegression(Peaked):
                 row += memory[state] @ recent
                 recent = np.concatenate((row, recent[:-d]))
         return rows
-
-
-def _through(intercepts: Array, previous: Array, moments: Moments) -> Array:
-    """Return the best coefficients for lines that must keep their `intercepts`."""
-    d = intercepts.shape[1]
-    scatter = sheared(moments, -intercepts, -previous).about(0.0)
-    return previous + solve_normal_equations(scatter[:, d:, d:], scatter[:, d:, :d]).swapaxes(1, 2)
 
 
 def _without_means(named: Mapping[str, Value]) -> dict[str, Value]:

@@ -9,40 +9,27 @@ import numpy as np
 
 from fastmix._core.emissions import EXP_WORK, Emission, Unpacked
 from fastmix._core.gaussian_emission import GaussianEmission
-from fastmix._core.statistics import NO_DATA, Moments
+from fastmix._core.parts import Frozen
+from fastmix._core.statistics import Moments
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 
-# Inputs are collinear in a direction that has less than this share of their standardised scatter.
-_COLLINEAR = 1e-13
-# An input whose variance is below this share of its square is constant, apart from rounding.
-_CONSTANT = 1e-26
 # If no row's link moves by more than this, a whole step of Newton's method raises the likelihood.
 _SAFE_REACH = 1.0
 _N_TRIALS = 6  # lengths that are tried for a longer step
 
 
-def solve_normal_equations(matrices: Array, targets: Array, negligible: Array | float = 0) -> Array:
-    """Solve symmetric systems (K, p, p) for `targets` (K, p, d), whatever their columns' units.
-
-    The answers have no part along a direction in which the inputs are collinear, or along an input
-    whose diagonal entry is `negligible`.
-    """
-    diagonals = matrices.diagonal(0, 1, 2)
-    varies = diagonals > np.maximum(negligible, NO_DATA)
-    scales = (varies / np.sqrt(np.where(varies, diagonals, 1)))[..., None]
-    values, vectors = np.linalg.eigh(matrices * scales * scales.swapaxes(1, 2))
-    vectors = vectors * scales
-    inverses = 1 / np.where(values > _COLLINEAR * values.shape[1], values, np.inf)
-    return vectors @ (inverses[..., None] * (vectors.swapaxes(1, 2) @ targets))
-
-
-def slopes(moments: Moments, targets: Array, centre: Array) -> Array:
-    """Return coefficients (K, d, p), from products (K, p, d) with the inputs of `moments`."""
-    p = len(centre)
-    squares = moments.means[:, -p:] ** 2 + centre**2
-    negligible = _CONSTANT * moments.weights[:, None] * squares
-    return solve_normal_equations(moments.scatter[:, -p:, -p:], targets, negligible).swapaxes(1, 2)
+def line_rule(
+    shape: tuple[int, ...], centre: Array, cross: bool, frozen: Frozen = frozenset()
+) -> kernels.LineUpdate:
+    """Return the M-step of coefficients of that shape, and of their intercepts."""
+    return kernels.LineUpdate(
+        shape,
+        centre,
+        cross=cross,
+        frozen_intercepts="intercepts" in frozen,
+        frozen_coefficients="coefficients" in frozen,
+    )
 
 
 class RegressionEmission(Emission):
@@ -69,15 +56,12 @@ class RegressionEmission(Emission):
         d, coefficients = self.noise.n_columns, self.lines[..., 1:]
         summary, gap_entropy, recentred_noise = self.noise.unpack(sums[0])
         joint = kernels.centre_sums(sums[1], self.pivots, True, added_scatter=0.0)
-        scatter, own = joint.scatter, summary["moments"].scatter  # with that of the missing cells
-        if self.noise.cross:
-            scatter[:, :d, :d] = own
-        else:
-            scatter[:, range(d), range(d)] = own
-        residuals, products = Moments(joint.weights, joint.means, scatter), scatter[:, d:, :d]
-        explained = slopes(residuals, products, self.centre) @ products
-        summary["least scatter"] = scatter[:, :d, :d] - explained
-        summary["moments"] = sheared(residuals, self.lines[..., 0], coefficients)
+        own = summary["moments"].scatter
+        rule = line_rule(coefficients.shape, self.centre, self.noise.cross)
+        means, scatter, summary["least scatter"] = rule.summary(
+            joint.weights, joint.means, joint.scatter, own, self.lines[..., 0], coefficients
+        )
+        summary["moments"] = Moments(joint.weights, means, scatter)
         if recentred_noise is None and not joint.lost_precision:
             return Unpacked(summary, gap_entropy)
         recentred = copy.copy(self)
@@ -88,12 +72,8 @@ class RegressionEmission(Emission):
 
 def sheared(moments: Moments, intercepts: Array, coefficients: Array) -> Moments:
     """Return the moments of responses and inputs, from those of residuals and inputs."""
-    weights, means, scatter = (part.copy() for part in moments)
-    d = intercepts.shape[1]
-    means[:, :d] += intercepts + (coefficients @ means[:, d:, None])[..., 0]
-    scatter[:, :d] += coefficients @ scatter[:, d:]
-    scatter[:, :, :d] += scatter[:, :, d:] @ coefficients.swapaxes(1, 2)
-    return Moments(weights, means, scatter)
+    weights, means, scatter = moments
+    return Moments(weights, *kernels.sheared(means, scatter, intercepts, coefficients))
 
 
 class LinkedEmission(Emission):
@@ -124,7 +104,7 @@ class LinkedEmission(Emission):
         gradients, information, values = sums
         retry = None
         if self.trials is None:
-            whole = solve_normal_equations(information + self.earlier, gradients[..., None])
+            whole = kernels.solve_normal_equations(information + self.earlier, gradients[..., None])
             steps = recentred_lines(whole[..., 0], -self.centre)
             lengths = safe_lengths(steps, self.ranges)
             if lengths.min() < 1:

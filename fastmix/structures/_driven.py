@@ -29,7 +29,6 @@ from fastmix._kernels import kernels
 from fastmix.structures._allowed import check_zeros, tells_states_apart
 from fastmix.structures._markov import Markov, plain_chain
 from fastmix.structures._passes.sweep import SweptChain
-from fastmix.structures._stationary import log_stationary, passage_times, start_gradient
 from fastmix.structures._swept import Swept
 
 COEFFICIENTS = "transition_coefficients"
@@ -88,7 +87,9 @@ class DrivenChain(SweptChain):
         self.allowed, self.coefficients = allowed, coefficients
         self.centres, self.scales, self.start_has_inputs = centres, scales, log_start is None
         at_means = self.log_matrices(centres)
-        super().__init__(log_stationary(at_means) if log_start is None else log_start, at_means)
+        super().__init__(
+            kernels.log_stationary(at_means) if log_start is None else log_start, at_means
+        )
 
     def starting_with(self, log_start: Array) -> Self:
         chain = super().starting_with(log_start)
@@ -124,7 +125,9 @@ class DrivenChain(SweptChain):
         if not self.start_has_inputs:
             return super().log_starts(rows)
         parts = self._in_parts(self._first_inputs(rows))
-        return np.concatenate([log_stationary(self.log_matrices(inputs)) for inputs in parts])
+        return np.concatenate(
+            [kernels.log_stationary(self.log_matrices(inputs)) for inputs in parts]
+        )
 
     def _first_inputs(self, rows: Dataset) -> Array:
         return np.asarray(rows.X[rows.bounds[:-1]][:, -len(self.centres) :], float)
@@ -151,9 +154,9 @@ class DrivenChain(SweptChain):
         """
         n, logs, z = len(self.allowed), self.log_matrices(inputs), self.regressors(inputs)
         with np.errstate(under="ignore"):
-            matrices, shares = np.exp(logs), np.exp(log_stationary(logs))
-            times, is_move = passage_times(matrices, shares), 1 - np.eye(n)
-            slopes = start_gradient(starts, matrices, shares, times) * is_move
+            matrices, shares = np.exp(logs), np.exp(kernels.log_stationary(logs))
+            times, is_move = kernels.passage_times(matrices, shares), 1 - np.eye(n)
+            slopes = kernels.start_gradient(starts, matrices, shares, times) * is_move
             picks = shares[..., None] * matrices * (1 + times.swapaxes(-1, -2)) * is_move
             spreads = n * picks[..., None] * (np.eye(n) - picks[..., None, :])
             moves["gradient"] += np.einsum("sij,sa->ija", slopes, z)

@@ -101,15 +101,24 @@ class Markov(Structure[Chain]):
     ) -> kernels.CompiledModel | None:
         if type(self) is not Markov:
             return None
+        return self.compiled_as(kernels.CompiledChain, parameters, family, rows, frozen)
+
+    def compiled_as(
+        self,
+        kind: type[kernels.CompiledChain],
+        parameters: Parameters,
+        family: kernels.CompiledFamily,
+        rows: Dataset,
+        frozen: Frozen,
+    ) -> kernels.CompiledChain | None:
+        """Do `compiled`, for a `kind` of chain that has these two tables."""
         first = parameters["transitions"]
         initial = self.initial.compiled(first.shape[:1], "starts", frozen)
         transitions = self.transitions.compiled(first.shape, "transitions", frozen)
         edges = whole_sequence_edges(rows.bounds)
         if initial is None or transitions is None or edges is None:
             return None
-        return kernels.CompiledChain(
-            initial, transitions, family, rows.rows, rows.bounds, edges, first
-        )
+        return kind(initial, transitions, family, rows.rows, rows.bounds, edges, first)
 
     def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
         emission = family.pack_expected(parameters, missing=rows.accept == "missing")

@@ -20,6 +20,7 @@ cdef class CompiledGaussian(CompiledFamily):
     cdef GaussianUpdate rule
     cdef CompiledTable mixing  # or None
     cdef Gaussian kernel
+    cdef str form  # of the kernel
     cdef Factoriser factoriser
     cdef Components found  # a copy of the statistics, for `rule` to work in
     cdef EigenModel constraint  # or None
@@ -33,6 +34,7 @@ cdef class CompiledGaussian(CompiledFamily):
     cdef double rounding, most_inflation
     cdef double* sums  # of one component
     # What the kernel reads.
+    cdef tuple arrays  # the next three, and the degrees of freedom
     cdef double* means
     cdef double* factors
     cdef double* offsets
@@ -78,14 +80,21 @@ cdef class CompiledGaussian(CompiledFamily):
         factors = np.ones((n, 1 if is_spherical else self.scatter_size))
         self.means, self.offsets = cells_of(means, n * d), cells_of(offsets, offsets.size)
         self.factors = cells_of(factors, factors.size)
-        self.emission = self.kernel = Gaussian(
-            form="full" if self.found.cross else "spherical" if is_spherical else "diag",
-            means=means, factors=factors, offsets=offsets, pivots=means, cross=self.found.cross,
-            dof=dof, missing=missing,
-        )
+        self.arrays = means, factors, offsets, dof
+        self.form = "full" if self.found.cross else "spherical" if is_spherical else "diag"
+        self.emission = self.kernel = self.kernel_of(slice(None))
         if self.mixing is not None:
             self.emission = Grouped(self.kernel, self.mixing.rule.width)
         return self.kernel.begin_sums()
+
+    cdef Gaussian kernel_of(self, slice components):
+        """Return a kernel of some components, which reads the arrays that `pack` fills."""
+        means, factors, offsets, dof = self.arrays
+        return Gaussian(
+            form=self.form, means=means[components], factors=factors[components],
+            offsets=offsets[components], pivots=means[components], cross=self.found.cross,
+            dof=None if dof is None else dof[components], missing=self.n_normalisers > 1,
+        )
 
     cdef int name_arrays(self) except -1:
         cdef tuple shape = self.rule.means.shape, compact = self.rule.compact_shape
@@ -102,6 +111,11 @@ cdef class CompiledGaussian(CompiledFamily):
         return self.lay_out(parameters, statistics)
 
     cdef void load(self, const double* parameters, const double* log_weights) noexcept nogil:
+        self.pack(parameters, log_weights)
+        self.kernel.read_parameters()
+        self.kernel.restart_sums()
+
+    cdef void pack(self, const double* parameters, const double* log_weights) noexcept nogil:
         cdef Py_ssize_t k, m, n = self.found.n, d = self.found.d, size = self.rule.compact_size
         cdef const double* factors = parameters + n * d + size
         cdef double peak
@@ -114,8 +128,6 @@ cdef class CompiledGaussian(CompiledFamily):
                 peak += log_weights[k]
             for m in range(k * self.n_normalisers, (k + 1) * self.n_normalisers):
                 self.offsets[m] = peak + self.normalisers[m]
-        self.kernel.read_parameters()
-        self.kernel.restart_sums()
 
     cdef double load_factor(self, Py_ssize_t k, const double* factor) noexcept nogil:
         """Give the kernel one component's factor, and return the logarithm of its determinant."""
@@ -133,22 +145,28 @@ cdef class CompiledGaussian(CompiledFamily):
         return log_volume * (d // self.matrix_size)
 
     cdef bint collect(self, double* statistics) noexcept nogil:
-        cdef Py_ssize_t k, n = self.found.n, d = self.found.d, size = self.scatter_size
-        cdef double* tails = statistics + n * (2 + d + size)
-        for k in range(n):
-            memset(self.sums, 0, (N_EXTRAS + 1 + d + size) * sizeof(double))
-            self.kernel.export(k, self.sums)
-            statistics[k], statistics[n + k] = self.sums[COUNT], self.sums[N_EXTRAS]
-            if self.kernel.student:
-                tails[k] = self.sums[TAIL] + self.sums[COUNT] * digamma_less_log(
-                    (self.kernel.dof[k] + d) / 2
-                )
-            if not centre_component(
-                self.sums + N_EXTRAS, self.means + k * d, d, self.found.cross, self.added_scatter,
-                statistics + 2 * n + k * d, statistics + n * (2 + d) + k * size,
-            ):
+        cdef Py_ssize_t k
+        for k in range(self.found.n):
+            if not self.collect_component(self.kernel, k, k, statistics):
                 return False
         return True
+
+    cdef bint collect_component(
+        self, Gaussian kernel, Py_ssize_t at, Py_ssize_t k, double* statistics
+    ) noexcept nogil:
+        """Do `collect` for component k, which is at the place `at` in its `kernel`."""
+        cdef Py_ssize_t n = self.found.n, d = self.found.d, size = self.scatter_size
+        memset(self.sums, 0, (N_EXTRAS + 1 + d + size) * sizeof(double))
+        kernel.export(at, self.sums)
+        statistics[k], statistics[n + k] = self.sums[COUNT], self.sums[N_EXTRAS]
+        if kernel.student:
+            statistics[n * (2 + d + size) + k] = (
+                self.sums[TAIL] + self.sums[COUNT] * digamma_less_log((kernel.dof[at] + d) / 2)
+            )
+        return centre_component(
+            self.sums + N_EXTRAS, self.means + k * d, d, self.found.cross, self.added_scatter,
+            statistics + 2 * n + k * d, statistics + n * (2 + d) + k * size,
+        )
 
     cdef bint update(
         self, const double* before, const double* statistics, double* after

@@ -106,7 +106,6 @@ cdef class CompiledMixture(CompiledModel):
             restore_denormals(mode)
 
 
-@cython.final
 cdef class CompiledChain(CompiledModel):
     """An HMM, on blocks of whole sequences. `edges` and `bounds` are as in `Checkpoints`."""
 
@@ -142,12 +141,16 @@ cdef class CompiledChain(CompiledModel):
         self.trellis = Trellis(self.family.emission, self.rows, points, not suits_transfer(chain))
         return self.trellis.begin_smoothing(True)
 
+    cdef void load_start(self, const double* parameters) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.first.n_parameters):
+            self.start_logs[i] = log(parameters[i])
+
     cdef int load_chain(self, const double* parameters) except -1 nogil:
         cdef Py_ssize_t i, n = self.family.emission.n_states
-        for i in range(n):
-            self.start_logs[i] = log(parameters[i])
         for i in range(n * n):
             self.transition_logs[i] = log(parameters[n + i])
+        self.load_start(parameters)
         if not self.trellis.chain.refill(self.transition_logs):
             return self.pack_chain()
         memset(self.trellis.starts, 0, n * sizeof(double))

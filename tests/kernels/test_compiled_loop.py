@@ -108,6 +108,42 @@ def test_a_product_of_families(kind, missing, covariance):
     assert_same_climbs(estimator, read_data(estimator, X, sequential=kind is HMM))
 
 
+@pytest.mark.parametrize("family", [families.Gaussian, families.Student])
+@pytest.mark.parametrize("covariance", ["full", "tied", "diag", "spherical", "VEV"])
+@pytest.mark.parametrize("missing", ["error", "marginalize"])
+def test_regressions(family, covariance, missing):
+    responses, states = levels(n=300, gap=1.0)
+    inputs = np.random.default_rng(0).normal(size=(300, 2))
+    responses = responses + inputs * states[:, None]
+    X = np.c_[responses if missing == "error" else with_gaps(responses, 0.1), inputs]
+    emission = family([0, 1], covariance=covariance, inputs=[2, 3])
+    estimator = Mixture(3, emission, max_iter=1, missing=missing, random_state=0).fit(X)
+    assert_same_climbs(estimator, read_data(estimator, X, sequential=False))
+
+
+@pytest.mark.parametrize(
+    "frozen", [(), ["intercepts"], ["coefficients"], ["covariances"], ["transitions"]]
+)
+def test_an_autoregression_with_a_stationary_start(frozen):
+    X, lengths = levels(n=300, gap=1.5)[0], [100, 20, 180]
+    estimator = HMM(3, families.Gaussian(lags=2), start="stationary", stickiness=2, max_iter=1)
+    first = estimator.set_params(random_state=0).fit(X, lengths).parameters_
+    estimator.set_params(init=first, frozen=frozen).fit(X, lengths)
+    assert_same_climbs(estimator, read_data(estimator, X, sequential=True, lengths=lengths))
+
+
+def test_a_regression_whose_states_lie_far_apart_stays_in_the_loop(monkeypatch):
+    rng, states = np.random.default_rng(0), np.arange(200) % 2
+    x = rng.normal(size=200) + 1e4 * states
+    X = np.c_[x * (2 * states - 1) + rng.normal(size=200), x]
+    estimator = Mixture(2, families.Gaussian(0, inputs=1), random_state=0).fit(X, labels=states)
+    start, loop, plain = both_loops(estimator, read_data(estimator, X, sequential=False))
+    expected = first_step(plain, start).last
+    assert_same_step(first_step(loop, start).last, expected)
+    monkeypatch.setattr(Loop, "complete", None)
+    assert_same_step(first_step(loop, start).last, expected, 1e-7)
+
+
 @pytest.mark.parametrize("k", [1, 2, 5, 7, 11])
 @pytest.mark.parametrize("d", [1, 9])
 def test_a_step_maximises_as_the_oracle_does(k, d):
