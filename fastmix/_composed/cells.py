@@ -35,11 +35,11 @@ class Column(NamedTuple):
         """Return the cells as numbers, with NaN for the missing ones."""
         if self.present.dtype.kind in NUMERIC:
             return self._with_gaps(self.present)
-        cells = _objects(self.present)
+        cells = as_objects(self.present)
         try:
             return self._with_gaps(cells.astype(np.float64))
         except (TypeError, ValueError) as error:
-            at = next(at for at, cell in enumerate(cells) if not _is_number(cell))
+            at = next(at for at, cell in enumerate(cells) if not is_number(cell))
             message = self._not_a_number(int(np.flatnonzero(~self.missing)[at]))
             if isinstance(cells[at], datetime.date | datetime.timedelta):
                 raise ValueError(message) from None
@@ -51,7 +51,7 @@ class Column(NamedTuple):
             shown, advice = str, "Convert durations to a unit, as with .dt.total_seconds()."
         elif isinstance(cell, datetime.date):
             shown, advice = str, "Name the columns to model, or convert dates to elapsed time."
-        elif any(map(_is_number, self.present)):
+        elif any(map(is_number, self.present)):
             advice = "Correct it, or mark it as missing."
         else:
             advice = "Name the columns to model, or model this one with Categorical."
@@ -61,16 +61,16 @@ class Column(NamedTuple):
     def cell(self, row: int) -> object:
         """Return one cell that is present, as a plain Python value."""
         at = row - np.count_nonzero(self.missing[:row])
-        return _objects(self.present[at : at + 1])[0]
+        return as_objects(self.present[at : at + 1])[0]
 
     def categories(self, rows: Array | None = None) -> Array:
         """Return the distinct values, of a mask of `rows`: in the type's order, or else sorted."""
         present = self.present if rows is None else self.present[rows[~self.missing]]
         if self.order is None and present.dtype.kind in NUMERIC:
             return np.unique(present)
-        seen = set(_objects(present if present.dtype == object else np.unique(present)).tolist())
+        seen = set(as_objects(present if present.dtype == object else np.unique(present)).tolist())
         if self.order is not None:
-            return as_categories(value for value in _objects(self.order) if value in seen)
+            return as_categories(value for value in as_objects(self.order) if value in seen)
         return as_categories(sorted(seen, key=None if _are_all(seen, Real) else str))
 
     def levels(self) -> Array | None:
@@ -83,7 +83,7 @@ class Column(NamedTuple):
         if kind == "O" and _are_all(self.present, str):
             return self.categories()
         # An array of text can hold its numbers only as text.
-        return self.categories() if kind in "US" and not _is_number(self.present[0]) else None
+        return self.categories() if kind in "US" and not is_number(self.present[0]) else None
 
     def codes(self, categories: Array) -> Array:
         """Return each cell's position among the `categories`, -1 if absent, or NaN if missing."""
@@ -94,9 +94,9 @@ class Column(NamedTuple):
             return self._with_gaps(
                 codes(self.present.astype(f"{kind}8[ns]").view("i8"), categories)
             )
-        positions = {_in_utc(category): code for code, category in enumerate(categories.tolist())}
+        positions = {in_utc(category): code for code, category in enumerate(categories.tolist())}
         positions |= {category: code for code, category in enumerate(categories.tolist())}
-        found = [positions.get(cell, -1) for cell in _objects(self.present).tolist()]
+        found = [positions.get(cell, -1) for cell in as_objects(self.present).tolist()]
         return self._with_gaps(np.array(found, float))
 
 
@@ -135,7 +135,8 @@ def as_categories(values: Iterable[Any]) -> Array:
     return np.fromiter(plain, object, len(plain))
 
 
-def _objects(values: Array) -> Array:
+def as_objects(values: Array) -> Array:
+    """Return an array of plain Python values."""
     if (
         values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "ns"
     ):  # or integers result
@@ -143,7 +144,7 @@ def _objects(values: Array) -> Array:
     return values.astype(object, copy=False)
 
 
-def _in_utc(value: object) -> object:
+def in_utc(value: object) -> object:
     """Return a date with a zone as a frame's column of such dates is read: in UTC, without one."""
     if isinstance(value, datetime.datetime) and value.tzinfo is not None:
         return value.astimezone(datetime.UTC).replace(tzinfo=None)
@@ -154,7 +155,8 @@ def _are_all(cells: Any, kind: Any) -> bool:
     return len(cells) > 0 and all(isinstance(cell, kind) for cell in cells)
 
 
-def _is_number(cell: Any) -> bool:
+def is_number(cell: Any) -> bool:
+    """Return whether a cell is a number, or the text of one."""
     try:
         float(cell)
     except (TypeError, ValueError):

@@ -12,8 +12,10 @@ from fastmix._composed import fingerprints
 from fastmix._composed.cells import as_categories
 from fastmix._composed.design import Design
 from fastmix._composed.engine_table import engine_rows
+from fastmix._composed.groups import grouped_rows
 from fastmix._composed.redundancy import Collinear, collinear_inputs, without_redundant
 from fastmix._composed.table import Reader, as_table
+from fastmix._composed.times import unit_of
 from fastmix._core.dataset import Data, as_labels, as_weights
 from fastmix._core.model import Model
 from fastmix._core.parameters import COLUMNS, STATES, Parameters, PrecisionFactor, Role
@@ -22,7 +24,7 @@ from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, Seed, check_integer
 from fastmix._estimator.binding import Attribute, Binding, cached, require
 from fastmix._estimator.frames import Label, labels_of, library_of
-from fastmix._estimator.input import read_data
+from fastmix._estimator.input import as_readings, read_data
 from fastmix._io.expected import ArrayOf, check_holds
 from fastmix.families._regularisers import FLOOR
 
@@ -66,6 +68,7 @@ class Composed:
     categories_: dict[Label, Array]
     levels_: dict[Label, Array]
     collinear_inputs_: Collinear
+    time_unit_: str | None
     frame_library_: str | None
     columns_: list[Label]  # where a frame's names are not all text
     n_features_in_: int
@@ -105,21 +108,26 @@ class Composed:
     ) -> Data:
         """Do the work of `read_data`: return the engine's table for `X`."""
         X = as_table(X)
-        weights = as_weights(sample_weight, X.shape[0])
+        is_grouped = self.__fastmix_roles__().get("group") is not None
+        weights = as_weights(
+            as_readings(sample_weight) if is_grouped else sample_weight, X.shape[0]
+        )
         if reset:
             reader = _learn_columns(self, X, weights)
         else:
             reader = Reader(X, self.__fastmix_design__(), type(self).__name__)
-        data = engine_rows(
-            reader.numbers(weights),
-            reader.design,
-            reader.bounds(lengths),
-            weights=weights,
-            labels=as_labels(labels, reader.n_rows, self.n_components),
-            accept=accept,
-            sequential=sequential,
-            for_training=reset,
-        )
+        reading: dict[str, Any] = {
+            "weights": weights,
+            "labels": as_labels(labels, reader.n_rows, self.n_components),
+            "accept": accept,
+            "for_training": reset,
+        }
+        if is_grouped:
+            data = grouped_rows(reader, **reading)
+        else:
+            bounds = reader.bounds(lengths)
+            numbers = reader.numbers(weights, reader.steps(bounds))
+            data = engine_rows(numbers, reader.design, bounds, sequential=sequential, **reading)
         if reset:
             self.collinear_inputs_ = collinear_inputs(reader.design, data)
         return data
@@ -152,7 +160,7 @@ def note_names(estimator: Composed, X: Any) -> Reader:
     """Note the names of a training table's columns, and return its reader."""
     estimator.n_features_in_, estimator.frame_library_ = X.shape[1], library_of(X)
     labels = labels_of(X) or []
-    for name in ("feature_names_in_", "columns_"):
+    for name in ("feature_names_in_", "columns_", "time_unit_"):
         vars(estimator).pop(name, None)
     if any(isinstance(label, str) for label in labels):
         estimator.feature_names_in_ = np.array(list(map(str, labels)), object)
@@ -167,6 +175,8 @@ def _learn_columns(estimator: Composed, X: Any, weights: Array | None) -> Reader
     reader = note_names(estimator, X)
     reader.refuse_categories_as_numbers()
     estimator.categories_, estimator.levels_ = reader.categories(weights), reader.levels()
+    if reader.design.time is not None:
+        estimator.time_unit_ = unit_of(reader.times)
     reader.design = estimator.__fastmix_design__()
     return reader
 
@@ -187,6 +197,7 @@ def _new_design(estimator: Composed) -> Design:
         range(estimator.n_features_in_) if names is None else list(names),
         categories=_distinct("categories_", fitted.get("categories_", {})),
         levels=_distinct("levels_", fitted.get("levels_", {})),
+        time_unit=fitted.get("time_unit_"),
         **estimator.__fastmix_roles__(),
     )
 

@@ -2,9 +2,10 @@
 
 The engine sees one table of numbers. Each family has a span of its columns: the ones it models,
 then its inputs, then the modelled ones at lag 1, at lag 2 and so on. An offset and a number of
-trials are the last of its inputs. The structure's inputs come last. So every row stands alone, and
-may be sampled or sent to a worker like any other. An input with levels takes a column of zeros and
-ones for each level but the first.
+trials are the last of its inputs. Then come the inputs of the weights or of the first state, and
+last those of the transitions, or the time since the row before. So every row stands alone, and may
+be sampled or sent to a worker like any other. An input with levels takes a column of zeros and ones
+for each level but the first.
 """
 
 import functools
@@ -51,7 +52,7 @@ class Use(NamedTuple):
     support: Support
     is_input: bool
     level: int | None = None  # the position of the level that this column indicates
-    setting: str | None = None  # "offset" or "trials", for an input without a coefficient
+    setting: str | None = None  # "offset", "trials" or "time", for an input without a coefficient
 
     def of(self, cells: Array) -> Array:
         """Return this column, from an input's numbers or its positions among its levels."""
@@ -77,12 +78,16 @@ class Design:
         The columns of the engine's table.
     spans : list of slice
         Those of each term.
-    structure_span : slice
-        Those of the structure's inputs.
+    start_span, structure_span : slice
+        Those of the inputs of the weights or of the first state, and those of the transitions.
+    start_name : {"start", "weight"}
+        Which of the two the former are. Only a sequence's first row needs those of a start.
     n_conditioned : int
         How many rows at the start of each sequence serve only as lags.
-    sequence : int or None
-        The position of the column of sequence ids.
+    sequence, group, time : int or None
+        The positions of the columns of sequence ids, of group ids and of times.
+    time_unit : str or None
+        That of the training table's times, if they were dates or durations.
     """
 
     def __init__(
@@ -92,11 +97,17 @@ class Design:
         *,
         categories: Mapping[Label, Array],
         levels: Mapping[Label, Array],
+        time_unit: str | None = None,
         sequence: Label | None = None,
+        group: Label | None = None,
+        time: Label | None = None,
+        start_inputs: Columns = None,
+        start_name: str = "start",
         structure_inputs: Columns = None,
         start_has_inputs: bool = False,
     ) -> None:
         self.labels, self.categories, self.levels = labels, categories, levels
+        self.time_unit, self.start_name = time_unit, start_name
         self.start_has_inputs = start_has_inputs
         self.has_names = not _are_positions(labels)
         self._positions: dict[Label, list[int]] = {}
@@ -107,13 +118,20 @@ class Design:
             isinstance(label, int) and -len(labels) <= label < len(labels) and at != [label]
             for label, at in self._positions.items()
         )
-        self.sequence = None if sequence is None else self._position(sequence)
+        self.sequence, self.group, self.time = (
+            None if column is None else self._position(column) for column in (sequence, group, time)
+        )
+        self.start_inputs = self._all_positions(start_inputs)
         self.structure_inputs = self._all_positions(structure_inputs)
         self.terms = self._terms(_as_families(emission))
         self.n_conditioned = max(term.family.lags for term in self.terms)
         self.uses: list[Use] = []
         self.spans = [self._add(self._uses(term)) for term in self.terms]
-        self.structure_span = self._add(self._input_uses(self.structure_inputs, "the chain"))
+        self.start_span = self._add(self._input_uses(self.start_inputs, f"{start_name}_inputs"))
+        moves = self._input_uses(self.structure_inputs, "the chain")
+        if self.time is not None:
+            moves.append(Use(self.time, 0, "the chain", REALS, is_input=True, setting="time"))
+        self.structure_span = self._add(moves)
         self.takes_any_number = all(use.support is REALS for use in self.uses)
 
     def _add(self, uses: Iterable[Use]) -> slice:
@@ -235,7 +253,7 @@ class Design:
             Term(family, self._all_positions(family.columns), self._all_inputs(family))
             for family in families
         ]
-        used = {self.sequence, *self.structure_inputs}
+        used = {self.sequence, self.group, self.time, *self.start_inputs, *self.structure_inputs}
         used.update(column for term in named for column in term.columns + term.inputs)
         terms = []
         for family, columns, inputs in named:
@@ -263,6 +281,12 @@ class Design:
                 raise ValueError(
                     f"Column {self.labels[column]!r} is modelled, so it cannot drive the "
                     "transition into its own row. Give transition_inputs a shifted copy of it."
+                )
+            if column in (self.group, self.time, *self.start_inputs):
+                setting = {self.group: "group", self.time: "time"}.get(column)
+                raise ValueError(
+                    f"Column {self.labels[column]!r} is modelled, so it cannot also be given as "
+                    f"{setting or self.start_name + '_inputs'}."
                 )
             seen.add(column)
         # Parameters and categories are kept under a term's first name.
@@ -304,7 +328,7 @@ class Design:
 
     def family(self, factors: list[Factor]) -> Family:
         """Return the family of the whole table. One that is alone is used as it is."""
-        if len(factors) == 1 and not self.structure_inputs:
+        if len(factors) == 1 and self.spans[0].stop == len(self.uses):
             return factors[0].family
         return Product(factors=factors, n_columns=len(self.uses))
 

@@ -175,6 +175,8 @@ def _fill_unread_cells(
             cells[is_bad & (weights == 0)] = cells[is_bad.argmin()]
     if not design.start_has_inputs:  # no transition leads into a sequence's first row
         _fill_gaps(X[:, design.structure_span], firsts)
+    if design.start_inputs and design.start_name == "start":
+        _fill_gaps(X[:, design.start_span], np.delete(np.arange(len(X)), firsts))
 
 
 def _fill_gaps(inputs: Array, rows: Array) -> None:

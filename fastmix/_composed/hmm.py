@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike
 from fastmix._composed.composition import Alias, Composed, ComposedBinding, note_further_inputs
 from fastmix._composed.imputation import with_gaps_filled
 from fastmix._composed.learning import ComposedFitter
-from fastmix._composed.results import chain_inputs, draw_table, read_inputs
+from fastmix._composed.results import (
+    chain_inputs,
+    draw_table,
+    future_steps,
+    read_inputs,
+    reader_of_inputs,
+)
 from fastmix._composed.table import as_table
 from fastmix._composed.table_stream import TableStream
 from fastmix._core.parts import Columns, Family
@@ -38,8 +44,8 @@ from fastmix.structures._passes.chain import Chain
 MOST_STATES = 50_000  # whose transition matrix takes 20 GB
 
 
-class HMMBinding(ComposedBinding[Chain], SequenceBinding):
-    """The binding of a composed HMM."""
+class ChainBinding(ComposedBinding[Chain], SequenceBinding):
+    """The binding of a composed HMM, or of a mixture with groups."""
 
 
 @public("fastmix")
@@ -63,10 +69,19 @@ class HMM(Composed, SequenceModel):
     start : {"free", "stationary"}, default="free"
         Whether the first state has probabilities of its own, or those of the chain's stationary
         distribution. Then ``startprob_`` only reports them, and editing it has no effect.
+    start_inputs : str, int or list of those, optional
+        Columns z of a sequence's first modelled row, on which its first state depends. State k has
+        the softmax weight exp(a + b · z), and state 0 the weight one. The parameter
+        "start_coefficients" holds a and then b in row k. ``startprob_`` then only reports the
+        shares of the training data's first states.
     transition_inputs : str, int or list of those, optional
         Columns z on which the transitions into their row depend. Going from i to j has the
         softmax weight exp(a + b · z) and staying has the weight one. The parameter
         "transition_coefficients" holds a and then b at ``[i, j]``, and there is no ``transmat_``.
+    time : str or int, optional
+        The column of each row's time, which puts the chain in continuous time. The matrix into a
+        row is exp(Q Δt), where the parameter "intensities" is Q, and there is no ``transmat_``.
+        Times are numbers, or else dates or durations, for which Q is in jumps per second.
     durations : {"poisson", "negative_binomial", "table"}, optional
         Makes the chain semi-Markov: a stay lasts one row plus a count of this distribution, and
         ``transmat_`` says which other state follows. A sequence's first stay begins at its first
@@ -76,6 +91,7 @@ class HMM(Composed, SequenceModel):
         The most rows in a stay, for ``durations="table"``. The others have no limit.
     allowed : array-like or sparse matrix of shape (n_components, n_components), optional
         Which transitions exist: those from row to column where it is not zero. By default, all.
+        With `time` or `durations`, the diagonal is ignored.
     stickiness : float, default=0
         A prior that makes states last: each state is fitted as if it had stayed this many more
         times than the data show. It matters once it nears the number of rows in a state.
@@ -112,6 +128,8 @@ class HMM(Composed, SequenceModel):
         The categories of each ``Categorical`` column, in the order of its probabilities.
     levels_ : dict of ndarray
         Those of each input that is text, boolean or categorical. The first has no coefficient.
+    time_unit_ : str or None
+        With `time`: "seconds" if it held dates or durations, and None if it held numbers.
     log_likelihood_ : float
         The total on the data of `fit`.
     converged_ : bool
@@ -159,7 +177,9 @@ class HMM(Composed, SequenceModel):
         *,
         sequence: Label | None = None,
         start: str = "free",
+        start_inputs: Columns = None,
         transition_inputs: Columns = None,
+        time: Label | None = None,
         durations: str | None = None,
         max_duration: int | None = None,
         allowed: ArrayLike | None = None,
@@ -176,7 +196,7 @@ class HMM(Composed, SequenceModel):
     ) -> None:
         store_arguments(self, locals())
 
-    def __fastmix__(self) -> HMMBinding:
+    def __fastmix__(self) -> ChainBinding:
         check_integer("n_components", self.n_components, 1)
         if self.n_components > MOST_STATES:
             raise ValueError(
@@ -186,17 +206,21 @@ class HMM(Composed, SequenceModel):
         structure = chain_structure(
             self.n_components,
             start=self.start,
+            n_start_inputs=design.width(design.start_inputs),
             n_inputs=design.width(design.structure_inputs),
+            has_time=design.time is not None,
             durations=self.durations,
             max_duration=self.max_duration,
             allowed=self.allowed,
             stickiness=self.stickiness,
         )
-        return HMMBinding(self, structure)
+        return ChainBinding(self, structure)
 
     def __fastmix_roles__(self) -> dict[str, Any]:
         return {
             "sequence": self.sequence,
+            "time": self.time,
+            "start_inputs": self.start_inputs,
             "structure_inputs": self.transition_inputs,
             "start_has_inputs": self.start == "stationary",
         }
@@ -336,8 +360,8 @@ class HMM(Composed, SequenceModel):
             As in `score`.
         n_steps : int, default=1
         inputs : frame or array-like, optional
-            A table like `X` with the future values of `transition_inputs`: `n_steps` rows for
-            each sequence in turn.
+            A table like `X` with the future values of `transition_inputs` or `time`: `n_steps`
+            rows for each sequence in turn.
 
         Returns
         -------
@@ -345,7 +369,11 @@ class HMM(Composed, SequenceModel):
             With `lengths` or a column of sequence ids, one such table for each sequence.
         """
         require(self, "parameters_")
-        read = functools.partial(chain_inputs, self.__fastmix__(), inputs)
+        binding = self.__fastmix__()
+        if binding.design.time is None:
+            read = functools.partial(chain_inputs, binding, inputs)
+        else:
+            read = functools.partial(future_steps, binding, X, lengths, inputs)
         return forecast_states(self, X, lengths, n_steps, read)
 
     def stream(self, lag: int = 0) -> Stream:
@@ -382,7 +410,7 @@ class HMM(Composed, SequenceModel):
         currstate : int, optional
             The first state. By default it is drawn from ``startprob_``.
         inputs : frame or array-like of shape (n_samples, n_features), optional
-            A table like `X`, from which a model with inputs reads them.
+            A table like `X`, from which a model with inputs or times reads them.
 
         Returns
         -------
@@ -395,7 +423,12 @@ class HMM(Composed, SequenceModel):
         generator = as_random_state(self.random_state if random_state is None else random_state)
         first = checked_first_state(binding, n_samples, currstate)
         design = binding.design
-        given = read_inputs(binding, inputs, n_samples, n_unused=int(not design.start_has_inputs))
-        own = np.nan_to_num(design.regressors(design.structure_inputs, given, n_samples))
+        given, kept = read_inputs(binding, inputs, n_samples, begins=True), {}
+        own = design.regressors(design.start_inputs + design.structure_inputs, given, n_samples)
+        if design.time is not None:
+            reader = reader_of_inputs(binding, inputs, [design.time], n_samples)
+            own = np.column_stack((own, np.asarray(reader.steps(np.array((0, n_samples))))))
+            kept[design.time] = reader.times
+        own = np.nan_to_num(own)
         states = binding.markov.sample_states(binding, own, generator, first_state=first)
-        return draw_table(binding, states, given, generator), states
+        return draw_table(binding, states, given, generator, kept), states

@@ -8,20 +8,24 @@ from numpy.typing import ArrayLike
 
 from fastmix._composed.composition import Alias, Composed, ComposedBinding, note_further_inputs
 from fastmix._composed.design import Design
+from fastmix._composed.groups import Groups
+from fastmix._composed.hmm import ChainBinding
 from fastmix._composed.imputation import with_gaps_filled
 from fastmix._composed.learning import ComposedFitter
-from fastmix._composed.results import draw_table, read_inputs
+from fastmix._composed.results import draw_table, read_inputs, reader_of_inputs
 from fastmix._composed.table import as_table
-from fastmix._core.parts import Family
+from fastmix._core.conjugate import drawn_states
+from fastmix._core.parts import Columns, Family
 from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._estimator import fitting
 from fastmix._estimator import rows as _rows
 from fastmix._estimator.binding import require
+from fastmix._estimator.frames import Label
 from fastmix._estimator.protocol import store_arguments
 from fastmix._estimator.rows import MixtureModel
 from fastmix._public import public
-from fastmix.families._categorical import category_chooser
-from fastmix.structures import Independent
+from fastmix.structures import mixture_structure
+from fastmix.structures._shares import LogitShares
 
 
 @public("fastmix")
@@ -38,6 +42,14 @@ class Mixture(Composed, MixtureModel):
     emission : Family or list of Family, optional
         What each component emits, from `fastmix.families`. Several families are independent given
         the component. By default, ``Gaussian()``.
+    weight_inputs : str, int or list of those, optional
+        Columns z on which the weights depend. Component k has the softmax weight exp(a + b · z),
+        and component 0 the weight one. The parameter "weight_coefficients" holds a and then b in
+        row k. ``weights_`` then only reports the components' shares of the training data.
+    group : str or int, optional
+        The column that says which group a row belongs to. A group's rows share one component,
+        wherever they lie in `X`, and in `score_samples` they share its log-likelihood equally.
+        The weights are shares of the groups, and `bic` counts groups.
     init : dict, optional
         Starting values, under the names that they have in ``parameters_``.
     frozen : list of str, default=()
@@ -114,6 +126,8 @@ class Mixture(Composed, MixtureModel):
         n_components: int = 1,
         emission: Family | Sequence[Family] | None = None,
         *,
+        weight_inputs: Columns = None,
+        group: Label | None = None,
         init: Mapping[str, ArrayLike] | None = None,
         frozen: Collection[str] = (),
         search: bool = True,
@@ -125,8 +139,14 @@ class Mixture(Composed, MixtureModel):
     ) -> None:
         store_arguments(self, locals())
 
-    def __fastmix__(self) -> ComposedBinding[Array]:
-        return ComposedBinding(self, Independent())
+    def __fastmix__(self) -> ComposedBinding[Any]:
+        design = self.__fastmix_design__()
+        n_inputs, is_grouped = design.width(design.start_inputs), design.group is not None
+        structure = mixture_structure(self.n_components, n_inputs=n_inputs, is_grouped=is_grouped)
+        return (ChainBinding if is_grouped else ComposedBinding)(self, structure)
+
+    def __fastmix_roles__(self) -> dict[str, Any]:
+        return {"group": self.group, "start_inputs": self.weight_inputs, "start_name": "weight"}
 
     def __fastmix_design__(self) -> Design:
         design = super().__fastmix_design__()
@@ -228,7 +248,8 @@ class Mixture(Composed, MixtureModel):
         random_state : int or RandomState, optional
             By default the model's.
         inputs : frame or array-like of shape (n_samples, n_features), optional
-            A table like `X`, from which families with inputs read them.
+            A table like `X`, from which a model with inputs reads them, and one with groups their
+            ids. Without those, each row is a group of its own.
 
         Returns
         -------
@@ -241,8 +262,19 @@ class Mixture(Composed, MixtureModel):
         check_integer("n_samples", n_samples, 1)
         binding = self.__fastmix__()
         generator = as_random_state(self.random_state if random_state is None else random_state)
-        given = read_inputs(binding, inputs, n_samples)
-        choose = category_chooser(binding["weights"][None])
-        uniforms = generator.random_sample(n_samples)
-        states = np.asarray(choose(np.zeros(n_samples, np.int64), uniforms))
-        return draw_table(binding, states, given, generator), states
+        design, given = binding.design, read_inputs(binding, inputs, n_samples, begins=True)
+        weights = binding["weights"][None]
+        if isinstance(structure := binding.model.structure, LogitShares):
+            regressors = design.regressors(design.start_inputs, given, n_samples)
+            weights = structure.shares_at(binding, regressors)
+        states = drawn_states(weights, generator.random_sample(n_samples))
+        kept = {}
+        if design.group is not None:
+            kept[design.group] = np.arange(n_samples)
+            reader = None if inputs is None else reader_of_inputs(binding, inputs, [], n_samples)
+            if reader is not None and reader.has(design.group):
+                groups = Groups(reader)
+                groups.check_weight_inputs()
+                states = states[groups.firsts][groups.numbers]
+                kept[design.group] = reader.column(design.group).present
+        return draw_table(binding, states, given, generator, kept), states

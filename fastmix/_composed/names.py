@@ -10,7 +10,6 @@ from fastmix._core.support import CODES
 from fastmix._core.validation import Array
 from fastmix.families._product import Factor
 from fastmix.families._regression import INPUTS
-from fastmix.structures._driven import TERMS
 
 # For each named axis of a layout: what its positions stand for.
 AxisLabels = Mapping[str, Sequence[object]]
@@ -18,8 +17,11 @@ AxisLabels = Mapping[str, Sequence[object]]
 
 def axis_labels(design: Design, factors: list[Factor]) -> AxisLabels:
     """Return the labels of the axes that stand for columns, inputs or categories."""
-    inputs = [design.name(use) for use in design.uses[design.structure_span]]
-    labels: dict[str, Sequence[object]] = {TERMS: ["intercept", *inputs]} if inputs else {}
+    logits = {design.start_name: design.start_span, "transition": design.structure_span}
+    labels: dict[str, Sequence[object]] = {
+        f"n_{name}_terms": ["intercept", *map(design.name, design.uses[span])]
+        for name, span in logits.items()
+    }
     for term, factor in zip(design.terms, factors, strict=True):
         names = [design.labels[column] for column in term.columns]
         labels[factor.prefix + COLUMNS] = names

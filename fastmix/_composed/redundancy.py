@@ -13,11 +13,11 @@ from fastmix._composed.design import Design
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.statistics import Moments
 from fastmix._core.validation import Array
-from fastmix.structures._driven import COEFFICIENTS
 
 # For each name: the inputs' weight (1,), means (1, p) and scatter (1, p, p).
 Collinear = dict[str, tuple[Array, ...]]
 
+_LOGITS = ("weight_coefficients", "start_coefficients", "transition_coefficients")
 _BLOCK_ROWS = 4096  # the first block usually shows that no input is redundant
 _CONSTANT = 1e-26  # a variance below this share of the squared mean is rounding
 _COLLINEAR = 1e-13  # so is a smaller eigenvalue of the correlations, for each input
@@ -33,8 +33,10 @@ def collinear_inputs(design: Design, data: Data, before: Collinear | None = None
         for term, span in zip(design.terms, design.spans, strict=True)
         if term.regressors
     }
+    if design.start_inputs:
+        groups[f"{design.start_name}_coefficients"] = design.start_span, 0
     if design.structure_inputs:
-        groups[COEFFICIENTS] = design.structure_span, 0
+        groups["transition_coefficients"] = design.structure_span, 0
     found: Collinear = {}
     for name, (span, n_responses) in groups.items():
         if before is not None and name not in before:
@@ -58,10 +60,13 @@ def _rows_in_use(design: Design, data: Data, span: slice, n_responses: int) -> I
             cells = np.asarray(block.X[:, span], float)
             if n_responses:
                 is_used = _is_observed(block, cells[:, :n_responses])
+            elif span == design.start_span and design.start_name == "weight":
+                is_used = _is_observed(block, cells)
             else:
                 firsts = part.bounds[slice(*part.bounds.searchsorted((first, first + len(cells))))]
-                is_used = np.ones(len(cells), bool)
-                is_used[firsts - first] = design.start_has_inputs
+                is_start = span == design.start_span
+                is_used = np.full(len(cells), not is_start)
+                is_used[firsts - first] = is_start or design.start_has_inputs
             if is_used.any():
                 yield cells[is_used, n_responses:]
 
@@ -95,7 +100,7 @@ def without_redundant(
     reduced = dict(counts)
     for name in collinear.keys() & counts.keys():
         moments = Moments(*collinear[name])
-        n_intercepts = int(name == COEFFICIENTS)  # which a chain counts among its coefficients
+        n_intercepts = int(name in _LOGITS)  # which a logit counts among its coefficients
         is_held = name.removesuffix("coefficients") + "intercepts" in frozen
         n_kept = _rank(moments, has_intercept=not is_held) + n_intercepts
         reduced[name] = counts[name] * n_kept // (moments.means.size + n_intercepts)

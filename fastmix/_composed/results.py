@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastmix._composed.cells import column_of
+from fastmix._composed.cells import as_objects, column_of
 from fastmix._composed.composition import ComposedBinding
 from fastmix._composed.design import Design
 from fastmix._composed.table import Reader, as_table, input_cells
@@ -19,18 +19,24 @@ from fastmix.families._product import shares
 Inputs = dict[int, Array]
 
 
-def read_inputs(binding: ComposedBinding, inputs: Any, n_rows: int, n_unused: int = 0) -> Inputs:
-    """Return the columns of the table `inputs` that a sample or a forecast needs.
+def read_inputs(binding: ComposedBinding, inputs: Any, n_rows: int, *, begins: bool) -> Inputs:
+    """Return the columns of the table `inputs` that a sample or a forecast needs, but not times.
 
-    No transition leads into the first `n_unused` rows.
+    A sample `begins` a sequence, so its first row has a start and no transition.
     """
     design = binding.design
     modelled = {column for term in design.terms for column in term.columns}
-    needed = sorted({use.column for use in design.uses} - modelled)
+    of_families = {column for term in design.terms for column in term.inputs} - modelled
+    rows_read = [
+        (of_families, slice(0, None)),
+        (design.structure_inputs, slice(int(begins and not design.start_has_inputs), None)),
+        (design.start_inputs * begins, slice(0, 1 if design.start_name == "start" else None)),
+    ]
+    needed = sorted({column for own, _ in rows_read for column in own})
     columns = _read_columns(binding, inputs, needed, n_rows)
-    of_families = {column for term in design.terms for column in term.inputs}
-    for column, values in columns.items():
-        _check_finite(design, column, values, 0 if column in of_families else n_unused)
+    for own, rows in rows_read:
+        for column in own:
+            _check_finite(design, column, columns[column], rows)
     for use in design.uses:
         values = columns.get(use.column, np.empty(0))
         if use.setting and (is_bad := use.support.excludes(values)).any():
@@ -55,14 +61,27 @@ def chain_inputs(
         columns = {column: values[is_whole] for column, values in columns.items()}
         n_rows = int(is_whole.sum())
     for column, values in columns.items():
-        _check_finite(design, column, values, 0)
+        _check_finite(design, column, values, slice(0, None))
     return design.regressors(needed, columns, n_rows)
 
 
-def _read_columns(binding: ComposedBinding, inputs: Any, needed: list[int], n_rows: int) -> Inputs:
+def future_steps(
+    binding: ComposedBinding, X: Any, lengths: ArrayLike | None, inputs: Any, n_rows: int
+) -> Array:
+    """Return the steps from each sequence of `X` through its times in `inputs`, as a column."""
+    assert binding.design.time is not None
+    past = Reader(as_table(X), binding.design, type(binding.estimator).__name__)
+    lasts = past.times[past.bounds(lengths)[1:] - 1]
+    future = reader_of_inputs(binding, inputs, [binding.design.time], n_rows)
+    steps = future.steps(np.arange(0, n_rows + 1, n_rows // len(lasts)), lasts)
+    return np.asarray(steps)[:, None]
+
+
+def reader_of_inputs(
+    binding: ComposedBinding, inputs: Any, needed: list[int], n_rows: int
+) -> Reader:
+    """Return the reader of the table `inputs`, which must have some columns."""
     design = binding.design
-    if not needed:
-        return {}
     if inputs is None:
         names = [design.labels[column] for column in needed]
         raise ValueError(f"Give inputs=, a table like X with the columns {names}.")
@@ -71,12 +90,19 @@ def _read_columns(binding: ComposedBinding, inputs: Any, needed: list[int], n_ro
         raise ValueError(
             f"inputs has {reader.n_rows} rows, but needs one for each of {n_rows} steps."
         )
+    return reader
+
+
+def _read_columns(binding: ComposedBinding, inputs: Any, needed: list[int], n_rows: int) -> Inputs:
+    if not needed:
+        return {}
+    reader = reader_of_inputs(binding, inputs, needed, n_rows)
     return {column: reader.input(column) for column in needed}
 
 
-def _check_finite(design: Design, column: int, values: Array, first: int) -> None:
-    if not (is_finite := np.isfinite(values[first:])).all():
-        row = first + is_finite.argmin()
+def _check_finite(design: Design, column: int, values: Array, rows: slice) -> None:
+    if not (is_finite := np.isfinite(values[rows])).all():
+        row = rows.start + is_finite.argmin()
         raise ValueError(f"Column {design.labels[column]!r} has {values[row]} at row {row}.")
 
 
@@ -90,18 +116,27 @@ def as_input(design: Design, column: int, drawn: Array) -> Array:
 def last_rows(binding: ComposedBinding, X: Any, lengths: ArrayLike | None) -> Array:
     """Return each sequence's last row of the engine's table, with the gaps that `X` has."""
     reader = Reader(as_table(X), binding.design, type(binding.estimator).__name__)
-    (source, picks), p = reader.numbers(), binding.design.n_conditioned
-    rows = reader.bounds(lengths)[1:, None] + np.arange(-p - 1, 0)
+    bounds, p = reader.bounds(lengths), binding.design.n_conditioned
+    source, picks = reader.numbers(steps=reader.steps(bounds))
+    rows = bounds[1:, None] + np.arange(-p - 1, 0)
     tails = np.asarray(source[rows.ravel()])
     return View(tails, picks, np.arange(len(rows) + 1), p)[:]
 
 
 def draw_table(
-    binding: ComposedBinding, states: Array, inputs: Inputs, random_state: np.random.RandomState
+    binding: ComposedBinding,
+    states: Array,
+    inputs: Inputs,
+    random_state: np.random.RandomState,
+    kept: Inputs,
 ) -> Any:
-    """Draw a row from each of the `states`, and return a table that the model can read."""
+    """Draw a row from each of the `states`, and return a table that the model can read.
+
+    It also has the columns that are `kept` as they are, such as times or the ids of groups.
+    """
     design, known = binding.design, dict(inputs)
     columns = {column: _as_given(design, column, values) for column, values in inputs.items()}
+    columns |= kept
     parameters = shares(binding.factors, binding)
     are_inputs = {column for term in design.terms for column in term.inputs}
     for i in design.in_causal_order(design.terms):
@@ -131,6 +166,8 @@ def _as_given(design: Design, column: int, values: Array) -> Array:
 
 
 def _side_by_side(columns: list[Array]) -> Array:
+    if any(cells.dtype.kind in "mM" for cells in columns):
+        return np.column_stack([as_objects(cells) for cells in columns])
     table = np.column_stack(columns)
     integers = (cells for cells in columns if cells.dtype.kind in "iu")
     if table.dtype.kind == "f" and any(abs(cells).max() >= LARGEST_EXACT for cells in integers):

@@ -1,5 +1,6 @@
 """Reading from a user's table the columns that a `Design` names."""
 
+import functools
 import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
 from fastmix._composed.cells import NUMERIC, Column, as_categories, column_of, column_of_frame
-from fastmix._composed.design import Design, indicator, no_such_column
+from fastmix._composed.design import Design, Use, indicator, no_such_column
+from fastmix._composed.times import steps_between, times_of, unit_of
 from fastmix._core.dataset import as_bounds, as_readable
 from fastmix._core.distributed import is_dask_array
 from fastmix._core.support import CODES, Support
@@ -160,7 +162,8 @@ class Reader:
 
     def levels(self) -> dict[Label, Array]:
         """Return the levels of each input that is text, boolean or of a categorical type."""
-        inputs = sorted({use.column for use in self.design.uses if use.is_input and not use.lag})
+        uses = (use for use in self.design.uses if use.is_input and use.setting != "time")
+        inputs = sorted({use.column for use in uses if not use.lag})
         if not inputs or self._are_plain_numbers(inputs):
             return {}
         found = {}
@@ -200,37 +203,78 @@ class Reader:
             return self._bounds_of_ids(column)
         return np.union1d(bounds, self._bounds_of_ids(column)) if self.has(column) else bounds
 
-    def _bounds_of_ids(self, column: int) -> Array:
+    def runs(self, column: int) -> tuple[Array, list[object]]:
+        """Return the bounds of the runs of rows that have one id, and each run's id."""
         firsts, ids = [], []
         for rows in self._blocks(overlap=1):
             label, values, missing, *_ = self.column(column, rows)
             if missing.any():
+                kind = "sequence" if column == self.design.sequence else "group"
                 row = rows.start + missing.argmax()
-                raise ValueError(f"Column {label!r} has no sequence id at row {row}.")
+                raise ValueError(f"Column {label!r} has no {kind} id at row {row}.")
             changes = np.flatnonzero(np.append(rows.start == 0, values[1:] != values[:-1]))
-            firsts += (rows.start + changes).tolist()
+            firsts.append(rows.start + changes)
             ids += values[changes].tolist()
+        return np.concatenate((*firsts, [self.n_rows]), dtype=np.int64), ids
+
+    def _bounds_of_ids(self, column: int) -> Array:
+        bounds, ids = self.runs(column)
         if len(set(ids)) < len(ids):
             seen: dict[object, int] = {}
             again = next(i for i, name in enumerate(ids) if seen.setdefault(name, i) != i)
             raise ValueError(
-                f"Sequence {ids[again]!r} of column {label!r} begins again at row {firsts[again]}. "
-                "Sort the rows so that each sequence's are together, in the order of time."
+                f"Sequence {ids[again]!r} of column {self.design.labels[column]!r} begins again at "
+                f"row {bounds[again]}. Sort the rows so that each sequence's are together, in the "
+                "order of time."
             )
-        return np.array((*firsts, self.n_rows), np.int64)
+        return bounds
+
+    @functools.cached_property
+    def times(self) -> Array:
+        """The column of times: numbers, or NumPy's dates or durations."""
+        assert self.design.time is not None
+        return times_of(self.column(self.design.time))
+
+    def steps(self, bounds: Array, earlier: Array | None = None) -> Array | None:
+        """Return the time since the row before, as `steps_between` does, if the model has times."""
+        design = self.design
+        if design.time is None:
+            return None
+        label = design.labels[design.time]
+        if unit_of(self.times) != design.time_unit:
+            kinds = ["numbers", "dates"] if design.time_unit else ["dates", "numbers"]
+            raise ValueError(
+                f"Column {label!r} holds {kinds[0]}, but the model was fitted to {kinds[1]}, so "
+                "their unit is not known. Give the times as they were in the fit."
+            )
+        return steps_between(self.times, bounds, label, earlier)
 
     # Cells.
 
-    def numbers(self, weights: Array | None = None) -> Numbers:
-        """Return an array of numbers as it is, and of any other table the columns in use."""
+    def numbers(self, weights: Array | None = None, steps: Array | None = None) -> Numbers:
+        """Return an array of numbers as it is, and of any other table the columns in use.
+
+        A model with times needs their `steps`, which become a further column.
+        """
+        if steps is None:
+            return self._cells(self.design.uses, weights)
+        source, picks = self._cells(self.design.uses[:-1], weights)
+        if is_dask_array(source):
+            column = require("dask.array", "dask").from_array(steps[:, None], (source.chunks[0], 1))
+            return Numbers(np.hstack((source, column)), [*picks, Pick(source.shape[1])])
+        used = sorted({pick.source for pick in picks})
+        picks = [pick._replace(source=used.index(pick.source)) for pick in picks]
+        return Numbers(np.column_stack((source[:, used], steps)), [*picks, Pick(len(used))])
+
+    def _cells(self, uses: list[Use], weights: Array | None) -> Numbers:
         design = self.design
         if self.is_numeric and design.picks is not None:
             is_numpy = isinstance(self.X, np.ndarray)
-            return Numbers(as_readable(self.X) if is_numpy else self.X, design.picks)
+            return Numbers(as_readable(self.X) if is_numpy else self.X, design.picks[: len(uses)])
         # Each column is read once, whatever its lags and however many families read it.
-        keys = [(use.column, use.support is CODES, use.level) for use in design.uses]
+        keys = [(use.column, use.support is CODES, use.level) for use in uses]
         places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
-        picks = [Pick(places[key], use.lag) for key, use in zip(keys, design.uses, strict=True)]
+        picks = [Pick(places[key], use.lag) for key, use in zip(keys, uses, strict=True)]
         columns = [column for column, is_coded, level in places if not is_coded and level is None]
         if len(columns) == len(places) and not self.is_numeric and self._are_plain_numbers(columns):
             return Numbers(self._block(columns), picks)

@@ -31,6 +31,7 @@ class TableStream(Stream):
         self._initial, self._name = binding["initial"], type(estimator).__name__
         self._has_begun, self._n_unmodelled = False, 0  # among the last update's rows
         self._recent = np.empty((0, len(self._design.uses)))  # the last rows, without their lags
+        self._last_time: Array | None = None
 
     def update(self, X: ArrayLike) -> Array:
         """Take one row or a chunk of rows, and return the state probabilities that are now due.
@@ -46,11 +47,18 @@ class TableStream(Stream):
             One row for each row of `X`, except that the answers run `lag` rows behind.
         """
         design, X = self._design, _as_rows(X, self._design)
-        p, n_recent = design.n_conditioned, len(self._recent)
         if not X.shape[0]:
             self._n_unmodelled = 0
             return super().update(self._recent[:0])
-        source, picks = Reader(as_table(X), design, self._name).numbers()
+        reader = Reader(as_table(X), design, self._name)
+        steps = reader.steps(np.array((0, reader.n_rows)), self._last_time)
+        due = self._take(*reader.numbers(steps=steps))
+        self._last_time = None if steps is None else reader.times[-1:].copy()
+        return due
+
+    def _take(self, source: Any, picks: list[Pick]) -> Array:
+        design = self._design
+        p, n_recent = design.n_conditioned, len(self._recent)
         unlagged = [pick._replace(lag=0) for pick in picks]
         view = View(np.asarray(source), unlagged, np.array((0, len(source))), 0)
         if not p:

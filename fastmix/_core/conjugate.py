@@ -22,6 +22,14 @@ def cumulative_shares(probabilities: Array) -> Array:
     return running / running[..., -1:]
 
 
+def drawn_states(shares: Array, uniforms: Array) -> Array:
+    """Turn uniform numbers into states, by one row of `shares` or by one for each last index."""
+    thresholds = cumulative_shares(shares)
+    if len(thresholds) == 1:
+        return thresholds[0].searchsorted(uniforms, side="right")
+    return np.count_nonzero(uniforms[..., None] >= thresholds, axis=-1)
+
+
 def likeliest_shares(counts: Array, previous: Array) -> Array:
     """Return each row of counts as probabilities.
 

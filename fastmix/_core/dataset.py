@@ -40,6 +40,8 @@ class Data:
     table_bounds: Array | None = (
         None  # that table's own, where those rows may be all a sequence has
     )
+    is_grouped = False  # whether the sequences are a mixture's groups
+    table_rows: Array | None = None  # where each row lies in the user's table, if any has moved
     # Not functools.cached_property: in Python 3.11, all instances would share one lock.
     _total_weight: float | None = None
     _columns: Moments | None = None
@@ -136,8 +138,13 @@ class Data:
     def for_every_row(self, results: Any, unmodelled: ArrayLike = 0) -> Any:
         """Return `results` with each sequence's first repeated for its conditioned rows.
 
-        The rows of a sequence that has no other get the result `unmodelled`.
+        The rows of a sequence that has no other get the result `unmodelled`. Rows that have moved
+        return to their places.
         """
+        if self.table_rows is not None:
+            restored = np.empty_like(results)
+            restored[self.table_rows] = results
+            return restored
         if not self.n_conditioned:
             return results
         is_modelled, sizes = self.is_modelled(), self.table_lengths()

@@ -401,6 +401,10 @@ class Structure(Part, Generic[Packed]):
         """Return each row's state probabilities."""
         raise NotImplementedError
 
+    def possible_states(self, states: Array, rows: Dataset, n_states: int) -> Array:
+        """Return a start's `states`, where -1 is none, made to agree where rows must share one."""
+        return states
+
     def summarise(self, assignment: Assignment) -> Summary:
         """Return a summary from which to start, for rows whose states are known."""
         raise NotImplementedError

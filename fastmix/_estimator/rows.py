@@ -10,10 +10,11 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 
 from fastmix._core import independent
-from fastmix._core.dataset import Data, Dataset, as_labels
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.gaussian_emission import unpacked_log_densities
 from fastmix._core.validation import Array, Seed, as_random_state
+from fastmix._estimator import groups
 from fastmix._estimator.binding import Binding, cached, require
 from fastmix._estimator.input import read_data
 from fastmix._estimator.memory import migrated
@@ -72,8 +73,11 @@ class MixtureModel(DensityMixin, BaseEstimator):
         ndarray of shape (n_samples,)
         """
         found = self.fit(X, y, **fit_params).predict(X)
-        labels = as_labels(fit_params.get("labels"), len(found), self.n_components)
-        return found if labels is None else np.where(labels < 0, found, labels)
+        if fit_params.get("labels") is None:
+            return found
+        data = read_data(self, X, sequential=False, labels=fit_params["labels"])
+        labels = -1 if data.labels is None else data.for_every_row(data.labels)
+        return np.where(labels < 0, found, labels)
 
     def predict(self, X: ArrayLike) -> Array:
         """Return each row's likeliest component.
@@ -131,8 +135,8 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """
         if sample_weight is None and _is_single(self, X):  # agree with score_samples to the bit
             return float(self.score_samples(X).mean())
-        total, weight = total_score(self, X, sample_weight)
-        return total / weight
+        total, data = total_score(self, X, sample_weight)
+        return total / data.total_weight
 
     def impute(self, X: ArrayLike) -> Array:
         """Replace each NaN by its mean given the rest of its row.
@@ -200,17 +204,20 @@ def bic(self: MixtureModel, X: ArrayLike, *, sample_weight: ArrayLike | None = N
     -------
     float
     """
-    log_likelihood, weight = total_score(self, X, sample_weight)
-    return self.n_parameters() * math.log(weight) - 2 * log_likelihood
+    log_likelihood, data = total_score(self, X, sample_weight)
+    size = groups.count(data) if data.is_grouped else data.total_weight
+    return self.n_parameters() * math.log(size) - 2 * log_likelihood
 
 
 def total_score(
     estimator: MixtureModel, X: ArrayLike, sample_weight: ArrayLike | None
-) -> tuple[float, float]:
-    """Return the total log-likelihood of the rows, and their total weight."""
+) -> tuple[float, Data]:
+    """Return the total log-likelihood of the rows, and the rows as they were read."""
     require(estimator, "weights_")
     data = read_data(estimator, X, sequential=False, sample_weight=sample_weight)
-    return independent.log_likelihood(*_ready(estimator, data)), data.total_weight
+    if data.is_grouped:
+        return float(groups.scores(estimator.__fastmix__(), data).sum()), data
+    return independent.log_likelihood(*_ready(estimator, data)), data
 
 
 def _ready(
@@ -249,8 +256,9 @@ def _unpacked_scores(estimator: MixtureModel, data: Dataset) -> Array | None:
 @cached
 def _packed(estimator: MixtureModel, missing: bool) -> Emission:
     binding = estimator.__fastmix__()
-    log_weights = binding.model.structure.pack(binding)
-    return binding.model.family.pack(binding, missing=missing).weighted(log_weights)
+    structure = binding.model.structure
+    assert isinstance(structure, Independent)
+    return structure.weighted(binding, binding.model.family.pack(binding, missing=missing))
 
 
 def _is_single(estimator: MixtureModel, X: ArrayLike) -> bool:
@@ -264,6 +272,8 @@ def _each_row(
 ) -> Array:
     require(estimator, "weights_")
     data = read_data(estimator, X, sequential=False, missing=what == "imputed")
+    if data.is_grouped:
+        return groups.each_row(estimator.__fastmix__(), what, data)
     if dtype is None:
         dtype = np.float32 if _is_single(estimator, data.X) else np.float64
     emission, data = _ready(estimator, data, needs_cells=what == "imputed")

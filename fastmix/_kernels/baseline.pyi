@@ -246,9 +246,59 @@ class Streamer:
     def __init__(self, emission: Emission, rows: Rows, chain: PackedChain, lag: int) -> None: ...
     def update(self, rows: Rows, out: _Array) -> bool: ...
 
+class RowMatrices:
+    @property
+    def allowed(self) -> _Array: ...
+    def logs(self, inputs: _Array) -> _Array: ...
+    def sums(self) -> dict[str, _Array]: ...
+    def sums_of(self, inputs: _Array, flows: _Array) -> dict[str, _Array]: ...
+
+class Logit(RowMatrices):
+    def __init__(
+        self,
+        *,
+        allowed: _Array,
+        references: Sequence[int],
+        coefficients: _Array,
+        centres: _Array,
+        scales: _Array,
+    ) -> None: ...
+    @property
+    def scaled_coefficients(self) -> _Array: ...
+
+class LogitWeighted(Emission):
+    def __init__(self, inner: Emission, logit: Logit) -> None: ...
+
+class LogitUpdate:
+    def __init__(self, logit: Logit, is_joined: bool = ...) -> None: ...
+    @property
+    def least_share(self) -> float: ...
+    @property
+    def gain(self) -> float: ...
+    def apply(self, before: _Array, statistics: _Array, caution: float = ...) -> _Array: ...
+
+class CompiledLogit(CompiledPart):
+    def __init__(
+        self,
+        rule: LogitUpdate,
+        *,
+        parameter_shapes: dict[str, Any],
+        statistic_shapes: dict[str, Any],
+        timid_share: float,
+        frozen: bool,
+    ) -> None: ...
+
+class CompiledLogitMixture(CompiledModel):
+    def __init__(
+        self, shares: CompiledTable, weights: CompiledLogit, family: CompiledFamily, rows: Rows
+    ) -> None: ...
+
+class Intensities(RowMatrices):
+    def __init__(self, *, allowed: _Array, intensities: _Array) -> None: ...
+
 class Moves:
     def __init__(
-        self, *, allowed: _Array, coefficients: _Array, centres: _Array, scales: _Array
+        self, *, log_transitions: _Array | None = ..., matrices: RowMatrices | None = ...
     ) -> None: ...
     def sums(self) -> dict[str, _Array]: ...
 
@@ -536,7 +586,7 @@ class CompiledChain(CompiledModel):
     def __init__(
         self,
         initial: CompiledTable,
-        transitions: CompiledTable,
+        transitions: CompiledTable | None,
         family: CompiledFamily,
         rows: Rows,
         bounds: _Array,

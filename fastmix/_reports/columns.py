@@ -117,7 +117,7 @@ def axis_labels(binding: Binding) -> names.AxisLabels:
 def in_all_rows(data: Data, results: Array, *, conditioned: float) -> Array:
     """Return results for the modelled rows, with a value for the rows that serve only as lags."""
     if not data.n_conditioned:
-        return results
+        return data.for_every_row(results)
     return np.where(data.is_modelled()[:, None], data.for_every_row(results), conditioned)
 
 

@@ -17,6 +17,7 @@ from fastmix._core.distributed import is_dask_array
 from fastmix._core.validation import Array
 from fastmix._estimator.frames import Label
 from fastmix._reports.columns import densities_and_rows, fitted_binding
+from fastmix.structures import Independent
 
 
 class Reading(NamedTuple):
@@ -75,13 +76,14 @@ def scores_of(model: BaseEstimator, X: Any, **reading: Any) -> Scores:
     """Score `X`, which is read with the `lengths`, `sample_weight` and `labels` of a fit."""
     binding = fitted_binding(model)
     emission, data = densities_and_rows(binding, X, **reading)
-    structure = binding.model.structure.pack(binding)
-    if binding.model.structure.sequential:
-        smooth = functools.partial(structure.posteriors, emission)
+    structure = binding.model.structure
+    if not isinstance(structure, Independent):
+        chain = structure.pack(binding)
+        smooth = functools.partial(chain.posteriors, emission)
         total, posteriors = data.map_rows(smooth, np.float64, emission.n_states)
-        joint, _ = data.map_rows(functools.partial(structure.viterbi, emission), np.int64)
+        joint, _ = data.map_rows(functools.partial(chain.viterbi, emission), np.int64)
         return Scores(data, float(total), float(joint), posteriors)
-    emission = emission.weighted(structure)
+    emission = structure.weighted(binding, emission)
     total = independent.log_likelihood(emission, data)
     posteriors = independent.rows("responsibilities", emission, data)
     if data.labels is not None:

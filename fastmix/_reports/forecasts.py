@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fastmix._composed.composition import ComposedBinding
-from fastmix._composed.results import last_rows, read_inputs
+from fastmix._composed.results import future_steps, last_rows, read_inputs
 from fastmix._composed.table import Reader, as_table
 from fastmix._core.dataset import Data
 from fastmix._core.marginals import Discrete
@@ -73,7 +73,7 @@ def forecast_observations(
     emission, data = densities_and_rows(binding, X, lengths=lengths)
     chain = binding.model.structure.pack(binding)
     _check_size(data, int(n_steps), emission.n_states, len(levels))
-    rows = _future_rows(binding, data, n_steps, inputs)
+    rows = _future_rows(binding, data, n_steps, inputs, X, lengths)
     if data.n_conditioned:
         assert isinstance(binding, ComposedBinding)
         carry_lags(binding.design, last_rows(binding, X, lengths), rows[:, 0])
@@ -114,17 +114,24 @@ def _check_size(data: Data, n_steps: int, n_states: int, n_levels: int) -> None:
         )
 
 
-def _future_rows(binding: Binding, data: Data, n_steps: int, inputs: Any) -> Array:
+def _future_rows(
+    binding: Binding, data: Data, n_steps: int, inputs: Any, X: Any, lengths: ArrayLike | None
+) -> Array:
     """Return the engine's table for each sequence and step, with NaN for what is not yet known."""
     n_sequences = len(data.table_lengths())
     rows = np.full((n_sequences, n_steps, data.n_features), np.nan)
-    given = {}
+    is_read = False
     if isinstance(binding, ComposedBinding):
-        given = read_inputs(binding, inputs, n_sequences * n_steps)
-        for j, use in enumerate(binding.design.uses):
+        design, flat = binding.design, rows.reshape(-1, data.n_features)
+        given = read_inputs(binding, inputs, len(flat), begins=False)
+        for j, use in enumerate(design.uses):
             if use.column in given:
-                rows[..., j] = use.of(given[use.column]).reshape(n_sequences, n_steps)
-    if inputs is not None and not given:
+                flat[:, j] = use.of(given[use.column])
+        flat[:, design.start_span] = 0  # which no later row reads
+        if design.time is not None:
+            flat[:, -1:] = future_steps(binding, X, lengths, inputs, len(flat))
+        is_read = bool(given) or design.time is not None
+    if inputs is not None and not is_read:
         raise ValueError("inputs are only for a model that has inputs.")
     return rows
 

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 
 from fastmix._composed.composition import ComposedBinding
 from fastmix._composed.table import Reader
+from fastmix._core.conjugate import drawn_states
 from fastmix._core.dataset import Dataset
 from fastmix._core.support import CODES
 from fastmix._core.validation import Array
@@ -15,6 +16,7 @@ from fastmix._estimator.binding import Binding
 from fastmix._estimator.frames import library_of, with_columns
 from fastmix._reports.columns import check_known_densities, fitted_binding, read_rows
 from fastmix._reports.drawing import carry_lags, draw_rows, drawn_cells
+from fastmix.structures import Independent
 from fastmix.structures._passes.sweep import as_swept, unobserved
 
 
@@ -39,7 +41,7 @@ class Replicates:
         self._binding, self._X = fitted_binding(model), X
         check_known_densities(self._binding, "A bootstrap")
         data = read_rows(self._binding, fitted_to, **reading)
-        self._modelled = rows[data.is_modelled()]
+        self._modelled = rows[data.is_modelled() if data.table_rows is None else data.table_rows]
         self._data = data.in_memory()
 
     def draw(self, n_tables: int, random_state: np.random.RandomState) -> list[Any]:
@@ -103,9 +105,9 @@ def _prior_states(
 ) -> Array:
     """Draw a state for each table and row, given only the rows' inputs and sequences."""
     structure, n_states = binding.model.structure, binding.model.n_states
-    if not structure.sequential:
-        weights = np.exp(structure.pack(binding))
-        return random_state.choice(n_states, (n_tables, data.n_rows), p=weights / weights.sum())
+    if isinstance(structure, Independent):
+        uniforms = random_state.random_sample((n_tables, data.n_rows))
+        return drawn_states(structure.shares_at(binding, data.X), uniforms)
     blank, rows = unobserved(n_states, np.nan_to_num(np.asarray(data.X[:], float)))
     chain = as_swept(structure.pack(binding))
     return chain.sample_paths(blank, rows.replace(bounds=data.bounds), n_tables, random_state)

@@ -1,15 +1,17 @@
 """Pseudo-residuals: where each value lies in its distribution, given the earlier rows."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, ndtri, ndtri_exp, softmax
+from scipy.special import logsumexp, ndtri, ndtri_exp
 from sklearn.base import BaseEstimator
 
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.marginals import Discrete, Marginal, cdf, log_tails
+from fastmix._core.parameters import Parameters
 from fastmix._core.threads import parallel_map
 from fastmix._core.validation import Array, log
 from fastmix._estimator.binding import Binding
@@ -23,6 +25,7 @@ from fastmix._reports.columns import (
     modelled_columns,
 )
 from fastmix.families._angles import Angles, wrapped
+from fastmix.structures import Independent
 from fastmix.structures._passes.chain import Chain
 
 _BLOCK_CELLS = 2**18  # so that SciPy's many temporary arrays stay small
@@ -45,21 +48,29 @@ def residuals_of(
     binding: Binding, columns: list[Modelled], emission: Emission, data: Data
 ) -> Array:
     """Return the residuals of the modelled rows, shape (n_rows, len(columns))."""
-    structure = binding.model.structure.pack(binding)
-    return np.concatenate(data.map(functools.partial(_of_part, columns, structure, emission)))
-
-
-def _of_part(
-    columns: list[Modelled], structure: Chain | Array, emission: Emission, data: Dataset
-) -> Array:
-    """Return the residuals of some rows, under a chain or a mixture's log-weights."""
-    if isinstance(structure, Chain):
-        shares = structure.predicted(emission, data)[1]
+    structure = binding.model.structure
+    if isinstance(structure, Independent):
+        predict = functools.partial(_weights, structure, dict(binding))
     else:
-        data.check_cells()
-        shares = np.broadcast_to(softmax(structure), (data.n_rows, emission.n_states))
+        predict = functools.partial(_predicted, structure.pack(binding), emission)
+    return np.concatenate(data.map(functools.partial(_of_part, columns, predict)))
+
+
+def _weights(structure: Independent, parameters: Parameters, data: Dataset) -> Array:
+    data.check_cells()
+    weights = structure.shares_at(parameters, data.X)
+    return np.broadcast_to(weights, (data.n_rows, weights.shape[1]))
+
+
+def _predicted(chain: Chain, emission: Emission, data: Dataset) -> Array:
+    return chain.predicted(emission, data)[1]
+
+
+def _of_part(columns: list[Modelled], predict: Callable[[Dataset], Array], data: Dataset) -> Array:
+    """Return the residuals of some rows, whose states `predict` foresees."""
+    shares = predict(data)
     found = np.empty((data.n_rows, len(columns)))
-    size = max(_BLOCK_CELLS // max(emission.n_states, data.n_features), 1)
+    size = max(_BLOCK_CELLS // max(shares.shape[1], data.n_features), 1)
     insets = [_inset_from_the_cut(column, data) for column in columns]
 
     def fill(first: int) -> None:

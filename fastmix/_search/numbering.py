@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from fastmix._core.dataset import Dataset
 from fastmix._core.independent import Assignment
 from fastmix._core.model import Model
-from fastmix._core.parameters import Parameters
+from fastmix._core.parameters import NotNegative, Parameters
 from fastmix._core.validation import Array
 
 _MOST_TO_SWAP = 24  # states up to which every swap of two numbers is tried
@@ -28,9 +28,10 @@ def is_symmetric(model: Model, parameters: Parameters) -> bool:
 
 def is_ordered(model: Model, start: Parameters) -> bool:
     """Return whether the zeros of a structure tell its states apart, as a left-to-right chain's."""
-    names = [name for name in model.structure.layout() if name in start]
+    layout = model.structure.layout()
+    names = [name for name in layout if name in start and isinstance(layout[name], NotNegative)]
     zeros = {name: start[name] == 0 for name in names if not start[name].all()}
-    return not is_symmetric(model, zeros)
+    return model.structure.numbers_states() or not is_symmetric(model, zeros)
 
 
 def matching_numbers(states: Array, numbering: Array, n_states: int) -> Array:

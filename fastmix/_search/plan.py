@@ -251,7 +251,7 @@ class _Search:
 
         def converted(fit: Candidate) -> Parameters | None:
             states = fit.classes.posteriors.argmax(axis=1)
-            if task.given.keys() - own:
+            if task.given.keys() - own or self.starts.is_ordered > found.starts.is_ordered:
                 return self.starts.renumbered(states)
             emissions = {name: value for name, value in fit.step.after.items() if name in own}
             return {**self.starts.from_states(states), **emissions}

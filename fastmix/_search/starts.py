@@ -187,9 +187,9 @@ class Starts:
     def from_states(self, states: Array) -> Parameters:
         """Return the start that one M-step makes of an assignment. What the user gave stays."""
         model, labels, template = self.model, self.rows.labels, {**self.template, **self.fixed}
-        assignment = self.assignment(
-            states if labels is None else np.where(labels < 0, states, labels)
-        )
+        states = states if labels is None else np.where(labels < 0, states, labels)
+        states = model.structure.possible_states(states, self.rows, model.n_states)
+        assignment = self.assignment(states)
         statistics = model.summarise(template, assignment)
         template.update(model.family.guard.eased(template, statistics.family, assignment))
         if self.given:

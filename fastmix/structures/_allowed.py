@@ -13,7 +13,9 @@ from fastmix._core.tables import Table
 from fastmix._core.validation import Array, as_floats
 
 
-def as_allowed(allowed: ArrayLike | sparse.sparray, n_states: int) -> Array:
+def as_allowed(
+    allowed: ArrayLike | sparse.sparray, n_states: int, *, needs_ways_out: bool = True
+) -> Array:
     """Check the setting `allowed`, and return it as a boolean matrix."""
     # A sparse matrix is checked before it takes the room of a dense one.
     matrix = (
@@ -27,7 +29,7 @@ def as_allowed(allowed: ArrayLike | sparse.sparray, n_states: int) -> Array:
     values = matrix if isinstance(matrix, np.ndarray) else as_floats("allowed", matrix.toarray())
     if values.min() < 0:
         raise ValueError(f"allowed must not be negative, but holds {values.min():g}.")
-    if not values.any(axis=1).all():
+    if needs_ways_out and not values.any(axis=1).all():
         raise ValueError(
             f"allowed has no transition out of state {values.any(axis=1).argmin()}. For a state "
             "that is never left, allow the transition to itself."

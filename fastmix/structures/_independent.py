@@ -56,7 +56,7 @@ class Independent(Structure[Array]):
         collect = functools.partial(independent.collect, with_entropy=self.with_entropy)
         sums, summary = expect(collect, emission, data)
         return Statistics(
-            structure={"counts": emission.take_counts(summary)},
+            structure=self._summary(parameters, emission, summary),
             family=summary,
             weight=data.total_weight,
             log_likelihood=sums.log_likelihood,
@@ -71,7 +71,22 @@ class Independent(Structure[Array]):
 
     def _weighted(self, parameters: Parameters, family: Family, data: Data) -> Emission:
         densities = family.pack_expected(parameters, missing=data.accept == "missing")
+        return self._expected(parameters, densities)
+
+    def _expected(self, parameters: Parameters, densities: Emission) -> Emission:
         return densities.weighted(self.weights.expected_logs(parameters))
+
+    def _summary(self, parameters: Parameters, emission: Emission, summary: Summary) -> Summary:
+        """Take the structure's own share from the `summary` of a weighted emission."""
+        return {"counts": emission.take_counts(summary)}
+
+    def weighted(self, parameters: Parameters, densities: Emission) -> Emission:
+        """Return the densities times the weights, with which to score."""
+        return densities.weighted(self.pack(parameters))
+
+    def shares_at(self, parameters: Parameters, rows: Array) -> Array:
+        """Return the weights before the modelled cells are seen: one row, or one for each."""
+        return normalised(parameters[self.weights.name])[None]
 
     def posteriors(self, parameters: Parameters, family: Family, rows: Dataset) -> Array:
         return independent.rows("responsibilities", self._weighted(parameters, family, rows), rows)

@@ -1,6 +1,7 @@
 """What chains share whose passes are sweeps."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,8 +11,35 @@ from fastmix._core.parameters import Parameters
 from fastmix._core.parts import Family
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, log
+from fastmix._kernels import kernels
 from fastmix.structures._markov import Markov
-from fastmix.structures._passes.sweep import SweptChain, unobserved
+from fastmix.structures._passes.sweep import SweptChain, as_swept, unobserved
+
+
+class VaryingChain(SweptChain):
+    """A chain whose matrix depends on a row's last columns. `matrices` makes the kernel for that.
+
+    Its ``log_transitions`` are those at the `usual_inputs`.
+    """
+
+    def __init__(
+        self, log_start: Array, matrices: Callable[[], kernels.RowMatrices], usual_inputs: Array
+    ) -> None:
+        self.matrices, self.n_inputs = matrices, len(usual_inputs)
+        super().__init__(log_start, self.log_matrices(usual_inputs))
+
+    def log_matrices(self, inputs: Array) -> Array:
+        logs = self.matrices().logs(np.asarray(inputs, float).reshape(-1, self.n_inputs))
+        return logs.reshape(inputs.shape[:-1] + logs.shape[1:])
+
+    def next_states(self, before: Array | None, rows: Array) -> Array:
+        if before is None:
+            return super().next_states(before, rows)
+        matrices = np.exp(self.log_matrices(rows[:, -self.n_inputs :]))
+        return np.einsum("ti,tij->tj", before, matrices)
+
+    def moves(self) -> kernels.Moves:
+        return kernels.Moves(matrices=self.matrices())
 
 
 @dataclasses.dataclass
@@ -19,7 +47,7 @@ class Swept(Markov):
     """A chain with inputs or durations."""
 
     def pack(self, parameters: Parameters) -> SweptChain:
-        raise NotImplementedError
+        return as_swept(super().pack(parameters))
 
     def pack_expected(self, parameters: Parameters) -> SweptChain:
         return self.pack(parameters)

@@ -3,7 +3,7 @@
 # Steps take the targets LANES at a time. As in sparse.pxi, each such group has an entry, a vector
 # of probabilities, for each source that leads to it.
 #
-# Uses: vector, memory, tile, emission, wide.
+# Uses: vector, memory, tile, emission, wide, matrices.
 
 cdef struct Move:
     Py_ssize_t source, target
@@ -13,10 +13,9 @@ cdef struct Move:
 
 @cython.final
 cdef class Moves:
-    """One thread's view of the `allowed` transitions: shared parameters, its own sums.
+    """One thread's view of a chain's transitions: shared parameters, its own sums.
 
-    Those out of a state have the softmax of `coefficients` (K, K, 1 + n_inputs) times one and the
-    inputs. Inputs are a row's last columns, less `centres` and divided by `scales`.
+    They are one matrix of `log_transitions`, or else the `matrices` of a row's last columns.
     """
 
     cdef Memory memory
@@ -27,48 +26,45 @@ cdef class Moves:
     cdef Py_ssize_t* sources  # of each entry
     # A row's record has each entry's terms, `spacing` apart, and then one over each target's sum.
     cdef Py_ssize_t spacing, record_size
-    cdef const double[:, :, ::1] coefficients
-    cdef const double[::1] centres, scales
-    cdef vec* inputs  # a column of ones comes first
+    cdef RowMatrices matrices
+    cdef vec* found  # what they give: a column for each move, and then one for its exponents
     cdef Py_ssize_t pitch  # between columns: a tile's, or one vector without inputs
     cdef vec* mantissas  # a column for each lane of each entry
     cdef vec* exponents
     cdef vec* entries  # the same by rows: mantissas, then exponents
     cdef vec* flows  # each move's posterior probability at each row, or summed if without inputs
-    cdef vec* scratch
-    cdef double[:, :, ::1] gradient
-    cdef double[:, :, :, :, ::1] information
     cdef double* counts
 
-    def __init__(self, *, allowed, coefficients, centres, scales):
+    def __init__(self, *, log_transitions=None, RowMatrices matrices=None):
+        allowed = log_transitions > -INFINITY if matrices is None else matrices.allowed
         cdef Py_ssize_t i, n = len(allowed), n_columns
-        self.centres, self.scales, self.memory = centres, scales, Memory()
-        self.n_states, self.width, self.n_inputs = n, padded_pitch(n), len(centres)
-        if (
-            allowed.shape != (n, n)
-            or coefficients.shape != (n, n, 1 + self.n_inputs)
-            or len(scales) != self.n_inputs
-        ):
-            raise ValueError("The transitions' coefficients do not fit their states and inputs.")
-        self.coefficients = np.ascontiguousarray(coefficients)
+        cdef vec exponent
+        if allowed.shape != (n, n):
+            raise ValueError("The transitions must be a square matrix.")
+        self.matrices, self.memory = matrices, Memory()
+        self.n_states, self.width = n, padded_pitch(n)
+        self.n_inputs = 0 if matrices is None else matrices.n_inputs
         self.list_moves(np.ascontiguousarray(allowed, np.uint8))
         self.pitch, n_columns = PITCH if self.n_inputs else 1, self.n_entries * LANES
-        self.mantissas = self.memory.vectors(n_columns * self.pitch)
-        self.exponents = self.memory.vectors(n_columns * self.pitch)
         self.entries = self.memory.vectors(2 * self.n_entries * (TILE if self.n_inputs else 1))
         self.flows = self.memory.vectors(self.n_moves * self.pitch)
-        self.inputs = self.memory.vectors((1 + self.n_inputs) * PITCH)
-        self.scratch = self.memory.vectors(3 * PITCH)
         self.counts = self.memory.doubles(self.n_moves)
-        for i in range(n_columns * self.pitch):
-            self.exponents[i] = splat(-INFINITY)
-        for i in range(PITCH):
-            self.inputs[i] = splat(1)
-        if not self.n_inputs:
-            self.find_probabilities(1)
-            for i in range(n_columns):
-                (<double*> self.entries)[i] = lane(self.mantissas[i], 0)
-                (<double*> self.entries)[n_columns + i] = lane(self.exponents[i], 0)
+        if self.n_inputs:
+            self.found = self.memory.vectors(2 * self.n_moves * PITCH)
+            self.mantissas = self.memory.vectors(n_columns * PITCH)
+            self.exponents = self.memory.vectors(n_columns * PITCH)
+            for i in range(n_columns * PITCH):
+                self.exponents[i] = splat(-INFINITY)
+            return
+        cdef const double[:, :] logs = log_transitions
+        cdef double* entries = <double*> self.entries
+        for i in range(n_columns):
+            entries[n_columns + i] = -INFINITY
+        for i in range(self.n_moves):
+            entries[self.moves[i].column] = lane(
+                vexp_wide(splat(logs[self.moves[i].source, self.moves[i].target]), &exponent), 0
+            )
+            entries[n_columns + self.moves[i].column] = lane(exponent, 0)
 
     cdef int list_moves(self, const uint8_t[:, ::1] allowed) except -1:
         cdef Py_ssize_t i, j, v, entry, m = 0, n = self.n_states
@@ -100,51 +96,21 @@ cdef class Moves:
         return 0
 
     cdef int begin_sums(self) except -1:
-        n, size = self.n_states, 1 + self.n_inputs
-        if self.n_inputs:
-            self.gradient = np.zeros((n, n, size))
-            self.information = np.zeros((n, n, size, n, size))
-        return 0
+        return self.matrices.begin_sums() if self.n_inputs else 0
+
+    cdef inline const vec* inputs_of(self, Tile tile) noexcept nogil:
+        return tile.x + (tile.n_columns - self.n_inputs) * PITCH
 
     cdef void load(self, Tile tile) noexcept nogil:
         """Find the entries for the steps into each row of the tile."""
-        cdef Py_ssize_t n = self.n_entries
-        self.load_columns(tile)
+        cdef Py_ssize_t m, n = self.n_entries, n_bytes = tile.n_vectors * sizeof(vec)
+        cdef vec* exponents = self.found + self.n_moves * PITCH
+        self.matrices.find(self.inputs_of(tile), tile.n_vectors, self.found, exponents)
+        for m in range(self.n_moves):
+            memcpy(self.mantissas + self.moves[m].column * PITCH, self.found + m * PITCH, n_bytes)
+            memcpy(self.exponents + self.moves[m].column * PITCH, exponents + m * PITCH, n_bytes)
         transpose_to_rows(self.mantissas, tile.n_rows, n, self.entries, 2 * n)
         transpose_to_rows(self.exponents, tile.n_rows, n, self.entries + n, 2 * n)
-
-    cdef void load_columns(self, Tile tile) noexcept nogil:
-        cdef Py_ssize_t a, v
-        cdef const vec* columns = tile.x + (tile.n_columns - self.n_inputs) * PITCH
-        for a in range(self.n_inputs):
-            for v in range(tile.n_vectors):
-                self.inputs[(1 + a) * PITCH + v] = (
-                    (columns[a * PITCH + v] - self.centres[a]) * (1 / self.scales[a])
-                )
-        self.find_probabilities(tile.n_vectors)
-
-    cdef void find_probabilities(self, Py_ssize_t n_vectors) noexcept nogil:
-        cdef Py_ssize_t source, v, m, a, at, first, stop
-        cdef const double* coefficients
-        cdef vec logit, top, total
-        for source in range(self.n_states):
-            first, stop = self.first_moves[source], self.first_moves[source + 1]
-            for v in range(n_vectors):
-                top, total = splat(-DBL_MAX), splat(0)
-                for m in range(first, stop):
-                    coefficients = &self.coefficients[source, self.moves[m].target, 0]
-                    logit = splat(0)
-                    for a in range(1 + self.n_inputs):
-                        logit += coefficients[a] * self.inputs[a * PITCH + v]
-                    self.mantissas[self.moves[m].column * self.pitch + v] = logit
-                    top = vmax(logit, top)
-                for m in range(first, stop):
-                    at = self.moves[m].column * self.pitch + v
-                    self.mantissas[at] = vexp_wide(self.mantissas[at] - top, self.exponents + at)
-                    total += scale_down(self.mantissas[at], self.exponents[at])
-                total = splat(1) / vmax(total, splat(1))
-                for m in range(first, stop):
-                    self.mantissas[self.moves[m].column * self.pitch + v] *= total
 
     cdef inline void step(
         self, Py_ssize_t width, Py_ssize_t row, bint best, const vec* leaving, vec* entering,
@@ -204,73 +170,22 @@ cdef class Moves:
         memset(self.flows, 0, self.n_moves * self.pitch * sizeof(vec))
 
     cdef void accumulate(self, Tile tile) noexcept nogil:
-        """Add the tile's flows to the counts and, with inputs, to the derivatives."""
-        cdef Py_ssize_t m, v, first, source
+        """Add the tile's flows to the counts, and to the sums of any matrices."""
+        cdef Py_ssize_t m
         if not self.n_inputs:
             for m in range(self.n_moves):
                 self.counts[m] += lane(self.flows[m], 0)
             return
-        self.load_columns(tile)
         for m in range(self.n_moves):
             self.counts[m] += lane_sum(column_sum(self.flows + m * PITCH, tile.n_vectors))
-            first = self.moves[m].column * PITCH
-            for v in range(first, first + tile.n_vectors):
-                self.mantissas[v] = scale_down(self.mantissas[v], self.exponents[v])
-        for source in range(self.n_states):
-            self.add_derivatives(source, tile.n_vectors)
-
-    cdef void add_derivatives(self, Py_ssize_t source, Py_ssize_t n) noexcept nogil:
-        """Add those of a multinomial logistic regression, for the moves to other states."""
-        cdef Py_ssize_t first = self.first_moves[source], stop = self.first_moves[source + 1]
-        cdef Py_ssize_t v, a, m, other, target
-        cdef vec* departed = self.scratch
-        cdef vec* weights = self.scratch + PITCH
-        cdef const vec* chances
-        cdef const vec* others
-        memset(departed, 0, n * sizeof(vec))
-        for m in range(first, stop):
-            for v in range(n):
-                departed[v] += self.flows[m * PITCH + v]
-        for m in range(first, stop):
-            target, chances = self.moves[m].target, self.mantissas + self.moves[m].column * PITCH
-            if target == source:
-                continue
-            for v in range(n):
-                weights[v] = self.flows[m * PITCH + v] - departed[v] * chances[v]
-            for a in range(1 + self.n_inputs):
-                self.gradient[source, target, a] += lane_sum(
-                    column_product(weights, self.inputs + a * PITCH, n)
-                )
-            for other in range(first, m + 1):
-                if self.moves[other].target != source:
-                    others = self.mantissas + self.moves[other].column * PITCH
-                    for v in range(n):
-                        weights[v] = departed[v] * chances[v] * (splat(other == m) - others[v])
-                    self.add_information(source, target, self.moves[other].target, weights, n)
-
-    cdef void add_information(
-        self, Py_ssize_t source, Py_ssize_t i, Py_ssize_t j, const vec* weights, Py_ssize_t n
-    ) noexcept nogil:
-        cdef Py_ssize_t a, b, v
-        cdef vec* weighted = self.scratch + 2 * PITCH
-        cdef double total
-        for a in range(1 + self.n_inputs):
-            for v in range(n):
-                weighted[v] = weights[v] * self.inputs[a * PITCH + v]
-            for b in range(1 + self.n_inputs):
-                total = lane_sum(column_product(weighted, self.inputs + b * PITCH, n))
-                self.information[source, i, a, j, b] += total
-                if i != j:
-                    self.information[source, j, b, i, a] += total
+        self.matrices.find(self.inputs_of(tile), tile.n_vectors, self.found, NULL)
+        self.matrices.accumulate(self.inputs_of(tile), self.found, self.flows, tile.n_vectors)
 
     def sums(self):
-        """Return the expected transitions and, with inputs, the coefficients' derivatives."""
+        """Return the expected transitions and the sums of any matrices."""
         counts = np.zeros((self.n_states, self.n_states))
         cdef double[:, ::1] out = counts
         cdef Py_ssize_t m
         for m in range(self.n_moves):
             out[self.moves[m].source, self.moves[m].target] = self.counts[m]
-        if not self.n_inputs:
-            return {"transitions": counts}
-        gradient, information = np.asarray(self.gradient), np.asarray(self.information)
-        return {"transitions": counts, "gradient": gradient, "information": information}
+        return {"transitions": counts, **(self.matrices.sums() if self.n_inputs else {})}

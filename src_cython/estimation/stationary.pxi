@@ -133,10 +133,12 @@ cdef class CompiledStationaryChain(CompiledChain):
     """A `CompiledChain` whose initial probabilities follow from its transitions."""
 
     cdef StationaryUpdate rule
+    cdef CompiledTable transitions
 
     def __init__(self, *arguments):
         CompiledChain.__init__(self, *arguments)
-        prior = new_array(self.second.rule.prior, self.second.n_parameters)
+        self.transitions = self.second
+        prior = new_array(self.transitions.rule.prior, self.transitions.n_parameters)
         self.rule = StationaryUpdate(self.first.n_parameters, prior)
 
     cdef void load_start(self, const double* parameters) noexcept nogil:
@@ -145,8 +147,8 @@ cdef class CompiledStationaryChain(CompiledChain):
     cdef bint update(
         self, const double* before, const double* statistics, double* after
     ) noexcept nogil:
-        cdef Py_ssize_t i, n = self.rule.n, at = self.family_at
-        if self.second.frozen:
+        cdef Py_ssize_t i, n = self.rule.n, at = self.family_parameters_at
+        if self.transitions.frozen:
             memcpy(after + n, before + n, n * n * sizeof(double))
         else:
             self.rule.estimate(statistics, statistics + n, before + n, after + n)

@@ -7,19 +7,19 @@ cdef enum:
 
 
 cdef class CompiledModel(CompiledPart):
-    """A structure of one or two tables, and a family. The tables come first in each run.
+    """A structure of one or two parts, and a family. The structure comes first in each run.
 
     Its `statistic_shapes` are the structure's, and those of the family are `family_shapes`.
     """
 
     cdef Memory memory
-    cdef CompiledTable first, second  # the second may be None
+    cdef CompiledPart first, second  # the second may be None
     cdef CompiledFamily family
     cdef readonly dict family_shapes
-    cdef Py_ssize_t family_at  # where its parameters begin, and its statistics too
+    cdef Py_ssize_t family_parameters_at, family_statistics_at
 
     cdef int join(
-        self, CompiledTable first, CompiledTable second, CompiledFamily family, Rows rows
+        self, CompiledPart first, CompiledPart second, CompiledFamily family, Rows rows
     ) except -1:
         if rows.n_columns != family.n_columns:
             raise ValueError(f"X has {rows.n_columns} columns, not {family.n_columns}.")
@@ -31,7 +31,8 @@ cdef class CompiledModel(CompiledPart):
             parameters = parameters | second.parameter_shapes
             statistics = statistics | second.statistic_shapes
         self.lay_out(parameters | family.parameter_shapes, statistics)
-        self.family_at, self.family_shapes = self.n_statistics, family.statistic_shapes
+        self.family_parameters_at = self.n_parameters - family.n_parameters
+        self.family_statistics_at, self.family_shapes = self.n_statistics, family.statistic_shapes
         self.n_statistics += family.n_statistics
         return 0
 
@@ -47,9 +48,10 @@ cdef class CompiledModel(CompiledPart):
         cdef Py_ssize_t at = self.first.n_parameters
         self.first.update(before, statistics, after)
         if self.second is not None:
-            self.second.update(before + at, statistics + at, after + at)
-        at = self.family_at
-        return self.family.update(before + at, statistics + at, after + at)
+            if not self.second.update(before + at, statistics + at, after + at):
+                return False
+        at = self.family_parameters_at
+        return self.family.update(before + at, statistics + self.family_statistics_at, after + at)
 
 
 @cython.final
@@ -79,7 +81,7 @@ cdef class CompiledMixture(CompiledModel):
     cdef int expect(
         self, const double* parameters, double* statistics, double* log_likelihood
     ) except -1 nogil:
-        cdef Py_ssize_t k, n = self.family_at
+        cdef Py_ssize_t k, n = self.first.n_parameters
         for k in range(n):
             self.log_weights[k] = log(parameters[k])
         self.family.load(parameters + n, self.log_weights)
@@ -107,7 +109,10 @@ cdef class CompiledMixture(CompiledModel):
 
 
 cdef class CompiledChain(CompiledModel):
-    """An HMM, on blocks of whole sequences. `edges` and `bounds` are as in `Checkpoints`."""
+    """An HMM, on blocks of whole sequences. `edges` and `bounds` are as in `Checkpoints`.
+
+    Without a table of `transitions`, they stay at `first_transitions`, and are only counted.
+    """
 
     cdef Rows rows
     cdef object bounds, edges, log_start, log_transitions
@@ -117,13 +122,16 @@ cdef class CompiledChain(CompiledModel):
     cdef Py_ssize_t n_passes
 
     def __init__(
-        self, CompiledTable initial not None, CompiledTable transitions not None,
+        self, CompiledTable initial not None, CompiledTable transitions,
         CompiledFamily family not None, Rows rows not None, bounds, edges, first_transitions,
     ):
         cdef Py_ssize_t i, n = family.emission.n_states
-        if initial.n_parameters != n or transitions.n_parameters != n * n:
+        cdef CompiledPart moves = transitions
+        if transitions is None:
+            moves = CompiledCounts("transitions", (n, n))
+        if initial.n_parameters != n or moves.n_statistics != n * n:
             raise ValueError("The tables do not suit the number of states.")
-        self.join(initial, transitions, family, rows)
+        self.join(initial, moves, family, rows)
         self.rows, self.bounds, self.edges = rows, bounds, edges
         self.log_start, self.log_transitions = np.zeros(n), copy_of(first_transitions)
         self.start_logs = cells_of(self.log_start, n)
@@ -148,7 +156,7 @@ cdef class CompiledChain(CompiledModel):
 
     cdef int load_chain(self, const double* parameters) except -1 nogil:
         cdef Py_ssize_t i, n = self.family.emission.n_states
-        for i in range(n * n):
+        for i in range(self.second.n_parameters):
             self.transition_logs[i] = log(parameters[n + i])
         self.load_start(parameters)
         if not self.trellis.chain.refill(self.transition_logs):
@@ -166,7 +174,7 @@ cdef class CompiledChain(CompiledModel):
     ) except -1 nogil:
         cdef Py_ssize_t block, n = self.family.emission.n_states
         self.load_chain(parameters)
-        self.family.load(parameters + self.family_at, NULL)
+        self.family.load(parameters + self.family_parameters_at, NULL)
         self.n_passes += 1
         cdef unsigned mode = flush_denormals()
         try:
@@ -183,4 +191,4 @@ cdef class CompiledChain(CompiledModel):
         )
         memcpy(statistics, self.trellis.starts, n * sizeof(double))
         write_transitions(self.trellis.chain, self.trellis.counts, statistics + n)
-        return self.family.collect(statistics + self.family_at)
+        return self.family.collect(statistics + self.family_statistics_at)

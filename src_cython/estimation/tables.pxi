@@ -93,6 +93,19 @@ cdef class CompiledTable(CompiledPart):
 
 
 @cython.final
+cdef class CompiledCounts(CompiledPart):
+    """A statistic from which nothing is estimated."""
+
+    def __init__(self, str name, tuple shape):
+        self.lay_out({}, {name: shape})
+
+    cdef bint update(
+        self, const double* before, const double* statistics, double* after
+    ) noexcept nogil:
+        return True
+
+
+@cython.final
 cdef class CompiledCategorical(CompiledFamily):
     """Symbols, whose probabilities are a `table` with a row for each state."""
 

@@ -8,7 +8,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -59,8 +59,20 @@ class Task(NamedTuple):
             yield start, stop
 
 
+class FirstStates(Protocol):
+    """Probabilities of the first state that depend on a sequence's first row."""
+
+    def logs(self, rows: Dataset) -> Array:
+        """Return their logarithms, for each sequence."""
+
+    def summary(self, rows: Dataset, starts: Array) -> Summary:
+        """Return their statistics, from the posteriors of each sequence's first row."""
+
+
 class SweptChain(Chain):
     """A chain whose passes are sweeps. Subclasses give it inputs or durations."""
+
+    first_states: FirstStates | None = None  # in the place of `log_start`
 
     def __reduce__(self) -> tuple[object, ...]:  # type: ignore[override]
         return object.__new__, (type(self),), vars(self)
@@ -71,17 +83,17 @@ class SweptChain(Chain):
     def starting_with(self, log_start: Array) -> Self:
         """Return the chain with other probabilities for the first state."""
         chain = copy.copy(self)
-        chain.log_start = log_start
+        chain.log_start, chain.first_states, chain.start_has_inputs = log_start, None, False
         return chain
+
+    def next_states(self, before: Array | None, rows: Array) -> Array:
+        if before is None:
+            return np.exp(self.log_starts(Dataset(rows, accept="any")))
+        return super().next_states(before, rows)
 
     def moves(self) -> kernels.Moves:
         """Return the transitions, for one thread."""
-        return kernels.Moves(
-            allowed=self.log_transitions > -np.inf,
-            coefficients=self.log_transitions[..., None],
-            centres=np.empty(0),
-            scales=np.empty(0),
-        )
+        return kernels.Moves(log_transitions=self.log_transitions)
 
     def stays(self) -> kernels.Stays | None:
         """Return the durations, for one thread, or None if there is a transition at each step."""
@@ -89,7 +101,7 @@ class SweptChain(Chain):
 
     def log_starts(self, rows: Dataset) -> Array:
         """Return the first state's log-probabilities: one row for all sequences, or one each."""
-        return self.log_start[None]
+        return self.log_start[None] if self.first_states is None else self.first_states.logs(rows)
 
     def summary(self, rows: Dataset, starts: Array, moves: Summary, stays: list[Array]) -> Summary:
         """Return the structure's summary, from each sequence's start and the kernels' sums."""
@@ -164,6 +176,8 @@ class SweptChain(Chain):
         score, sums = _possible(scores), total([sums for sums, _ in parts])
         stays = [counts for _, own in parts for counts in own]
         summary = self.summary(data, starts, sums.transitions, stays)
+        if self.first_states is not None:
+            summary |= self.first_states.summary(data, starts)
         return sums._replace(log_likelihood=score, starts=starts.sum(axis=0), transitions=summary)
 
     def scores(self, emission: Emission, data: Dataset) -> Array:
