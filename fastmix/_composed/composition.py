@@ -12,7 +12,10 @@ from fastmix._composed import fingerprints
 from fastmix._composed.cells import as_categories
 from fastmix._composed.design import Design
 from fastmix._composed.engine_table import engine_rows
+from fastmix._composed.entries import named_pins, parameter_of
+from fastmix._composed.frozen import FrozenModel, PinnedModel
 from fastmix._composed.groups import grouped_rows
+from fastmix._composed.names import axis_labels
 from fastmix._composed.redundancy import Collinear, collinear_inputs, without_redundant
 from fastmix._composed.table import Reader, as_table
 from fastmix._composed.times import unit_of
@@ -20,7 +23,6 @@ from fastmix._core.dataset import Data, as_labels, as_weights
 from fastmix._core.model import Model
 from fastmix._core.parameters import COLUMNS, STATES, Parameters, PrecisionFactor, Role
 from fastmix._core.parts import ROW_WEIGHT, Family, Packed, Structure
-from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, Seed, check_integer
 from fastmix._estimator.binding import Attribute, Binding, cached, require
 from fastmix._estimator.frames import Label, labels_of, library_of
@@ -137,7 +139,7 @@ class Composed:
         require(self, "parameters_")
         binding = self.__fastmix__()
         frozen, collinear = binding.model.frozen, vars(self).get("collinear_inputs_", {})
-        counts = without_redundant(binding.model.n_free(binding), collinear, frozen)
+        counts = without_redundant(binding.pinned_model().n_free(binding), collinear, frozen)
         return sum(count for name, count in counts.items() if name not in frozen)
 
     def _check_loaded(self) -> None:
@@ -214,14 +216,6 @@ def _distinct(name: str, stored: Mapping[Label, Array]) -> dict[Label, Array]:
     return checked
 
 
-class _Model(Model[Packed]):
-    """A model that keeps frozen parameters, even if a user's family takes no notice of them."""
-
-    def update(self, parameters: Parameters, statistics: Statistics) -> Parameters:
-        kept = {name: parameters[name] for name in self.frozen}
-        return {**super().update(parameters, statistics), **kept}
-
-
 class ComposedBinding(Binding[Packed], Generic[Packed]):
     """The binding of a composed model.
 
@@ -231,6 +225,8 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
     factors : list of Factor
         For each of the design's terms: the family that is fitted, its span of the engine's
         table, and ``own(binding)``, which gives its parameters under its own names.
+    frozen_entries : set of str
+        The names in ``frozen`` that are of single entries, which only `pinned_model` knows of.
     """
 
     def __init__(self, estimator: Composed, structure: Structure[Packed]) -> None:
@@ -243,7 +239,10 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
                 raise ValueError(f"Beside other families, no name may hold a dot: {dotted[0]!r}.")
         if shared := structure.layout().keys() & family.layout().keys():
             raise ValueError(f"A family cannot have a parameter named {shared.pop()!r}.")
-        model = _Model(estimator.n_components, structure, family, _frozen_names(estimator.frozen))
+        model = FrozenModel(estimator.n_components, structure, family)
+        frozen = _frozen_names(estimator.frozen)
+        self.frozen_entries = {name for name in frozen if parameter_of(name, model.layout())}
+        model.frozen = frozen - self.frozen_entries
         # Factors of precisions are never stored, so an edit of the covariances always counts.
         attributes = {
             name: Attribute(name, read=functools.partial(_read, name))
@@ -269,14 +268,31 @@ class ComposedBinding(Binding[Packed], Generic[Packed]):
                 for name, value in init.items()
                 if name not in self.layout or self.layout[name].role is Role.LEARNED
             }
-        self.check_learned([*init, *self.model.frozen])
-        for name in self.model.frozen:
+        frozen = [*self.model.frozen, *self._partly_frozen()]
+        self.check_learned([*init, *frozen])
+        for name in frozen:
             if name not in init:
                 raise ValueError(f"The frozen parameter {name!r} needs a value in init.")
         return {
             name: self.layout[name].check(name, value, self.sizes).copy()
             for name, value in init.items()
         }
+
+    def _partly_frozen(self) -> list[str]:
+        names = {parameter_of(entry, self.layout) for entry in self.frozen_entries}
+        return [name for name in self.layout if name in names]
+
+    def pinned_model(self) -> Model[Packed]:
+        model = self.model
+        if not self.frozen_entries:
+            return model
+        init, labels = self.given(), axis_labels(self.design, self.factors)
+        pinned = {
+            name: named_pins(name, self.frozen_entries, init, self.layout, labels)
+            for name in self._partly_frozen()
+        }
+        pinned = {name: pins for name, pins in pinned.items() if name not in model.frozen}
+        return PinnedModel(model.n_states, model.structure, model.family, model.frozen, pinned)
 
     def check_learned(self, names: Collection[str]) -> None:
         """Raise unless the model fits parameters of these names."""

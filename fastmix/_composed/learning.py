@@ -3,6 +3,8 @@
 import numpy as np
 
 from fastmix._composed.composition import ComposedBinding
+from fastmix._composed.entries import check_pins
+from fastmix._composed.frozen import PinnedModel
 from fastmix._core import online
 from fastmix._core.dataset import Data
 from fastmix._core.em import Fit
@@ -34,13 +36,17 @@ class ComposedFitter(Fitter):
         return hasattr(self.estimator, "parameters_")
 
     def task(self, binding: ComposedBinding, data: Data, *, is_first_batch: bool) -> Task:
-        estimator, model, init = self.estimator, binding.model, binding.given()
+        estimator, model, init = self.estimator, binding.pinned_model(), binding.given()
         self.init = init
         if data.n_rows < model.n_states and not init:
             raise ValueError(
                 f"X has too few rows to fit: n_samples = {data.n_rows}, but n_components = "
                 f"{model.n_states}."
             )
+        if is_first_batch:
+            _refuse_entries(binding)
+        if isinstance(model, PinnedModel) and estimator.max_iter:
+            check_pins(model, init, data, binding.design, estimator.collinear_inputs_)
         unit = row_weight(data)
         tol = estimator.tol * min(unit, 1)
         return Task(
@@ -87,7 +93,16 @@ class ComposedFitter(Fitter):
     def resumed(self, data: Data) -> tuple[ComposedBinding, Parameters]:
         binding = self.estimator.__fastmix__()
         binding.check_learned(binding.model.frozen)
+        _refuse_entries(binding)
         return binding, dict(binding)
+
+
+def _refuse_entries(binding: ComposedBinding) -> None:
+    if binding.frozen_entries:
+        raise ValueError(
+            "partial_fit cannot keep single entries frozen, since each step with them is checked "
+            "against the likelihood of all the rows. Use fit, or freeze whole parameters."
+        )
 
 
 def _standard_order(model: Model, parameters: Parameters) -> Array:

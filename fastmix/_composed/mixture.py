@@ -53,7 +53,8 @@ class Mixture(Composed, MixtureModel):
     init : dict, optional
         Starting values, under the names that they have in ``parameters_``.
     frozen : list of str, default=()
-        The parameters that keep their values from `init`.
+        The parameters that keep their values from `init`. Single entries have the names that
+        `summary` gives them.
     search : bool, default=True
         Whether to look for the best optimum. Otherwise EM runs from `n_init` starts.
     n_init : int, default=1

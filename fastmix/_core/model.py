@@ -1,16 +1,19 @@
 """A structure and a family, joined into a model with one EM step."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Generic
 
 import numpy as np
 
+from fastmix._core.charts import Chart
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import EXP_WORK
 from fastmix._core.expectation import ImpossibleDataError
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import Layout, Parameters, Role, sizes_of
 from fastmix._core.parts import Family, Frozen, Packed, Start, Structure
+from fastmix._core.pins import Pins
 from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
@@ -40,6 +43,8 @@ class Model(Generic[Packed]):
     structure: Structure[Packed]
     family: Family
     frozen: Frozen = frozenset()  # the names of the parameters that the M-step leaves alone
+    # Single entries that stay too, by parameter. Only the composed models' M-step keeps them.
+    pinned: Mapping[str, Pins] = dataclasses.field(default_factory=dict)
     _layout: Layout | None = dataclasses.field(default=None, init=False, repr=False)
 
     def layout(self) -> Layout:
@@ -154,6 +159,10 @@ class Model(Generic[Packed]):
             for name, constraint in layout.items()
             if constraint.role is Role.LEARNED
         }
+
+    def chart(self, name: str, value: Array) -> Chart:
+        """Return free coordinates around a parameter's value, which keep any pinned entries."""
+        return (self.pinned.get(name) or self.layout()[name]).chart(value)
 
     def reordered(self, parameters: Parameters, order: Array) -> Parameters:
         """Return the parameters with state ``order[k]`` as state k."""

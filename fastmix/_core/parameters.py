@@ -77,6 +77,14 @@ class Real:
         """Return `array`, which has the right shape, if its values are allowed."""
         return array
 
+    def allows(self, array: Array) -> bool:
+        """Return whether `check_values` passes."""
+        try:
+            self.check_values("", array, {})
+        except ValueError:
+            return False
+        return True
+
     def n_free(self, shape: tuple[int, ...]) -> int:
         """Return how many values of an array of that shape can vary independently."""
         return math.prod(shape)

@@ -83,9 +83,9 @@ class Part:
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
         """Return the derivative of what the M-step maximises, without priors, by each entry.
 
-        `summary` is from an E-step at `parameters`, so this is the score (Fisher's identity).
-        Entries count as unconstrained. It only makes standard errors quicker, and may leave out
-        any parameter.
+        If `summary` is from an E-step at `parameters`, this is the score (Fisher's identity), which
+        makes standard errors quicker. Freezing single entries needs it at other parameters too.
+        Entries count as unconstrained, and any parameter may be left out.
         """
         return {}
 

@@ -86,6 +86,10 @@ class Binding(Mapping[str, Array], Generic[Packed]):
             return getattr(self.estimator, attribute.name, None)
         return attribute.read(self.estimator)
 
+    def pinned_model(self) -> Model[Packed]:
+        """Return the model that a fit uses, which also keeps any frozen single entries."""
+        return self.model
+
     def priors(self) -> list[str]:
         """Return the parameters that every fit fixes before EM begins."""
         return [

@@ -91,9 +91,7 @@ class _Surface:
         counts = model.n_free(parameters)
         at_least = sum(counts[name] for name in free if not isinstance(free[name], NotNegative))
         _check_size(at_least, MOST_PARAMETERS, "free parameters")
-        self.charts = {
-            name: constraint.chart(parameters[name]) for name, constraint in free.items()
-        }
+        self.charts = {name: model.chart(name, parameters[name]) for name in free}
         # A curved chart's origin can differ from the estimate, which would look like a bend.
         self.parameters |= {name: chart.value for name, chart in self.charts.items()}
         edges = np.cumsum([0, *(len(chart.room) for chart in self.charts.values())]).tolist()
@@ -116,12 +114,8 @@ class _Surface:
 
     def allows(self, coordinates: Array) -> bool:
         """Return whether the constraints hold at some coordinates."""
-        try:
-            for name, value in self._moved(coordinates).items():
-                self.layout[name].check_values(name, value, {})
-        except ValueError:
-            return False
-        return True
+        moved = self._moved(coordinates)
+        return all(self.layout[name].allows(value) for name, value in moved.items())
 
     def at(self, coordinates: Array) -> _Point:
         """Do an E-step."""

@@ -9,12 +9,14 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from fastmix._composed.composition import ComposedBinding
+from fastmix._composed.names import entry_names
 from fastmix._core import online
 from fastmix._core.parameters import STATES, Parameters, Real, Shape
 from fastmix._core.validation import Array
 from fastmix._estimator.binding import Binding
 from fastmix._estimator.memory import read_memory, write_memory
 from fastmix._reports.columns import axis_labels, check_known_densities, fitted_binding
+from fastmix.structures._logit import CoefficientsAgainstFirst
 from fastmix.structures._weights import StickBreakingWeights
 
 Estimator = TypeVar("Estimator", bound=BaseEstimator)
@@ -104,6 +106,8 @@ def _reorder_settings(binding: Binding, renumbered: BaseEstimator, order: Array)
         owners += {id(term.family): term.family for term in terms}.values()
         if renumbered.init:
             renumbered.init = binding.model.reordered(binding.given(), order)
+        if binding.frozen_entries:
+            renumbered.frozen = _reordered_frozen(binding, order)
     for name, shape in _setting_shapes(binding).items():
         for owner in owners:
             value = vars(owner).get(name)
@@ -118,6 +122,23 @@ def _reorder_settings(binding: Binding, renumbered: BaseEstimator, order: Array)
             own = tuple(a if n == len(order) else n for a, n in zip(axes, lengths, strict=True))
             if STATES in own:
                 setattr(owner, name, Real(own).reordered(np.asarray(value), order))
+
+
+def _reordered_frozen(binding: ComposedBinding, order: Array) -> list[str]:
+    """Return the frozen names, with those of single entries under their states' new numbers."""
+    names, labels = sorted(binding.model.frozen), axis_labels(binding)
+    for name, pins in binding.pinned_model().pinned.items():
+        mask = pins.mask
+        if isinstance(pins.constraint, CoefficientsAgainstFirst) and order[0]:
+            if (mask[1:] != mask[1]).any():
+                raise ValueError(
+                    f"The frozen entries of {name!r} are measured against state 0, so that state "
+                    "must stay first."
+                )
+        else:
+            mask = Real(pins.constraint.shape).reordered(mask, order)
+        names += entry_names(name, pins.constraint.shape, mask, labels)
+    return names
 
 
 def _setting_shapes(binding: Binding) -> dict[str, Shape]:

@@ -39,7 +39,7 @@ def summary(estimator: BaseEstimator, X: Any, level: float, **reading: Any) -> A
     }
     data = read_rows(binding, X, **reading)
     parameters = {**binding.model.defaults(data), **binding}  # they may have been set by hand
-    errors, shortfall = standard_errors(binding.model, parameters, data)
+    errors, shortfall = standard_errors(binding.pinned_model(), parameters, data)
     if shortfall > _MOST_SHORTFALL:
         warnings.warn(
             f"The log-likelihood of X could still rise by about {shortfall:.3g}, but standard "

@@ -39,5 +39,6 @@ def _hedged(task: Task, fit: Fit) -> Fit:
     if (hedged["starts"] - statistics.structure["starts"]).sum() > task.most_hedging:
         return fit
     opened = reopened(model, before, statistics, allowed=fit.start)
-    after = {**fit.parameters, **model.structure.update(opened, hedged, model.frozen)}
+    frozen = model.frozen.union(model.pinned)
+    after = {**fit.parameters, **model.structure.update(opened, hedged, frozen)}
     return fit._replace(last=Step(before, dataclasses.replace(statistics, structure=hedged), after))
