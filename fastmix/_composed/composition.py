@@ -139,7 +139,7 @@ class Composed:
         require(self, "parameters_")
         binding = self.__fastmix__()
         frozen, collinear = binding.model.frozen, vars(self).get("collinear_inputs_", {})
-        counts = without_redundant(binding.pinned_model().n_free(binding), collinear, frozen)
+        counts = without_redundant(binding.pinned_model().n_free(binding), collinear, binding.model)
         return sum(count for name, count in counts.items() if name not in frozen)
 
     def _check_loaded(self) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from fastmix._composed.cells import NUMERIC
-from fastmix._core.parts import Columns, Family
+from fastmix._core.parts import Columns, Family, Regressors
 from fastmix._core.support import CODES, COUNTS, REALS, Support
 from fastmix._core.validation import Array, check_integer
 from fastmix._core.view import Pick
@@ -313,6 +313,18 @@ class Design:
         """Return what the names of a term's parameters begin with."""
         return f"{self.labels[term.columns[0]]}." if len(self.terms) > 1 else ""
 
+    def _regressors(self, term: Term) -> Regressors:
+        family, uses = term.family, self._input_uses(term.regressors)
+        shared = self._all_positions(family.shared_inputs())
+        for column in shared:
+            if column not in term.regressors:
+                raise ValueError(
+                    f"Column {self.labels[column]!r} is shared, but is not among the inputs of "
+                    f"{type(family).__name__}. Name it in both."
+                )
+        places = tuple(j for j, use in enumerate(uses) if use.column in shared)
+        return Regressors(len(uses), places, "offset" in family.known_columns())
+
     def factors(self) -> list[Factor]:
         """Return the family that the engine fits for each term."""
         factors = []
@@ -320,7 +332,7 @@ class Design:
             family, columns, _ = term
             resolved = family.resolved(
                 n_columns=len(columns),
-                n_inputs=self.width(term.regressors),
+                regressors=self._regressors(term),
                 n_categories=len(self.categories_of(columns[0])) if family.support is CODES else 0,
             )
             factors.append(Factor(self.prefix(term), resolved, span))

@@ -19,8 +19,8 @@ from fastmix._core.parameters import Parameters
 from fastmix._core.parts import Family
 from fastmix._core.validation import Array, log
 from fastmix._estimator.frames import library_of, with_columns
+from fastmix.families._coefficients import INPUT_MEANS
 from fastmix.families._product import shares
-from fastmix.families._regression import INPUT_MEANS
 
 
 def with_gaps_filled(estimator: Composed, X: Any, imputed: Any, *lengths: ArrayLike | None) -> Any:

@@ -6,10 +6,11 @@ import numpy as np
 
 from fastmix._composed.design import Design
 from fastmix._core.parameters import COLUMNS, Shape
+from fastmix._core.parts import INPUTS
 from fastmix._core.support import CODES
 from fastmix._core.validation import Array
+from fastmix.families._categorical import CONTRASTS, SYMBOLS
 from fastmix.families._product import Factor
-from fastmix.families._regression import INPUTS
 
 # For each named axis of a layout: what its positions stand for.
 AxisLabels = Mapping[str, Sequence[object]]
@@ -26,11 +27,10 @@ def axis_labels(design: Design, factors: list[Factor]) -> AxisLabels:
         names = [design.labels[column] for column in term.columns]
         labels[factor.prefix + COLUMNS] = names
         regressors = design.uses[factor.span][len(names) :]
-        labels[factor.prefix + INPUTS] = [design.name(use) for use in regressors]
+        labels[factor.prefix + INPUTS] = [design.name(use) for use in regressors if not use.setting]
         if term.family.support is CODES:
-            axes = (axis for own in factor.layout().values() for axis in own.shape)
-            *_, symbols = dict.fromkeys(axis for axis in axes if isinstance(axis, str))
-            labels[symbols] = design.categories[names[0]].tolist()
+            labels[factor.prefix + SYMBOLS] = design.categories[names[0]].tolist()
+            labels[factor.prefix + CONTRASTS] = labels[factor.prefix + SYMBOLS][1:]
     return labels
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastmix._composed.design import Design
 from fastmix._core.dataset import Data, Dataset
+from fastmix._core.model import Model
 from fastmix._core.statistics import Moments
 from fastmix._core.validation import Array
 
@@ -26,10 +27,7 @@ _COLLINEAR = 1e-13  # so is a smaller eigenvalue of the correlations, for each i
 def collinear_inputs(design: Design, data: Data, before: Collinear | None = None) -> Collinear:
     """Return the groups of inputs that hold a redundant one, and did so in the rows `before`."""
     groups = {
-        design.prefix(term) + "coefficients": (
-            slice(span.start, span.start + len(term.columns) + design.width(term.regressors)),
-            len(term.columns),
-        )
+        design.prefix(term) + "coefficients": (span, len(term.columns))
         for term, span in zip(design.terms, design.spans, strict=True)
         if term.regressors
     }
@@ -58,6 +56,7 @@ def _rows_in_use(design: Design, data: Data, span: slice, n_responses: int) -> I
         for first in range(0, part.n_rows, _BLOCK_ROWS):
             block = part.take(slice(first, first + _BLOCK_ROWS))
             cells = np.asarray(block.X[:, span], float)
+            cells = cells[:, [not use.setting for use in design.uses[span]]]
             if n_responses:
                 is_used = _is_observed(block, cells[:, :n_responses])
             elif span == design.start_span and design.start_name == "weight":
@@ -94,14 +93,23 @@ def _rank(moments: Moments, *, has_intercept: bool = True) -> int:
 
 
 def without_redundant(
-    counts: Mapping[str, int], collinear: Collinear, frozen: frozenset[str]
+    counts: Mapping[str, int], collinear: Collinear, model: Model
 ) -> dict[str, int]:
     """Return the `counts` of free parameters, less the coefficients of redundant inputs."""
-    reduced = dict(counts)
+    reduced, layout, frozen = dict(counts), model.layout(), model.frozen
     for name in collinear.keys() & counts.keys():
         moments = Moments(*collinear[name])
         n_intercepts = int(name in _LOGITS)  # which a logit counts among its coefficients
-        is_held = name.removesuffix("coefficients") + "intercepts" in frozen
-        n_kept = _rank(moments, has_intercept=not is_held) + n_intercepts
-        reduced[name] = counts[name] * n_kept // (moments.means.size + n_intercepts)
+        intercepts = name.removesuffix("coefficients") + "intercepts"
+        has_intercept = bool(n_intercepts) or (intercepts in layout and intercepts not in frozen)
+        rank, p = _rank(moments, has_intercept=has_intercept), moments.means.size
+        n_kept, n_all = rank + n_intercepts, p + n_intercepts
+        if shared := getattr(layout[name], "shared", ()):  # the further states add only their own
+            own = np.delete(np.arange(p), shared)
+            moments = Moments(
+                moments.weights, moments.means[:, own], moments.scatter[:, own][..., own]
+            )
+            n_kept += (model.n_states - 1) * _rank(moments, has_intercept=has_intercept)
+            n_all += (model.n_states - 1) * len(own)
+        reduced[name] = counts[name] * n_kept // n_all
     return reduced

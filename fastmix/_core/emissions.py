@@ -110,18 +110,20 @@ class PythonEmission(Emission):
         n_states: int,
         n_columns: int,
         *,
+        n_inputs: int = 0,
         log_density: Callable[[Array], Array],
         statistics: Callable[[Array, Array], Summary],
     ) -> None:
         super().__init__(n_states, n_columns)
         self.log_density, self.statistics = log_density, statistics
+        self.n_modelled = n_columns - n_inputs
 
     def kernel(self) -> kernels.Emission:
         return kernels.Callback(self.n_states, self._observed_density, self._observed_statistics)
 
     # A row with nothing observed has a density of one, and the functions never see it.
     def _observed_density(self, X: Array) -> Array:
-        empty = np.isnan(X).all(axis=1)
+        empty = np.isnan(X[:, : self.n_modelled]).all(axis=1)
         if not empty.any():
             return self.log_density(X)
         scores = np.zeros((len(X), self.n_states))
@@ -130,7 +132,7 @@ class PythonEmission(Emission):
         return scores
 
     def _observed_statistics(self, X: Array, weights: Array) -> Summary:
-        observed = ~np.isnan(X).all(axis=1)
+        observed = ~np.isnan(X[:, : self.n_modelled]).all(axis=1)
         return self.statistics(X[observed], weights[observed])
 
     def unpack(self, sums: Summary) -> Unpacked:

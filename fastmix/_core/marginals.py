@@ -93,32 +93,33 @@ class Normal:
 
 
 class Symbols:
-    """The numbers from zero, with `probabilities` of shape (n_states, n_symbols)."""
+    """The numbers from zero, with `probabilities` by row, if they vary, by state and by symbol."""
 
     def __init__(self, probabilities: Array) -> None:
         self.probabilities = normalised(probabilities)
 
     def _at(self, table: Array, x: Array, *, before: float, after: float) -> Array:
-        padded = np.pad(table, ((0, 0), (1, 1)), constant_values=(before, after))
-        positions = np.clip(np.floor(x) + 1, 0, table.shape[1] + 1).astype(np.intp)
-        return log(padded[np.arange(len(table)), positions])
+        ends = np.ones((*table.shape[:-1], 1))
+        padded = np.concatenate((before * ends, table, after * ends), axis=-1)
+        positions = np.clip(np.floor(x) + 1, 0, table.shape[-1] + 1).astype(np.intp)
+        return log(padded[(*np.indices(table.shape[:-1], sparse=True), positions)])
 
     def logpmf(self, x: Array) -> Array:
         return self._at(self.probabilities, x, before=0.0, after=0.0)
 
     def logcdf(self, x: Array) -> Array:
-        return self._at(self.probabilities.cumsum(axis=1), x, before=0.0, after=1.0)
+        return self._at(self.probabilities.cumsum(axis=-1), x, before=0.0, after=1.0)
 
     def logsf(self, x: Array) -> Array:
-        from_here = self.probabilities[:, ::-1].cumsum(axis=1)[:, ::-1]
+        from_here = self.probabilities[..., ::-1].cumsum(axis=-1)[..., ::-1]
         return self._at(from_here, np.floor(x) + 1, before=1.0, after=0.0)
 
     def mean(self) -> Array:
-        return self.probabilities @ np.arange(self.probabilities.shape[1])
+        return self.probabilities @ np.arange(self.probabilities.shape[-1])
 
     def var(self) -> Array:
-        deviations = np.arange(self.probabilities.shape[1]) - self.mean()[:, None]
-        return (self.probabilities * deviations**2).sum(axis=1)
+        deviations = np.arange(self.probabilities.shape[-1]) - self.mean()[..., None]
+        return (self.probabilities * deviations**2).sum(axis=-1)
 
 
 class Mixed:
@@ -148,19 +149,17 @@ class Mixed:
         return (self.weights * (self.parts.var() + deviations**2)).sum(axis=-1)
 
 
-class WithZeros:
-    """Exact zeros with some `probabilities`, and otherwise a continuous `positive` number."""
+class ZeroInflated:
+    """Zeros with some `probabilities`, and otherwise a `positive` count, which may be zero too."""
 
     def __init__(self, positive: Marginal, probabilities: Array) -> None:
         self.positive, self.probabilities = positive, probabilities
         self.log_zero, self.log_rest = log(probabilities), log(1 - probabilities)
 
     def logpmf(self, x: Array) -> Array:
-        return np.where(x == 0, self.log_zero, -np.inf)
-
-    def logpdf(self, x: Array) -> Array:
-        assert isinstance(self.positive, Continuous)
-        return self.log_rest + self.positive.logpdf(x)
+        assert isinstance(self.positive, Discrete)
+        own = self.log_rest + self.positive.logpmf(x)
+        return np.logaddexp(np.where(x == 0, self.log_zero, -np.inf), own)
 
     def logcdf(self, x: Array) -> Array:
         zeros = np.where(x >= 0, self.log_zero, -np.inf)
@@ -175,3 +174,14 @@ class WithZeros:
     def var(self) -> Array:
         spread = self.positive.var() + self.probabilities * self.positive.mean() ** 2
         return (1 - self.probabilities) * spread
+
+
+class WithZeros(ZeroInflated):
+    """Exact zeros with some `probabilities`, and otherwise a continuous `positive` number."""
+
+    def logpmf(self, x: Array) -> Array:
+        return np.where(x == 0, self.log_zero, -np.inf)
+
+    def logpdf(self, x: Array) -> Array:
+        assert isinstance(self.positive, Continuous)
+        return self.log_rest + self.positive.logpdf(x)

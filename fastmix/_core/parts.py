@@ -30,6 +30,7 @@ Column = str | int
 Columns = Column | Sequence[Column] | None
 Packed = TypeVar("Packed")
 
+INPUTS = "n_inputs"  # the axis of a regression's inputs, with a place for each level but the first
 ROW_WEIGHT = "row weight"  # the sample weight that counts as one row, which a search provides
 
 
@@ -55,6 +56,19 @@ class Batch(NamedTuple):
     def means_after(self, earlier: Array) -> Array:
         """Return the columns' means over all the rows, given those of the `earlier` ones."""
         return earlier + self.share * (self.data.means - earlier)
+
+
+class Regressors(NamedTuple):
+    """What follows a family's own columns in the engine's table."""
+
+    n_inputs: int = 0
+    shared: tuple[int, ...] = ()  # the inputs that have one coefficient for all the states
+    has_offset: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is no regression."""
+        return not self.n_inputs and not self.has_offset
 
 
 class Part:
@@ -157,6 +171,9 @@ class Family(Part):
     ----------
     columns : str, int or list of those, optional
         The columns to model, by name or position. By default, all that nothing else uses.
+    inputs : str, int or list of those, optional
+        Columns on which the distribution depends. The methods find them in `X`, after the
+        family's own columns.
 
     Examples
     --------
@@ -177,10 +194,10 @@ class Family(Part):
     """
 
     columns: Columns = None
+    inputs: Columns = dataclasses.field(default=None, kw_only=True)
 
-    # Families that are regressions have these among their settings.
-    inputs = None  # type: Columns
-    lags = 0
+    lags = 0  # which autoregressions have among their settings
+    _n_columns = _n_inputs = 0  # of a family in NumPy that has inputs, once it is resolved
     has_mean: ClassVar[bool] = True  # with which to impute
 
     @property
@@ -215,13 +232,21 @@ class Family(Part):
         """Return the columns that follow the inputs and have no coefficient, by their settings."""
         return {}
 
+    def shared_inputs(self) -> Columns:
+        """Return the inputs that have one coefficient for all the states."""
+        return None
+
     def reads_one_column(self) -> bool:
         """Return whether each of several columns needs a copy of the family."""
         return not any(COLUMNS in constraint.shape for constraint in self.layout().values())
 
-    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> "Family":
+    def resolved(self, *, n_columns: int, regressors: Regressors, n_categories: int) -> "Family":
         """Check the settings, and return the family to fit to columns, then inputs, then lags."""
-        return self
+        if not regressors.n_inputs:
+            return self
+        resolved = copy.copy(self)
+        resolved._n_columns, resolved._n_inputs = n_columns, regressors.n_inputs
+        return resolved
 
     n_mix = 1  # components in each state
     is_variational: ClassVar[bool] = False
@@ -238,7 +263,7 @@ class Family(Part):
 
     def fixed_sizes(self) -> Sizes:
         """Return the lengths of the layout's axes that the settings fix."""
-        return {}
+        return {COLUMNS: self._n_columns, INPUTS: self._n_inputs} if self._n_inputs else {}
 
     def log_density(self, parameters: Parameters, X: Array) -> Array:
         """Return each row's log-density in each state.
@@ -247,8 +272,8 @@ class Family(Part):
         ----------
         parameters : dict of ndarray
             The current values, under the names in `layout`.
-        X : ndarray of shape (n_rows, n_columns)
-            Some rows of the family's columns.
+        X : ndarray of shape (n_rows, n_columns + n_inputs)
+            Some rows of the family's columns, and then of its inputs.
 
         Returns
         -------
@@ -263,8 +288,8 @@ class Family(Part):
         ----------
         parameters : dict of ndarray
             The current values, under the names in `layout`.
-        X : ndarray of shape (n_rows, n_columns)
-            Some rows of the family's columns.
+        X : ndarray of shape (n_rows, n_columns + n_inputs)
+            Some rows of the family's columns, and then of its inputs.
         weights : ndarray of shape (n_rows, n_states)
             Each row's probability of each state, times its sample weight.
 
@@ -278,7 +303,8 @@ class Family(Part):
     def pack(self, parameters: Parameters, *, missing: bool) -> Emission:
         """Return the densities with which to score, for rows that may have `missing` cells."""
         sizes = sizes_of(self.layout(), parameters)
-        return self._in_python(dict(parameters), sizes[STATES], sizes.get(COLUMNS, 1))
+        n_columns = sizes.get(COLUMNS, 1) + self._n_inputs
+        return self._in_python(dict(parameters), sizes[STATES], n_columns)
 
     def pack_expected(self, parameters: Parameters, *, missing: bool) -> Emission:
         """Return the densities of the E-step, which in variational families are expectations."""
@@ -372,6 +398,7 @@ class Family(Part):
         return PythonEmission(
             n_states,
             n_columns,
+            n_inputs=self._n_inputs,
             log_density=functools.partial(self.log_density, parameters),
             statistics=functools.partial(self.statistics, parameters),
         )

@@ -179,9 +179,57 @@ class VonMises(Columnwise):
 class Regression(Emission):
     def __init__(self, noises: list[Emission], *, lines: _Array, pivots: _Array) -> None: ...
 
+class Link: ...
+class PoissonLink(Link): ...
+
+class BinomialLink(Link):
+    def __init__(self, n_trials: float) -> None: ...
+
+class CategoricalLink(Link):
+    def __init__(self, n_symbols: int) -> None: ...
+
+class GammaLink(Link):
+    def __init__(self, *, floor: float, most_shape: float) -> None: ...
+
+class NegativeBinomialLink(Link):
+    def __init__(self, *, least_excess: float, most: float) -> None: ...
+
+class LinkedForm:
+    n_columns: int
+    def __init__(
+        self,
+        link: Link,
+        n_states: int,
+        centre: _Array,
+        *,
+        has_offset: bool,
+        has_zeros: bool,
+        has_means: bool,
+    ) -> None: ...
+    def centred(self, parameters: _Array) -> _Array: ...
+
 class LinkedRegression(Emission):
     def __init__(
-        self, *, logistic: bool, lines: _Array, centre: _Array, trials: _Array | None = None
+        self, form: LinkedForm, parameters: _Array, candidates: _Array | None = None
+    ) -> None: ...
+
+class LinkedUpdate:
+    def __init__(
+        self,
+        form: LinkedForm,
+        ranges: _Array,
+        shared: tuple[int, ...],
+        is_free: _Array | float = 1.0,
+        earlier: _Array | float = 0.0,
+    ) -> None: ...
+    def summary(
+        self, parameters: _Array, sums: _Array, has_tried: bool
+    ) -> tuple[_Array, _Array | None]: ...
+    def apply(self, parameters: _Array, statistics: _Array) -> _Array: ...
+
+class CompiledLinked(CompiledFamily):
+    def __init__(
+        self, rule: LinkedUpdate, parameter_shapes: dict[str, Any], statistic_shapes: dict[str, Any]
     ) -> None: ...
 
 def mixture_sums(

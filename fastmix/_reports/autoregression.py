@@ -121,7 +121,7 @@ def _linear_moments(future: Future, column: Modelled) -> Table:
         return {}
     assert isinstance(family, LinearRegression)
     d, p, rows = family.n_columns, family.n_inputs, future.rows[..., column.span]
-    slopes, memory = np.split(parameters["coefficients"], [p], axis=-1)
+    slopes, memory = np.split(family.slopes(parameters), [p], axis=-1)
     n_states, _, size = memory.shape
     shift = np.concatenate((memory, np.tile(np.eye(size - d, size), (n_states, 1, 1))), axis=1)
     standard = family.noise.located(parameters, np.zeros(n_states), np.ones(n_states))

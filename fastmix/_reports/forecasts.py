@@ -168,7 +168,8 @@ def _described(column: Modelled, rows: Array, shares: Array, levels: Array) -> T
         values = quantiles.quantiles(column.marginal, rows, shares, levels)
     else:
         assert isinstance(marginal, Discrete)
-        chances = shares @ np.exp(marginal.logpmf(np.arange(len(categories))[:, None])).T
+        each = np.exp(marginal.logpmf(np.arange(len(categories))[:, None, None]))
+        chances = np.einsum("nk,cnk->nc", shares, each)
         if categories.dtype.kind not in "iuf":
             return {
                 name: chances[:, j].reshape(shape) for j, name in enumerate(categories.tolist())

@@ -9,7 +9,7 @@ from fastmix._core.parameters import (
     Real,
     Simplex,
 )
-from fastmix._core.parts import Family
+from fastmix._core.parts import INPUTS, Family
 from fastmix._core.support import Support
 from fastmix.families._bernoulli import Bernoulli
 from fastmix.families._binomial import Binomial
@@ -24,6 +24,7 @@ from fastmix.families._von_mises import VonMises
 
 __all__ = [
     "COLUMNS",
+    "INPUTS",
     "STATES",
     "Bernoulli",
     "Binomial",

@@ -8,13 +8,13 @@ from scipy import stats
 from fastmix._core.dataset import Data
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, Parameters, Sizes
-from fastmix._core.parts import Column, Family, Frozen
+from fastmix._core.parts import Column, Family, Frozen, Regressors
 from fastmix._core.statistics import Summary
 from fastmix._core.support import COUNTS, Support
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
 from fastmix._public import public
-from fastmix.families._bernoulli import Successes
+from fastmix.families._bernoulli import LogisticRegression, Successes, angles, trials_in
 from fastmix.families._columnwise_emissions import BinomialEmission
 
 
@@ -31,6 +31,13 @@ class Binomial(Successes):
         The column that holds each row's number of trials.
     n_trials : int, optional
         The number of trials, if every row has the same. Give either this or `trials`.
+    inputs : str, int or list of those, optional
+        With them, each column has a logistic regression in each state, whose "intercepts" and
+        "coefficients" take the place of "probabilities".
+    offset : str or int, optional
+        A column that is added to the linear predictor, as the logarithm of an exposure is.
+    shared : str, int or list of those, optional
+        Those of the inputs that have one coefficient for all the states.
 
     Examples
     --------
@@ -60,12 +67,14 @@ class Binomial(Successes):
                 "n_trials, the number in every row."
             )
         if self.trials is not None:
-            return {"trials": self.trials}
+            return super().known_columns() | {"trials": self.trials}
         check_integer("n_trials", self.n_trials, 1)
-        return {}
+        return super().known_columns()
 
-    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
-        return dataclasses.replace(self, n_columns=n_columns)
+    def resolved(self, *, n_columns: int, regressors: Regressors, n_categories: int) -> Family:
+        if regressors.is_empty:
+            return dataclasses.replace(self, n_columns=n_columns)
+        return LogisticRegression(regressors=regressors, n_trials=self.n_trials)
 
     def fixed_sizes(self) -> Sizes:
         return {COLUMNS: self.n_columns}
@@ -73,11 +82,8 @@ class Binomial(Successes):
     def neutral(self, given: Parameters, data: Data, n_states: int) -> Parameters:
         return {"probabilities": np.full((n_states, self.n_columns), 0.5)}
 
-    def _trials_in(self, X: Array) -> Array | int:
-        return self.n_trials or X[:, -1:]
-
     def features(self, X: Array) -> Array:
-        return angles(X[:, : self.n_columns], self._trials_in(X))
+        return angles(X[:, : self.n_columns], trials_in(X, self.n_trials))
 
     def pack(self, parameters: Parameters, *, missing: bool) -> BinomialEmission:
         return BinomialEmission(parameters["probabilities"], self.n_trials or 0)
@@ -88,7 +94,7 @@ class Binomial(Successes):
         return self._compiled(parameters, frozen) if type(self) is Binomial else None
 
     def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
-        return stats.binom(self._trials_in(X), parameters["probabilities"][:, column])
+        return stats.binom(trials_in(X, self.n_trials), parameters["probabilities"][:, column])
 
     def implied_summary(self, parameters: Parameters, counts: Array) -> Summary:
         return super().implied_summary(parameters, counts * (self.n_trials or 1))
@@ -106,11 +112,5 @@ class Binomial(Successes):
         inputs: Array,
         random_state: np.random.RandomState,
     ) -> Array:
-        trials = np.asarray(self._trials_in(inputs), np.int64)
+        trials = np.asarray(trials_in(inputs, self.n_trials), np.int64)
         return random_state.binomial(trials, parameters["probabilities"][states])
-
-
-def angles(successes: Array, trials: Array | int) -> Array:
-    """Return a transform whose variance is about the same for any probability (Anscombe, 1948)."""
-    shares = (successes + 3 / 8) / (np.maximum(trials, 0) + 3 / 4)
-    return np.arcsin(np.sqrt(np.clip(shares, 0, 1)))

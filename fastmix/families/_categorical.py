@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
 from fastmix._core.conjugate import cumulative_shares, normalised
 from fastmix._core.dataset import Data, Dataset
@@ -12,7 +13,7 @@ from fastmix._core.emissions import CategoricalEmission
 from fastmix._core.independent import Assignment, labelled_rows
 from fastmix._core.marginals import Marginal, Symbols
 from fastmix._core.parameters import STATES, Layout, Parameters, Sizes
-from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.parts import Family, Frozen, Regressors, Sampler, Start
 from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Summary
 from fastmix._core.support import CODES, ranges_of
@@ -20,10 +21,13 @@ from fastmix._core.tables import Table
 from fastmix._core.validation import Array, broadcast, check_integer, log
 from fastmix._kernels import kernels
 from fastmix._public import public
+from fastmix.families._coefficients import Regressible
+from fastmix.families._linked import LinkedRegression
 
-SYMBOLS = "n_symbols"
+SYMBOLS, CONTRASTS = "n_symbols", "n_contrasts"  # axes: of all the categories, or all but the first
 # Entries of the emission table. Past this, the symbols are surely identifiers, not numbered.
 MOST_ENTRIES = 200_000_000
+MOST_COEFFICIENTS = 1000  # of one state's regression, whose M-step takes the cube of this
 _MOST_FEATURES = 32
 _SHARED = 0.1
 
@@ -47,7 +51,7 @@ class SymbolTable(Table):
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class Categorical(Family):
+class Categorical(Regressible):
     """Integers, strings or a categorical type, with "probabilities" for each category.
 
     Parameters
@@ -58,6 +62,13 @@ class Categorical(Family):
     categories : list, optional
         All the values that can occur, in the order of the probabilities. By default, those of the
         training data: in the order of the column's categorical type, or else sorted.
+    inputs : str, int or list of those, optional
+        With them, each column has a multinomial logistic regression in each state. Its
+        "intercepts" and "coefficients" give each later category's log-odds against the first.
+    offset : str or int, optional
+        A column that is added to each of those log-odds.
+    shared : str, int or list of those, optional
+        Those of the inputs that have one coefficient for all the states.
 
     Examples
     --------
@@ -80,8 +91,19 @@ class Categorical(Family):
     support = CODES
     has_mean = False
 
-    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
-        return dataclasses.replace(self, n_symbols=n_categories)
+    def resolved(self, *, n_columns: int, regressors: Regressors, n_categories: int) -> Family:
+        if regressors.is_empty:
+            return dataclasses.replace(self, n_symbols=n_categories)
+        if n_categories < 2:
+            raise ValueError(
+                "A regression of a Categorical column needs two categories or more, but it has one."
+            )
+        if (n_categories - 1) * (1 + regressors.n_inputs) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"A regression of {n_categories} categories on {regressors.n_inputs} inputs has "
+                f"more than the limit of {MOST_COEFFICIENTS:,} coefficients. Join rare categories."
+            )
+        return CategoricalRegression(regressors=regressors, n_symbols=n_categories)
 
     def layout(self) -> Layout:
         return self.table.layout(evidence="totals")
@@ -162,10 +184,7 @@ class Categorical(Family):
 
     def features(self, X: Array) -> Array:
         """Return a column for each of the first symbols, for use beside other families."""
-        symbols = np.round(X)  # and any dither stays, so that no column is flat within a state
-        return np.equal(symbols, np.arange(min(self.n_symbols or 1, _MOST_FEATURES))) + (
-            X - symbols
-        )
+        return _indicators(X, self.n_symbols or 1)
 
     def summarise(self, parameters: Parameters, assignment: Assignment) -> Summary:
         return {"totals": softened(super().summarise(parameters, assignment)["totals"])}
@@ -186,6 +205,46 @@ class Categorical(Family):
             return np.asarray(choose(states, uniforms[..., 0]))[..., None]
 
         return Transform(rows=rows, n_uniforms=1)
+
+
+@dataclasses.dataclass(kw_only=True)
+class CategoricalRegression(LinkedRegression):
+    """Symbols whose log-odds against the first are linear."""
+
+    n_symbols: int
+
+    predictor_axes = (CONTRASTS,)
+
+    def fixed_sizes(self) -> Sizes:
+        return super().fixed_sizes() | {CONTRASTS: self.n_symbols - 1}
+
+    def link(self, parameters: Parameters) -> kernels.Link:
+        return kernels.CategoricalLink(self.n_symbols)
+
+    def distribution(self, predictors: Array, dispersions: Array, X: Array) -> Marginal:
+        return Symbols(_probabilities(predictors))
+
+    def responses(
+        self, predictors: Array, dispersions: Array, X: Array, random_state: np.random.RandomState
+    ) -> Array:
+        thresholds = cumulative_shares(_probabilities(predictors[:, 0]))
+        uniforms = random_state.random_sample((len(thresholds), 1))
+        return (thresholds <= uniforms).sum(axis=1, keepdims=True)
+
+    def levelled(self, X: Array) -> Array:
+        return _indicators(X[:, :1], self.n_symbols)
+
+    def level(self, data: Data) -> float:
+        return 0.0
+
+
+def _probabilities(log_odds: Array) -> Array:
+    return softmax(np.insert(log_odds, 0, 0.0, axis=-1), axis=-1)
+
+
+def _indicators(X: Array, n_symbols: int) -> Array:
+    symbols = np.round(X)  # and any dither stays, so that no column is flat within a state
+    return np.equal(symbols, np.arange(min(n_symbols, _MOST_FEATURES))) + (X - symbols)
 
 
 def softened(counts: Array) -> Array:

@@ -11,8 +11,8 @@ from fastmix._kernels import kernels
 
 # A negative binomial's variance exceeds its mean by at least this share, where it is a Poisson for
 # all purposes. The slope of the likelihood would be lost in rounding some way below.
-_LEAST_EXCESS = 1e-8
-_MOST_DISPERSION = 1e8
+LEAST_EXCESS = 1e-8
+MOST_DISPERSION = 1e8
 
 
 class BernoulliEmission(Emission):
@@ -81,8 +81,8 @@ class NegativeBinomialEmission(Emission):
             sums,
             means=self.means,
             sizes=self.sizes,
-            least=1 / _MOST_DISPERSION,
-            most=np.maximum(self.means, 1) / _LEAST_EXCESS,
+            least=1 / MOST_DISPERSION,
+            most=np.maximum(self.means, 1) / LEAST_EXCESS,
         )
         return Unpacked(
             {"exposures": exposures, "totals": totals, "dispersions": exposures / sizes}

@@ -11,13 +11,17 @@ from fastmix._core.conjugate import log_slopes
 from fastmix._core.dataset import Data
 from fastmix._core.marginals import Marginal, WithZeros
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Positive, Probability
-from fastmix._core.parts import Frozen, Sampler
+from fastmix._core.parts import Batch, Family, Frozen, Regressors, Sampler
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 from fastmix._public import public
 from fastmix.families._clustered import Floored, averages, in_each_state
+from fastmix.families._coefficients import Regressible
 from fastmix.families._columnwise_emissions import GammaEmission
+from fastmix.families._linked import LinkedRegression
+from fastmix.families._regularisers import FLOOR
 from fastmix.families._special import gamma_gap, gamma_shape
 
 _TINY = float(np.finfo(float).tiny)
@@ -30,7 +34,7 @@ _ON_FLOOR = 1 - 1e-9  # allows for rounding
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class Gamma(Floored):
+class Gamma(Floored, Regressible):
     """Columns of independent positive numbers, with the parameters "means" and "shapes".
 
     The variance is ``mean**2 / shape``. In a column of rounded values, it stays above the
@@ -43,6 +47,13 @@ class Gamma(Floored):
     zero_mass : bool, default=False
         Whether exact zeros have "zero_probabilities" of their own. The other parameters then
         describe the positive values.
+    inputs : str, int or list of those, optional
+        With them, each column has a log-linear regression in each state, whose "intercepts" and
+        "coefficients" take the place of "means".
+    offset : str or int, optional
+        A column that is added to the linear predictor, as the logarithm of an exposure is.
+    shared : str, int or list of those, optional
+        Those of the inputs that have one coefficient for all the states.
 
     Examples
     --------
@@ -60,6 +71,14 @@ class Gamma(Floored):
     @property
     def support(self) -> Support:
         return _NOT_NEGATIVE if self.zero_mass else _POSITIVE
+
+    def reads_one_column(self) -> bool:
+        return self.is_regression()
+
+    def resolved(self, *, n_columns: int, regressors: Regressors, n_categories: int) -> Family:
+        if regressors.is_empty:
+            return self
+        return GammaRegression(regressors=regressors, has_zeros=self.zero_mass)
 
     def layout(self) -> Layout:
         shape = (STATES, COLUMNS)
@@ -79,9 +98,8 @@ class Gamma(Floored):
         return np.cbrt(X)  # which is nearly Gaussian (Wilson and Hilferty, 1931)
 
     def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
-        shapes = parameters["shapes"]
-        on_floor = np.sqrt(shapes * self.floors(parameters)) > _ON_FLOOR * parameters["means"]
-        return summary["positives"], np.log(shapes) / 2, on_floor | (shapes >= _MOST_SHAPE)
+        means, shapes = parameters["means"], parameters["shapes"]
+        return _peaks(summary["positives"], means, shapes, self.floors(parameters))
 
     def is_constant(self, parameters: Parameters) -> Array:
         return parameters["shapes"].min(axis=0) >= _MOST_SHAPE
@@ -152,6 +170,66 @@ class Gamma(Floored):
             return np.maximum(values, _TINY) * is_positive
 
         return draw
+
+
+class GammaRegression(LinkedRegression, Floored):
+    """Positive numbers whose mean's logarithm is linear.
+
+    The floor bounds the variance at the mean of a state's responses.
+    """
+
+    dispersion_name = "shapes"
+    with_zeros = WithZeros
+
+    def link(self, parameters: Parameters) -> kernels.Link:
+        return kernels.GammaLink(floor=parameters[FLOOR].item(), most_shape=_MOST_SHAPE)
+
+    def distribution(self, predictors: Array, dispersions: Array, X: Array) -> Marginal:
+        return stats.gamma(dispersions, scale=np.exp(predictors) / dispersions)
+
+    def responses(
+        self, predictors: Array, dispersions: Array, X: Array, random_state: np.random.RandomState
+    ) -> Array:
+        return np.maximum(random_state.gamma(dispersions, np.exp(predictors) / dispersions), _TINY)
+
+    def levelled(self, X: Array) -> Array:
+        return np.cbrt(self.per_exposure(X))
+
+    def level(self, data: Data) -> float:
+        return math.log(data.means[0] or 1.0)
+
+    def layout(self) -> Layout:
+        return super().layout() | Floored.layout(self)
+
+    def defaults(self, data: Data, n_states: int) -> Parameters:
+        floors = Floored.defaults(self, data.of_columns(slice(1)), n_states)
+        return {**super().defaults(data, n_states), **floors}
+
+    def resumed(
+        self, parameters: Parameters, past: Summary, batch: Batch
+    ) -> tuple[Parameters, Summary]:
+        floors = Floored.resumed(self, parameters, past, batch.of_columns(slice(1)))[0]
+        revised, past = super().resumed(parameters, past, batch)
+        return {**revised, **floors}, past
+
+    def floors(self, parameters: Parameters) -> Array:
+        return parameters[FLOOR]
+
+    def is_constant(self, parameters: Parameters) -> Array:
+        return parameters["shapes"].min(keepdims=True) >= _MOST_SHAPE
+
+    def fewest_rows(self, parameters: Parameters) -> int:
+        return super().fewest_rows(parameters) + self.regressors.n_inputs
+
+    def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
+        positives, shapes = summary["exposures"] - summary["zeros"], parameters["shapes"]
+        means = averages(summary["totals"], positives, np.zeros_like(shapes))
+        return _peaks(positives[:, None], means[:, None], shapes[:, None], parameters[FLOOR])
+
+
+def _peaks(counts: Array, means: Array, shapes: Array, floors: Array) -> tuple[Array, Array, Array]:
+    on_floor = np.sqrt(shapes * floors) > _ON_FLOOR * means
+    return counts, np.log(shapes) / 2, on_floor | (shapes >= _MOST_SHAPE)
 
 
 def _mean_on_floor(average: float, average_log: float, deviation: float) -> float:

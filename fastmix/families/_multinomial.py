@@ -12,7 +12,7 @@ from fastmix._core.emissions import ONE_COLUMN_OF_COUNTS, CountEmission
 from fastmix._core.independent import labelled_rows
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Role
-from fastmix._core.parts import Family, Frozen, Sampler, Start
+from fastmix._core.parts import Columns, Family, Frozen, Sampler, Start
 from fastmix._core.statistics import Summary
 from fastmix._core.support import COUNTS
 from fastmix._core.tables import Table
@@ -52,6 +52,7 @@ class Multinomial(Family):
            [0.8, 0.1, 0.1]])
     """
 
+    inputs: Columns = dataclasses.field(default=None, init=False, repr=False)  # it has no link
     n_trials: ArrayLike | None = None
 
     support = COUNTS

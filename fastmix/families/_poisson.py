@@ -12,12 +12,13 @@ from fastmix._core.emissions import CountEmission
 from fastmix._core.independent import labelled_rows
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters
-from fastmix._core.parts import Columns, Family, Frozen, Sampler, Start
+from fastmix._core.parts import Family, Frozen, Regressors, Sampler, Start
 from fastmix._core.statistics import Summary
 from fastmix._core.support import COUNTS
-from fastmix._core.validation import Array, check_not_negative, spread
+from fastmix._core.validation import Array, check_flag, check_not_negative, spread
 from fastmix._kernels import kernels
 from fastmix._public import public
+from fastmix.families._coefficients import Regressible
 from fastmix.families._linked import LinkedRegression
 
 # A start has no rate of zero, which would rule out a count for ever.
@@ -27,7 +28,7 @@ _LEAST_VARIANCE = 1e-6
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class Poisson(Family):
+class Poisson(Regressible):
     """Columns of independent counts, with the parameter "rates".
 
     Parameters
@@ -35,8 +36,14 @@ class Poisson(Family):
     columns : str, int or list of those, optional
         The columns to model, by name or position. By default, all that nothing else uses.
     inputs : str, int or list of those, optional
-        With them, each column has a log-linear regression in each state, whose parameters are
-        "intercepts" and "coefficients".
+        With them, each column has a log-linear regression in each state, whose "intercepts" and
+        "coefficients" take the place of "rates".
+    offset : str or int, optional
+        A column that is added to the linear predictor, as the logarithm of an exposure is.
+    shared : str, int or list of those, optional
+        Those of the inputs that have one coefficient for all the states.
+    zero_inflated : bool, default=False
+        Whether each state has "zero_probabilities" of a further zero, whatever its inputs.
 
     Examples
     --------
@@ -49,7 +56,7 @@ class Poisson(Family):
     array([ 2., 12.])
     """
 
-    inputs: Columns = None
+    zero_inflated: bool = False
     # A gamma prior: the total count seen in a number of imagined rows, and that number.
     prior_total: ArrayLike = dataclasses.field(default=0.0, repr=False)
     prior_rows: ArrayLike = dataclasses.field(default=0.0, repr=False)
@@ -57,10 +64,13 @@ class Poisson(Family):
     support = COUNTS
 
     def reads_one_column(self) -> bool:
-        return self.has_inputs()
+        check_flag("zero_inflated", self.zero_inflated)
+        return self.is_regression() or self.zero_inflated
 
-    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
-        return LinkedRegression(logistic=False, n_inputs=n_inputs) if n_inputs else self
+    def resolved(self, *, n_columns: int, regressors: Regressors, n_categories: int) -> Family:
+        if regressors.is_empty and not self.zero_inflated:
+            return self
+        return PoissonRegression(regressors=regressors, has_zeros=self.zero_inflated)
 
     def layout(self) -> Layout:
         return {"rates": NotNegative((STATES, COLUMNS), evidence="exposures")}
@@ -131,3 +141,23 @@ class Poisson(Family):
     def sampler(self, parameters: Parameters) -> Sampler:
         rates = parameters["rates"]
         return lambda states, random_state: random_state.poisson(rates[states])
+
+
+class PoissonRegression(LinkedRegression):
+    """Counts whose log-rate is linear."""
+
+    mean_name = "rates"
+
+    def link(self, parameters: Parameters) -> kernels.Link:
+        return kernels.PoissonLink()
+
+    def distribution(self, predictors: Array, dispersions: Array, X: Array) -> Marginal:
+        return stats.poisson(np.exp(predictors))
+
+    def responses(
+        self, predictors: Array, dispersions: Array, X: Array, random_state: np.random.RandomState
+    ) -> Array:
+        return random_state.poisson(np.exp(predictors))
+
+    def levelled(self, X: Array) -> Array:
+        return np.sqrt(np.abs(self.per_exposure(X) + 0.5))

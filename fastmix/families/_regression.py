@@ -10,11 +10,12 @@ from fastmix._core.dataset import Data
 from fastmix._core.gaussian_emission import GaussianEmission
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Real, Role, Sizes
-from fastmix._core.parts import Batch, Frozen, Start
+from fastmix._core.parts import INPUTS, Batch, Frozen, Start
 from fastmix._core.statistics import Moments, Summary
 from fastmix._core.validation import Array, as_random_state
 from fastmix._kernels import kernels
 from fastmix.families._clustered import Peaked, in_each_state
+from fastmix.families._coefficients import INPUT_MEANS, Coefficients
 from fastmix.families._floors import has_ties
 from fastmix.families._regression_emissions import RegressionEmission, line_rule, sheared
 from fastmix.families._regularisers import FLOOR
@@ -24,10 +25,10 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
-INPUTS = "n_inputs"
-INPUT_MEANS = "input means"
 # A difference of moments is known only to this share of their size.
 _ROUNDING = 1e-12
+_CONSTANT = 1e-26  # an input whose variance is below this share of its square is constant
+_LINES = frozenset({"intercepts", "coefficients"})
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -36,28 +37,47 @@ class LinearRegression(Peaked):
 
     The p regressors are the inputs, then the responses at lag 1, at lag 2 and so on. The noise is
     a Gaussian family, which keeps all its parameters but its means, and does its own M-step.
+
+    An offset is the last input. Its coefficient is one, and is not among the parameters.
     """
 
     noise: "Gaussian"
     cross: bool  # whether the noise needs products of different columns
     n_columns: int
     n_inputs: int
+    shared: tuple[int, ...] = ()
+    offset_at: tuple[int, ...] = ()  # its place among the inputs, if there is one
 
     @property
     def n_regressors(self) -> int:
         """The number of inputs and lagged responses."""
         return self.n_inputs + self.noise.lags * self.n_columns
 
+    @property
+    def _n_coefficients(self) -> int:
+        return self.n_regressors - len(self.offset_at)
+
+    def slopes(self, parameters: Parameters) -> Array:
+        """Return the coefficients of all the regressors, an offset's too."""
+        if not self.offset_at:
+            return parameters["coefficients"]
+        own = parameters.get("coefficients", np.empty((*parameters["intercepts"].shape, 0)))
+        return np.insert(own, self.offset_at, 1.0, axis=-1)
+
+    def _as_coefficients(self, slopes: Array) -> dict[str, Array]:
+        """Undo `slopes`."""
+        own = np.delete(slopes, self.offset_at, axis=-1) if self.offset_at else slopes
+        return {"coefficients": own} if self._n_coefficients else {}
+
     def layout(self) -> Layout:
-        return {
-            "intercepts": Real((STATES, COLUMNS)),
-            "coefficients": Real((STATES, COLUMNS, INPUTS)),
-            **_without_means(self.noise.layout()),
-            INPUT_MEANS: Real((INPUTS,), Role.FIXED),
-        }
+        layout: Layout = {"intercepts": Real((STATES, COLUMNS))}
+        if self._n_coefficients:
+            layout["coefficients"] = Coefficients((STATES, COLUMNS, INPUTS), shared=self.shared)
+        fixed = {INPUT_MEANS: Real((self.n_regressors,), Role.FIXED)}
+        return layout | _without_means(self.noise.layout()) | fixed
 
     def fixed_sizes(self) -> Sizes:
-        return self.noise.fixed_sizes() | {COLUMNS: self.n_columns, INPUTS: self.n_regressors}
+        return self.noise.fixed_sizes() | {COLUMNS: self.n_columns, INPUTS: self._n_coefficients}
 
     def numbers_states(self) -> bool:
         return self.noise.numbers_states()
@@ -79,8 +99,8 @@ class LinearRegression(Peaked):
         means = in_each_state(data.means[: self.n_columns], n_states)
         start = Start(self._responses(data), n_states, as_random_state(0), restart=1)
         return {
-            "intercepts": means,
-            "coefficients": np.zeros((*means.shape, self.n_regressors)),
+            "intercepts": means - sum([data.means[self.n_columns + j] for j in self.offset_at]),
+            **self._as_coefficients(np.zeros((*means.shape, self.n_regressors))),
             **self.noise.start({**given, "means": means}, start),
         }
 
@@ -108,7 +128,8 @@ class LinearRegression(Peaked):
         return guards
 
     def fewest_rows(self, parameters: Parameters) -> int:
-        return self.noise.guard.fewest_rows(self.of_noise(parameters)) + self.n_regressors
+        n_own = self._n_coefficients - len(self.shared)
+        return self.noise.guard.fewest_rows(self.of_noise(parameters)) + n_own
 
     def peaks(self, parameters: Parameters, summary: Summary) -> tuple[Array, Array, Array]:
         noise, counts = self.of_noise(parameters), summary["counts"][:, None]
@@ -121,7 +142,7 @@ class LinearRegression(Peaked):
     def pack(self, parameters: Parameters, *, missing: bool) -> RegressionEmission:
         noise = self.noise.pack_expected(self.of_noise(parameters), missing=missing)
         assert isinstance(noise, GaussianEmission)
-        lines = np.dstack((parameters["intercepts"], parameters["coefficients"]))
+        lines = np.dstack((parameters["intercepts"], self.slopes(parameters)))
         return RegressionEmission(noise, lines, parameters[INPUT_MEANS])
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
@@ -131,7 +152,7 @@ class LinearRegression(Peaked):
         return {**lines, **_without_means(self.noise.update(levels, noise, frozen | {"means"}))}
 
     def _rule(self, parameters: Parameters, frozen: Frozen) -> kernels.LineUpdate:
-        shape = parameters["coefficients"].shape
+        shape = (*parameters["intercepts"].shape, self.n_regressors)
         return line_rule(shape, parameters[INPUT_MEANS], self.cross, frozen)
 
     def _fitted_lines(
@@ -139,17 +160,44 @@ class LinearRegression(Peaked):
     ) -> tuple[Parameters, Summary]:
         """Return the best lines, and the summary of the residuals about them."""
         weights, means, scatter = summary["moments"]
-        previous = parameters["intercepts"], parameters["coefficients"]
-        intercepts, coefficients, scatter = self._rule(parameters, frozen).apply(
-            weights, means, scatter, summary["least scatter"], *previous
+        slopes = self.slopes(parameters)
+        if (self.shared or self.offset_at) and "coefficients" not in frozen:
+            slopes = slopes + self._restricted_steps(parameters, summary["moments"], frozen)
+            frozen |= {"coefficients"}
+        intercepts, slopes, scatter = self._rule(parameters, frozen).apply(
+            weights, means, scatter, summary["least scatter"], parameters["intercepts"], slopes
         )
         noise = Moments(weights, means[:, : self.n_columns].copy(), scatter)
-        lines = {"intercepts": intercepts, "coefficients": coefficients}
+        lines = {"intercepts": intercepts, **self._as_coefficients(slopes)}
         return lines, {**summary, "moments": noise}
+
+    def _residuals(self, parameters: Parameters, moments: Moments) -> Moments:
+        return sheared(moments, -parameters["intercepts"], -self.slopes(parameters))
+
+    def _precisions(self, parameters: Parameters) -> Array:
+        form, (n_states, d) = self.noise.form, parameters["intercepts"].shape
+        return form.matrices(form.invert(parameters["covariances"]), (n_states,), d)
+
+    def _restricted_steps(self, parameters: Parameters, moments: Moments, frozen: Frozen) -> Array:
+        """Return the best change in the slopes that keeps the offset's, and the shared ones equal.
+
+        The states' noises weigh their claims on a shared slope, so this is best for the present
+        noises, and the M-step is conditional (Meng and Rubin, 1993).
+        """
+        d, residuals = self.n_columns, self._residuals(parameters, moments)
+        scatter = residuals.about(0.0) if "intercepts" in frozen else residuals.scatter
+        sizes = residuals.means[:, d:] ** 2 + parameters[INPUT_MEANS] ** 2
+        moves = scatter.diagonal(0, 1, 2)[:, d:] > _CONSTANT * moments.weights[:, None] * sizes
+        moves[:, self.offset_at] = False
+        squares = scatter[:, d:, d:] * moves[:, None] * moves[..., None]
+        products = scatter[:, d:, :d] * moves[..., None]
+        return _tied_least_squares(squares, products, self._precisions(parameters), self.shared)
 
     def compiled(
         self, parameters: Parameters, frozen: Frozen, *, missing: bool
     ) -> kernels.CompiledRegression | None:
+        if self.shared or self.offset_at:
+            return None
         noise = self.noise.compiled(self.of_noise(parameters), frozen | {"means"}, missing=missing)
         if noise is None or type(self) is not LinearRegression:
             return None
@@ -187,32 +235,27 @@ class LinearRegression(Peaked):
         scatter = np.pad(inputs.scatter, ((0, 0), (d, 0), (d, 0)))
         scatter[:, :d, :d] = noise
         residuals = Moments(inputs.weights, np.pad(inputs.means, ((0, 0), (d, 0))), scatter)
-        moments = sheared(residuals, parameters["intercepts"], parameters["coefficients"])
+        moments = sheared(residuals, parameters["intercepts"], self.slopes(parameters))
         return summary | {"moments": moments, "least scatter": noise}
 
     def log_prior(self, parameters: Parameters) -> float:
         return self.noise.log_prior(self.of_noise(parameters))
 
     def gradient(self, parameters: Parameters, summary: Summary) -> Parameters:
-        d, form, moments = self.n_columns, self.noise.form, summary["moments"]
-        weights, means, scatter = sheared(
-            moments, -parameters["intercepts"], -parameters["coefficients"]
-        )
+        d, precisions = self.n_columns, self._precisions(parameters)
+        weights, means, scatter = self._residuals(parameters, summary["moments"])
         totals = weights[:, None] * means[:, :d]
         products = scatter[:, :d, d:] + totals[..., None] * means[:, None, d:]
-        precisions = form.matrices(form.invert(parameters["covariances"]), weights.shape, d)
-        noise = self._fitted_lines(parameters, summary, frozenset({"intercepts", "coefficients"}))[
-            1
-        ]
+        _, noise = self._fitted_lines(parameters, summary, _LINES)
         levels = {**parameters, "means": noise["moments"].means}
         return {
             "intercepts": (precisions @ totals[..., None])[..., 0],
-            "coefficients": precisions @ products,
+            **self._as_coefficients(precisions @ products),
             **_without_means(self.noise.gradient(levels, noise)),
         }
 
     def marginal(self, parameters: Parameters, column: int, X: Array) -> Marginal:
-        slopes = parameters["coefficients"][:, column]
+        slopes = self.slopes(parameters)[:, column]
         centres = parameters["intercepts"][:, column] + X[:, self.n_columns :] @ slopes.T
         noise = self.of_noise(parameters)
         return self.noise.located(noise, centres, self.noise.scales_of(noise, column))
@@ -229,7 +272,7 @@ class LinearRegression(Peaked):
         inputs: Array,
         random_state: np.random.RandomState,
     ) -> Array:
-        d, n_inputs, coefficients = self.n_columns, self.n_inputs, parameters["coefficients"]
+        d, n_inputs, coefficients = self.n_columns, self.n_inputs, self.slopes(parameters)
         rows = self.noise.sampler(self.of_noise(parameters))(states, random_state)
         rows += parameters["intercepts"][states]
         rows += (coefficients[states, :, :n_inputs] @ inputs[..., None])[..., 0]
@@ -239,6 +282,31 @@ class LinearRegression(Peaked):
                 row += memory[state] @ recent
                 recent = np.concatenate((row, recent[:-d]))
         return rows
+
+
+def _tied_least_squares(
+    squares: Array, products: Array, precisions: Array, shared: tuple[int, ...]
+) -> Array:
+    """Return slopes (K, d, p), from the inputs' `squares` and `products` (K, p, d) with residuals.
+
+    Each state's own slopes are eliminated first, which leaves one system for the shared ones.
+    """
+    d, is_own = products.shape[2], np.ones(squares.shape[1], bool)
+    is_own[[*shared]] = False
+    both = np.concatenate((products, squares[..., shared]), axis=2)
+    own = kernels.solve_normal_equations(squares * is_own * is_own[:, None], both)
+    slopes = own[..., :d]
+    if shared:
+        left = both[:, shared] - squares[:, shared] @ own
+        total = squares.diagonal(0, 1, 2)[:, shared]
+        varies = left[..., d:].diagonal(0, 1, 2) > _ROUNDING * total
+        left = left * varies[..., None]
+        matrix = np.einsum("kst,kij->sitj", left[..., d:] * varies[:, None], precisions)
+        target = (left[..., :d] @ precisions).sum(axis=0).reshape(1, -1, 1)
+        common = kernels.solve_normal_equations(matrix.reshape(1, target.size, -1), target)
+        slopes = slopes - own[..., d:] @ common.reshape(-1, d)
+        slopes[:, shared] = common.reshape(-1, d)
+    return slopes.swapaxes(1, 2)
 
 
 def _without_means(named: Mapping[str, Value]) -> dict[str, Value]:

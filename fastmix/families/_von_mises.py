@@ -8,7 +8,7 @@ from scipy.special import i0e
 from fastmix._core.dataset import Data
 from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, NotNegative, Parameters, Real
-from fastmix._core.parts import Frozen, Sampler
+from fastmix._core.parts import Columns, Frozen, Sampler
 from fastmix._core.statistics import NO_DATA, Summary
 from fastmix._core.support import Support
 from fastmix._core.validation import Array
@@ -52,6 +52,8 @@ class VonMises(Floored):
         -_LARGEST_ANGLE,
         _LARGEST_ANGLE,
     )
+    inputs: Columns = dataclasses.field(default=None, init=False, repr=False)  # it has no link
+
     has_mean = False
 
     def layout(self) -> Layout:

@@ -30,6 +30,11 @@ cdef inline vec stirling_error(vec y, vec log_y) noexcept nogil:
     return error + stirling_series(if_greater(limit, y, climbed, y))
 
 
+cdef inline double gamma_offset(double shape) noexcept nogil:
+    """The terms of the log-density that depend on the shape alone."""
+    return 0.5 * (log(shape) - LOG_2PI) - lane(stirling_error(splat(shape), splat(log(shape))), 0)
+
+
 @cython.final
 cdef class Gamma(Columnwise):
     """Columns that are zero with the `zero_probabilities`, and otherwise gamma.
@@ -51,20 +56,17 @@ cdef class Gamma(Columnwise):
         self.shapes = self.like_means(shapes)
         self.zero_probabilities = self.like_means(zero_probabilities)
         cdef Py_ssize_t k, j, at, size = self.n_states * self.d
-        cdef double log_shape
         self.log_means, self.log_zeros = self.memory.doubles(size), self.memory.doubles(size)
         self.offsets = self.memory.doubles(size)
         self.positive, self.zeros = self.memory.vectors(PITCH), self.memory.vectors(PITCH)
         self.logs = self.memory.vectors(PITCH)
         for k in range(self.n_states):
             for j in range(self.d):
-                at, log_shape = k * self.d + j, log(self.shapes[k, j])
+                at = k * self.d + j
                 self.log_means[at] = log(self.means[k, j])
                 self.log_zeros[at] = log(self.zero_probabilities[k, j])
-                self.offsets[at] = (
-                    log1p(-self.zero_probabilities[k, j]) + 0.5 * (log_shape - LOG_2PI)
-                    - lane(stirling_error(splat(self.shapes[k, j]), splat(log_shape)), 0)
-                )
+                self.offsets[at] = gamma_offset(self.shapes[k, j])
+                self.offsets[at] += log1p(-self.zero_probabilities[k, j])
 
     cdef void read(self, Py_ssize_t n_vectors) noexcept nogil:
         cdef Py_ssize_t v

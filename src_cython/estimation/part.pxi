@@ -44,7 +44,10 @@ cdef class CompiledFamily(CompiledPart):
         """Pack the parameters, and clear the sums. `log_weights` may be NULL."""
 
     cdef bint collect(self, double* statistics) noexcept nogil:
-        """Write the statistics of a pass, or return False if they have lost precision."""
+        """Write the statistics of a pass, or return False if it must be repeated.
+
+        The loop repeats it once, with the same parameters, and then leaves it to Python.
+        """
         return False
 
 
@@ -83,11 +86,11 @@ cdef class CompiledProduct(CompiledFamily):
 
     cdef bint collect(self, double* statistics) noexcept nogil:
         cdef Py_ssize_t i
+        cdef bint is_done = True
         for i in range(self.n_factors):
-            if not (<CompiledFamily> self.factors[i]).collect(statistics):
-                return False
+            is_done &= (<CompiledFamily> self.factors[i]).collect(statistics)
             statistics += (<CompiledFamily> self.factors[i]).n_statistics
-        return True
+        return is_done
 
     cdef bint update(
         self, const double* before, const double* statistics, double* after

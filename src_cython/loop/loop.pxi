@@ -69,10 +69,10 @@ cdef class Loop:
         step.has_statistics = step.is_routine = False
         if self.compiled is not None:
             memcpy(step._before, source._after, step.n_parameters * sizeof(double))
-            step.has_statistics = (
+            step.has_statistics = (  # a part may ask for its pass again
                 self.compiled.expect(step._before, step._statistics, &step.log_likelihood)
-                and step.log_likelihood > -INFINITY
-            )
+                or self.compiled.expect(step._before, step._statistics, &step.log_likelihood)
+            ) and step.log_likelihood > -INFINITY
             step.is_routine = step.has_statistics and self.compiled.update(
                 step._before, step._statistics, step._after
             )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
 from fastmix import HMM, Mixture
 from fastmix.families import (
@@ -36,6 +36,14 @@ class Case(NamedTuple):
     @property
     def columns(self):
         return self.family.columns if isinstance(self.family.columns, list) else ["x"]
+
+    def tied(self, name, values):
+        """Return a parameter's values with the first state's slopes for the shared inputs."""
+        values = np.array(values, float)
+        if name == "coefficients":
+            is_shared = np.isin(INPUTS, self.family.shared or [])
+            values[..., is_shared] = values[0][..., is_shared]
+        return values
 
     def log_densities(self, parameters, table):
         Y = table[self.columns].to_numpy(float)
@@ -90,7 +98,22 @@ def _linear(distribution):
 
 
 def _link(p, Z):
-    return p["intercepts"] + Z[INPUTS].to_numpy() @ p["coefficients"]
+    return p["intercepts"] + Z[INPUTS].to_numpy() @ p["coefficients"].T
+
+
+def _negative_binomial(counts, means, dispersions):
+    return stats.nbinom.logpmf(counts, 1 / dispersions, 1 / (1 + means * dispersions))
+
+
+def _inflated(p, counts, scores):
+    zero = p["zero_probabilities"]
+    with np.errstate(invalid="ignore"):  # in the gaps
+        return np.logaddexp(np.where(counts == 0, np.log(zero), -np.inf), scores + np.log1p(-zero))
+
+
+def _multinomial_logit(p, Y, Z):
+    log_odds = np.c_[np.zeros(len(Y)), _link(p, Z)]
+    return (np.equal(Y, [1, 2, 5]) * log_softmax(log_odds, axis=1)).sum(axis=1)
 
 
 _NORMAL = _linear(lambda p, scale: stats.multivariate_normal(cov=scale))
@@ -98,6 +121,8 @@ _LINES = {
     "intercepts": [[0, 1], [4, -2]],
     "coefficients": [[[1, 0.5], [0, -1]], [[-1, 0.2], [2, 0.5]]],
 }
+_TIED_LINES = _LINES | {"coefficients": [[[1, 0.5], [0, -1]], [[-1, 0.5], [2, -1]]]}
+_ZEROS = {"zero_probabilities": [0.3, 0.1]}
 _MATRICES = [[[1, 0.5], [0.5, 1]], [[0.3, -0.2], [-0.2, 2]]]
 CASES = {
     "bernoulli": Case(
@@ -128,9 +153,7 @@ CASES = {
     "negative binomial": Case(
         NegativeBinomial(RESPONSES),
         {"means": [[2, 3000], [15, 500]], "dispersions": [[1.5, 0.05], [0.1, 0.4]]},
-        lambda p, Y, Z: stats.nbinom.logpmf(
-            Y, 1 / p["dispersions"], 1 / (1 + p["means"] * p["dispersions"])
-        ),
+        lambda p, Y, Z: _negative_binomial(Y, p["means"], p["dispersions"]),
     ),
     "gamma": Case(
         Gamma(RESPONSES), {"means": [[1, 50], [6, 20]], "shapes": [[0.6, 40], [9, 3]]}, _gamma
@@ -168,4 +191,62 @@ CASES = {
         {"intercepts": [0, 4], "coefficients": [[0.5, 0.2], [-0.3, -0.4]]},
         lambda p, Y, Z: stats.poisson.logpmf(Y[:, 0], np.exp(_link(p, Z))),
     ),
+    "shared regression with an offset": Case(
+        Gaussian(RESPONSES, inputs=INPUTS, shared="v", offset="o"),
+        _TIED_LINES | {"covariances": _MATRICES},
+        lambda p, Y, Z: _NORMAL(p, Y - Z[["o"]].to_numpy(), Z),
+    ),
+    "shared student regression": Case(
+        Student(RESPONSES, inputs=INPUTS, shared="v", covariance="diag", dof=5),
+        _TIED_LINES | {"covariances": [[1, 2], [0.3, 1]]},
+        _linear(lambda p, scale: stats.multivariate_t(shape=scale, df=5)),
+    ),
+    "shared binomial regression": Case(
+        Binomial("x", trials="n", inputs=INPUTS, shared="v", offset="o"),
+        {"intercepts": [-2.5, 0], "coefficients": [[1, 0.3], [-0.5, 0.3]]},
+        lambda p, Y, Z: stats.binom.logpmf(Y[:, 0], Z["n"], expit(_link(p, Z) + Z["o"])),
+    ),
+    "categorical regression": Case(
+        Categorical("x", categories=[1, 2, 5], inputs=INPUTS, shared="v"),
+        {
+            "intercepts": [[-3, -1.5], [1, 3]],
+            "coefficients": [[[1, 0.3], [0.5, -0.3]], [[-1, 0.3], [1, -0.3]]],
+        },
+        _multinomial_logit,
+    ),
+    "negative binomial regression": Case(
+        NegativeBinomial("x", inputs=INPUTS, offset="o"),
+        {"intercepts": [0, 5], "coefficients": [[0.5, 0.2], [-0.3, -0.4]], "dispersions": [1, 0.2]},
+        lambda p, Y, Z: _negative_binomial(Y[:, 0], np.exp(_link(p, Z) + Z["o"]), p["dispersions"]),
+    ),
+    "gamma regression": Case(
+        Gamma("x", inputs=INPUTS),
+        {"intercepts": [0, 4], "coefficients": [[0.5, 0.2], [-0.3, -0.4]], "shapes": [1.5, 12]},
+        lambda p, Y, Z: _gamma(p | {"means": np.exp(_link(p, Z))}, Y[:, 0], Z),
+    ),
+    "shared gamma regression with zeros": Case(
+        Gamma("x", inputs=INPUTS, shared=INPUTS, zero_mass=True),
+        {"intercepts": [0, 2], "coefficients": [[0.5, 0.2], [0.5, 0.2]], "shapes": [3, 8]} | _ZEROS,
+        lambda p, Y, Z: _gamma(p | {"means": np.exp(_link(p, Z))}, Y[:, 0], Z),
+    ),
+    "zero-inflated poisson": Case(
+        Poisson("x", zero_inflated=True),
+        {"rates": [[3], [15]], "zero_probabilities": [[0.3], [0.1]]},
+        lambda p, Y, Z: _inflated(p, Y, stats.poisson.logpmf(Y, p["rates"])),
+    ),
+    "zero-inflated negative binomial regression": Case(
+        NegativeBinomial("x", inputs=INPUTS, zero_inflated=True),
+        {"intercepts": [1, 5], "coefficients": [[0.5, 0.2], [-0.3, -0.4]]}
+        | {"dispersions": [0.3, 0.1]}
+        | _ZEROS,
+        lambda p, Y, Z: _inflated(
+            p, Y[:, 0], _negative_binomial(Y[:, 0], np.exp(_link(p, Z)), p["dispersions"])
+        ),
+    ),
 }
+SHARED_LINES = ["shared regression with an offset", "shared student regression"]
+LINKED = [  # the cases that `LinkedRegression` fits
+    name
+    for name, case in CASES.items()
+    if (case.family.inputs or "inflated" in name) and not isinstance(case.family, Gaussian)
+]

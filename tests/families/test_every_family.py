@@ -12,6 +12,7 @@ from scipy.special import logsumexp, softmax
 from sklearn.base import clone
 
 import fastmix
+from fastmix.families import Categorical, Multinomial
 from fastmix.selection import ModelSelector
 
 pytestmark = [
@@ -47,10 +48,10 @@ def test_a_weighted_fit_to_known_states_is_where_scipys_likelihood_is_highest(ca
             assert_array_equal(fitted[name], init[name])
             continue
         for _ in range(3):
-            change = 1e-4 * random.normal(size=fitted[name].shape) * fitted[name]
+            change = case.tied(name, 1e-4 * random.normal(size=fitted[name].shape) * fitted[name])
             if fitted[name].ndim == 3 and name == "covariances":
                 change += change.swapaxes(1, 2)
-            if type(case.family).__name__ in ("Categorical", "Multinomial"):
+            if name == "probabilities" and isinstance(case.family, Categorical | Multinomial):
                 change -= change.mean(axis=1, keepdims=True)
             for sign in (-1, 1):
                 assert likelihood(fitted | {name: fitted[name] + sign * change}) < highest
@@ -61,7 +62,7 @@ def test_no_step_from_a_poor_start_lowers_the_likelihood(case):
     table, _ = case.table(gaps=True)
     poor = dict(case.truth)
     for name in poor.keys() - {"probabilities"}:
-        poor[name] = (np.transpose(poor[name]) * [0.2, 3]).T
+        poor[name] = case.tied(name, (np.transpose(poor[name]) * [0.2, 3]).T)
     history = [
         case.hmm(init=poor | CHAIN, max_iter=n, tol=0, search=False).fit(table).log_likelihood_
         for n in range(9)
@@ -111,8 +112,9 @@ def test_streams_dask_and_files_agree(case, tmp_path):
     for other in (fastmix.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(model))):
         assert other.partial_fit(table).score(table) == expected
     settings = {"columns": table.columns.get_indexer(case.columns).tolist()}
-    if case.family.inputs:
-        settings["inputs"] = table.columns.get_indexer(case.family.inputs).tolist()
+    for name in ("inputs", "shared"):
+        if columns := getattr(case.family, name, None):
+            settings[name] = table.columns.get_indexer(np.ravel(columns)).tolist()
     settings |= {name: table.columns.get_loc(c) for name, c in case.family.known_columns().items()}
     distributed = clone(model).set_params(emission=clone(case.family).set_params(**settings))
     distributed.fit(da.from_array(table.to_numpy(float), chunks=(200, -1)), [200, 100])

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import oracles
 import pytest
+from families.family_cases import CASES, CHAIN, LINKED
 from model_cases import STRICT, assigned, each_form, levels, objectives, unfitted, with_gaps
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -130,6 +131,17 @@ def test_an_autoregression_with_a_stationary_start(frozen):
     first = estimator.set_params(random_state=0).fit(X, lengths).parameters_
     estimator.set_params(init=first, frozen=frozen).fit(X, lengths)
     assert_same_climbs(estimator, read_data(estimator, X, sequential=True, lengths=lengths))
+
+
+@pytest.mark.parametrize("name", LINKED)
+@pytest.mark.parametrize("shift", [0, -4], ids=["near", "so far that passes are repeated"])
+def test_linked_regressions(name, shift):
+    case = CASES[name]
+    table, init = case.table(gaps=True)[0], case.truth | CHAIN
+    if "intercepts" in init:
+        init["intercepts"] = np.add(init["intercepts"], shift)
+    estimator = case.hmm(init=init, max_iter=0).fit(table)
+    assert_same_climbs(estimator, read_data(estimator, table, sequential=True))
 
 
 def test_a_regression_whose_states_lie_far_apart_stays_in_the_loop(monkeypatch):

@@ -38,7 +38,7 @@ def test_residuals_of_counts_lie_in_the_middle_of_their_step(name):
         with np.errstate(divide="ignore", invalid="ignore"):
             scores = case.log_densities(case.truth, lower)
         steps = np.exp(scores) @ [0.3, 0.7]
-        if name == "categorical":
+        if name.startswith("categorical"):
             steps *= np.isin(values, case.family.categories)
         assert stats.norm.cdf(found) == pytest.approx(steps.sum() - steps[-1] / 2, abs=1e-9)
 

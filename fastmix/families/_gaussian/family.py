@@ -23,12 +23,13 @@ from fastmix._core.parameters import (
     Real,
     Shape,
 )
-from fastmix._core.parts import Batch, Columns, Family, Frozen, Sampler, Start
+from fastmix._core.parts import Batch, Family, Frozen, Regressors, Sampler, Start
 from fastmix._core.sampling import Transform
 from fastmix._core.statistics import Moments, Summary, add_spread
 from fastmix._core.validation import Array, check_integer
 from fastmix._kernels import kernels
 from fastmix._public import public
+from fastmix.families._coefficients import Regressible
 from fastmix.families._floors import constant_columns, revised_floors, with_first_values
 from fastmix.families._gaussian.covariance_models import FACTOR, CovarianceModel, covariance_model
 from fastmix.families._gaussian.factor_analyser import FactorAnalyser
@@ -39,7 +40,7 @@ from fastmix.families._regularisers import DEFAULT_RIDGE, FLOOR, TRUSTED_ROWS, P
 
 @public("fastmix.families")
 @dataclasses.dataclass(kw_only=True)
-class Gaussian(Family):
+class Gaussian(Regressible):
     """The multivariate normal distribution, with the parameters "means" and "covariances".
 
     Parameters
@@ -55,6 +56,10 @@ class Gaussian(Family):
     inputs : str, int or list of those, optional
         Columns on which each state's means depend linearly. With inputs or lags, "intercepts" and
         "coefficients" take the place of "means".
+    offset : str or int, optional
+        A column that is added to each state's means, with no coefficient.
+    shared : str, int or list of those, optional
+        Those of the inputs whose coefficients are the same in all the states.
     lags : int, default=0
         In an HMM, the order of an autoregression on earlier rows of the family's own columns.
         The lags' coefficients follow those of the inputs, lag by lag.
@@ -73,7 +78,6 @@ class Gaussian(Family):
 
     covariance: str = "full"
     rank: int | None = None
-    inputs: Columns = None
     lags: int = 0
     regulariser: Regulariser = dataclasses.field(default_factory=Prior, repr=False)
     # Whether diagonal components draw their widest column first, as NumPy's multivariate_normal
@@ -95,23 +99,29 @@ class Gaussian(Family):
     def reads_one_column(self) -> bool:
         return False
 
-    def resolved(self, *, n_columns: int, n_inputs: int, n_categories: int) -> Family:
+    def resolved(self, *, n_columns: int, regressors: Regressors, n_categories: int) -> Family:
         if self.covariance == FACTOR:
-            return self._factor_analyser(n_columns, n_inputs)
+            return self._factor_analyser(n_columns)
         if self.rank is not None:
             raise ValueError(f"rank is only for covariance='factor', not {self.covariance!r}.")
-        if not n_inputs and not self.lags:
+        if regressors.is_empty and not self.lags:
             return self
-        cross = self.form.cross
-        return LinearRegression(noise=self, cross=cross, n_columns=n_columns, n_inputs=n_inputs)
+        return LinearRegression(
+            noise=self,
+            cross=self.form.cross,
+            n_columns=n_columns,
+            n_inputs=regressors.n_inputs + regressors.has_offset,
+            shared=regressors.shared,
+            offset_at=(regressors.n_inputs,) * regressors.has_offset,
+        )
 
-    def _factor_analyser(self, n_columns: int, n_inputs: int) -> FactorAnalyser:
+    def _factor_analyser(self, n_columns: int) -> FactorAnalyser:
         if self.is_heavy_tailed:
             raise ValueError("covariance='factor' is for Gaussian only: its noise has no tails.")
-        if n_inputs or self.lags:
+        if self.is_regression() or self.lags:
             raise ValueError(
-                "covariance='factor' cannot have inputs or lags: a regression needs the products "
-                "of all pairs of columns, which factors avoid."
+                "covariance='factor' cannot have inputs or lags, or an offset: a regression needs "
+                "the products of all pairs of columns, which factors avoid."
             )
         check_integer("With covariance='factor', rank", self.rank, 1)
         assert self.rank is not None

@@ -51,6 +51,10 @@ class Student(Gaussian):
     inputs : str, int or list of those, optional
         Columns on which each state's means depend linearly. With inputs or lags, "intercepts" and
         "coefficients" take the place of "means".
+    offset : str or int, optional
+        A column that is added to each state's means, with no coefficient.
+    shared : str, int or list of those, optional
+        Those of the inputs whose coefficients are the same in all the states.
     lags : int, default=0
         In an HMM, the order of an autoregression on earlier rows of the family's own columns.
     dof : float or array-like of shape (n_components,), default=4.0
