@@ -1,6 +1,7 @@
 """One column of a user's table, as numbers or as codes of categories."""
 
 import datetime
+import itertools
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any, NamedTuple
@@ -67,7 +68,7 @@ class Column(NamedTuple):
         """Return the distinct values, of a mask of `rows`: in the type's order, or else sorted."""
         present = self.present if rows is None else self.present[rows[~self.missing]]
         if self.order is None and present.dtype.kind in NUMERIC:
-            return np.unique(present)
+            return np.unique(present, return_counts=True)[0]  # by sorting, which beats hashing
         seen = set(as_objects(present if present.dtype == object else np.unique(present)).tolist())
         if self.order is not None:
             return as_categories(value for value in as_objects(self.order) if value in seen)
@@ -96,8 +97,8 @@ class Column(NamedTuple):
             )
         positions = {in_utc(category): code for code, category in enumerate(categories.tolist())}
         positions |= {category: code for code, category in enumerate(categories.tolist())}
-        found = [positions.get(cell, -1) for cell in as_objects(self.present).tolist()]
-        return self._with_gaps(np.array(found, float))
+        found = map(positions.get, as_objects(self.present).tolist(), itertools.repeat(-1))
+        return self._with_gaps(np.fromiter(found, float, len(self.present)))
 
 
 def column_of(values: Array, label: Label) -> Column:
@@ -152,7 +153,7 @@ def in_utc(value: object) -> object:
 
 
 def _are_all(cells: Any, kind: Any) -> bool:
-    return len(cells) > 0 and all(isinstance(cell, kind) for cell in cells)
+    return len(cells) > 0 and all(issubclass(own, kind) for own in set(map(type, cells)))
 
 
 def is_number(cell: Any) -> bool:

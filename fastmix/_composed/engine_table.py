@@ -12,8 +12,9 @@ from fastmix._core.distributed import DaskDataset, is_dask_array
 from fastmix._core.support import CODES, ranges_of
 from fastmix._core.validation import Array
 from fastmix._core.view import Pick, View
+from fastmix._kernels import kernels
 
-_FEW_CELLS = 10_000  # NumPy checks these sooner than a pass of the kernels can begin
+_FEW_CELLS = 10_000  # NumPy copies or checks these sooner than a pass of the kernels can begin
 
 
 def engine_rows(
@@ -99,8 +100,7 @@ def checked(
     """
     X: Any = view.as_slice()
     if X is None:
-        is_small = len(view) * len(view.picks) <= MOST_COPIED_CELLS
-        X = view[:] if is_small or not view.can_be_gathered() else view
+        X = _quickest_form(view)
     bad = _first_bad_column(X, design, accept, for_training)
     if bad is not None and (design.uses[bad].is_input or weights is not None):
         X = np.array(X, np.float64)
@@ -110,6 +110,15 @@ def checked(
         raise _bad_cell(X, view, bad, design, accept, first_row)
     _check_trials(X, view, design, weights, first_row)
     return X
+
+
+def _quickest_form(view: View) -> Any:
+    n_cells = len(view) * len(view.picks)
+    if n_cells <= _FEW_CELLS or not view.can_be_gathered():
+        return view[:]
+    if n_cells <= MOST_COPIED_CELLS:
+        return kernels.copy_of_rows(Dataset(view, accept="any").rows)
+    return view
 
 
 def _check_trials(

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastmix._composed.design import Design, no_such_column
 from fastmix._composed.engine_table import check_modelled_columns, checked
 from fastmix._composed.table import Reader, as_table
+from fastmix._core.dataset import as_readable
 from fastmix._core.validation import Array
 from fastmix._core.view import Pick, View
 from fastmix._estimator.frames import as_label, library_of
@@ -60,7 +61,7 @@ class TableStream(Stream):
         design = self._design
         p, n_recent = design.n_conditioned, len(self._recent)
         unlagged = [pick._replace(lag=0) for pick in picks]
-        view = View(np.asarray(source), unlagged, np.array((0, len(source))), 0)
+        view = View(as_readable(np.asarray(source)), unlagged, np.array((0, len(source))), 0)
         if not p:
             return self._advance(view, 0)
         check_modelled_columns(view, design, self._accept)  # which later rows will need as lags

@@ -123,7 +123,7 @@ cdef class CompiledCategorical(CompiledFamily):
         for symbol in range(n):
             for k in range(self.kernel.n_states):
                 self.kernel.row(self.kernel.table, symbol)[k] = log(parameters[k * n + symbol])
-        memset(self.kernel.counts, 0, (n + 1) * self.kernel.width * sizeof(vec))
+        memset(self.kernel.counts, 0, self.kernel.n_counts * sizeof(vec))
 
     cdef bint collect(self, double* statistics) noexcept nogil:
         self.kernel.export(statistics)

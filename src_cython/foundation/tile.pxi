@@ -9,6 +9,7 @@ cdef enum:
     PITCH = TILE // LANES + 1
     STRIDE = PITCH * LANES  # the same in doubles
     NARROW_ROWS = 4  # up to this many columns, loading a tile costs little
+    FEW_CATEGORIES = 4 * LANES  # comparing with each of these is quicker than a binary search
     WORK_BETWEEN_POLLS = 200000000  # multiplications: some tens of milliseconds
     WORK_TO_LOAD_A_ROW = 100  # what a row costs at the least, in the same units
 
@@ -78,7 +79,14 @@ cdef class Gather:
         if not size:
             return
         cdef const double* values = &self.categories[self.firsts[j]]
-        for i in range(n):
+        cdef Py_ssize_t n_vectors = n // LANES if size <= FEW_CATEGORIES else 0
+        cdef vec cells, codes
+        for i in range(n_vectors):
+            cells, codes = (<vec*> x)[i], splat(-1)
+            for at in range(size):
+                codes += (at + 1.0) * is_equal(cells, splat(values[at]))
+            (<vec*> x)[i] = if_greater(is_equal(cells, cells), splat(0), codes, cells)
+        for i in range(n_vectors * LANES, n):
             at, left = 0, size
             while left > 1:  # a binary search without a branch to mispredict
                 half = left // 2
@@ -436,3 +444,16 @@ cdef class Output:
             for i in range(tile.n_rows):
                 for j in range(n_columns):
                     floats[at + i * n_columns + j] = <float> values[j * STRIDE + i]
+
+
+def copy_of_rows(Rows rows not None):
+    """Return the rows as a float64 array."""
+    table = np.empty((rows.n_rows, rows.n_columns))
+    cdef Output output = Output(table)
+    cdef Tile tile = Tile(rows, 0)
+    cdef Py_ssize_t at
+    with nogil:
+        for at from 0 <= at < rows.n_rows by TILE:
+            tile.load(at, rows.n_rows)
+            output.store(tile, tile.x, rows.n_columns)
+    return table

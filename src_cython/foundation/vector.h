@@ -66,6 +66,9 @@ PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) {
 #endif
 }
 
+/* One where `a` equals `b`, and zero elsewhere. */
+PRIMITIVE vec is_equal(vec a, vec b) { return from_bits((vec_bits)(a == b) & to_bits(splat(1))); }
+
 /* vmax and vmin return `b` where either side is NaN. Kernels rely on it to drop NaNs. */
 #ifdef X86
 PRIMITIVE vec vmax(vec a, vec b) { return X86(max_pd)(a, b); }

@@ -17,6 +17,7 @@ cdef extern from "foundation/vector.h" nogil:
     vec load_floats(const float* x)
     vec vfma(vec a, vec b, vec c)
     vec if_greater(vec a, vec b, vec yes, vec no)
+    vec is_equal(vec a, vec b)
     unsigned greater_lanes(vec a, vec b)
     vec scale_down(vec x, vec n)
     vec scale_by_sixteenths(vec p, vec n, vec marked)

@@ -15,6 +15,7 @@ from fastmix._core.dataset import Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.independent import rows
 from fastmix._core.view import Pick, View
+from fastmix._kernels import kernels
 from fastmix.families import Categorical, Gaussian, Poisson
 from fastmix.hmm import CategoricalHMM, GaussianHMM
 
@@ -157,7 +158,17 @@ def test_kernels_gather_lags_within_sequences_and_code_categories(dtype, order):
     )
     view = View(source, picks, np.cumsum([0, *np.subtract(lengths, 2)]), 2)
     assert_array_equal(view[:], expected)
+    assert_array_equal(kernels.copy_of_rows(Dataset(view).rows), expected)
     assert_array_equal(rows("log_densities", Emission(4, 4), Dataset(view)), expected)
     assert_allclose(Dataset(view).of_columns(slice(1, 3)).means, expected[:, 1:3].mean(axis=0))
     with pytest.raises(ValueError, match="do not fit the table"):
         Dataset(View(source[1:], picks, view.bounds, 2))
+
+
+@pytest.mark.parametrize("n_categories", [1, 8, 40])
+def test_kernels_code_gaps_and_strangers(n_categories):
+    categories = 3.0 * np.arange(n_categories) - 2
+    cells = np.tile([*categories, np.nan, np.inf, -np.inf, 0.5], 9)
+    view = View(cells[:, None], [Pick(0, 0, categories)], np.array([0, len(cells)]), 0)
+    expected = np.tile([*range(n_categories), np.nan, -1, -1, -1], 9)
+    assert_array_equal(kernels.copy_of_rows(Dataset(view, accept="any").rows)[:, 0], expected)

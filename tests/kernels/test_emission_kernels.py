@@ -151,6 +151,19 @@ def test_a_large_alphabet():
     check_inference(*random_case(CategoricalHMM, n=100, d=70_000))
 
 
+@pytest.mark.parametrize("n_symbols", [2, 7, 15, 31, 40])  # on each side of the indicators' limit
+def test_symbols_with_gaps_zeros_and_faults(n_symbols):
+    model, X = random_case(CategoricalHMM, n=300, d=n_symbols - 1, missing="marginalize")
+    model.emissionprob_[0] = oracles.normalised(np.arange(n_symbols, dtype=float))
+    X = with_gaps(X.astype(float), 0.2)
+    check_inference(model, X)
+    assert not model.predict_proba(X)[X[:, 0] == 0, 0].any()
+    for bad in (-1, 0.5, n_symbols):
+        with pytest.raises(ValueError, match=r"(?i)symbol"):
+            model.score(np.r_[X[:200], [[bad]], X[200:]])
+    check_step(model, X)
+
+
 def test_tiny_posteriors_are_not_flushed():
     model = assigned(
         GaussianMixture(2, covariance_type="spherical"),
