@@ -39,6 +39,9 @@ MOVEMENT = {
     "y.concentrations": [[0.7], [3]],
     "transition_coefficients": [[[0, 0], [-2, 0.8]], [[-1.5, -0.5], [0, 0]]],
 }
+SHARES = [[0, 0], [0.4, 1]]
+NEAR = {"means": [[0], [1.5]], "covariances": [[[1]], [[0.5]]]}
+VISITS = 5  # rows of each person, in the models that read "who"
 COLUMNS = ["x", "y", "u", "v", "w"]
 
 
@@ -85,6 +88,22 @@ def models():
             HMM(2, [VonMises("y"), Gamma("x", zero_mass=True)], transition_inputs="z"),
             MOVEMENT,
         ),
+        "Mixture, weight input": (
+            Mixture(2, Gaussian("x"), weight_inputs="z"),
+            LEVELS | {"weight_coefficients": SHARES},
+        ),
+        "Mixture of groups, weight input": (
+            Mixture(2, Gaussian("x"), group="who", weight_inputs="age"),
+            NEAR | {"weight_coefficients": SHARES},
+        ),
+        "Panel HMM, start input": (
+            HMM(2, Gaussian("x"), sequence="who", start_inputs="age"),
+            MOVES | LEVELS | {"start_coefficients": SHARES},
+        ),
+        "HMM in continuous time": (
+            HMM(2, Gaussian("x"), time="t"),
+            LEVELS | {"intensities": [[-0.1, 0.1], [0.25, -0.25]]},
+        ),
         "Semi-Markov, negative binomial stays": (
             HMM(2, Gaussian("x"), durations="negative_binomial"),
             LEVELS | SWAP | {"duration_dispersions": [3, 2]},
@@ -92,15 +111,28 @@ def models():
     }
 
 
+def simulated(true, n_rows, random):
+    who = np.arange(n_rows) // VISITS
+    inputs = pd.DataFrame({"z": random.normal(size=n_rows), "who": who})
+    inputs["age"], inputs["t"] = (
+        random.normal(size=n_rows)[who],
+        random.exponential(size=n_rows).cumsum(),
+    )
+    parts = (
+        [part for _, part in inputs.groupby(who)] if getattr(true, "sequence", None) else [inputs]
+    )
+    drawn = [true.sample(len(part), inputs=part)[0] for part in parts]
+    return pd.concat(drawn, ignore_index=True).assign(**inputs)
+
+
 def measure(model, truth, n_repeats, n_rows):
     random = np.random.RandomState(0)
     model.set_params(init=truth, search=False, random_state=random)
-    placeholder = pd.DataFrame(1.0, range(3), [*COLUMNS, "z"])
+    placeholder = pd.DataFrame(1.0, range(3), [*COLUMNS, "z", "who", "age", "t"])
     true = clone(model).set_params(max_iter=0).fit(placeholder)
     covered, residuals, values = [], [], None
     for _ in range(n_repeats):
-        inputs = pd.DataFrame({"z": random.normal(size=n_rows)})
-        table = true.sample(n_rows, inputs=inputs)[0].assign(**inputs)
+        table = simulated(true, n_rows, random)
         residuals.append(true.residuals(table).iloc[:, 0].dropna())
         if values is None:
             with warnings.catch_warnings(action="ignore"):  # that the truth is no maximum

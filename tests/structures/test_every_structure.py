@@ -22,6 +22,9 @@ SETTINGS = {
     "stationary": {"start": "stationary"},
     "inputs": {"transition_inputs": [1]},
     "stationary inputs": {"transition_inputs": [1], "start": "stationary"},
+    "start inputs": {"start_inputs": [1]},
+    "time": {"time": 2},
+    "time and start inputs": {"time": 2, "start_inputs": [1]},
     "poisson": {"durations": "poisson"},
     "negative binomial": {"durations": "negative_binomial"},
     "table": {"durations": "table", "max_duration": 30},
@@ -32,7 +35,8 @@ pytestmark = pytest.mark.parametrize("name", SETTINGS)
 def rows(n_rows, seed=0):
     random = np.random.RandomState(seed)
     states = np.repeat(np.arange(n_rows) % 2, 1 + random.poisson(7, n_rows))[:n_rows]
-    return np.c_[random.normal(2.5 * states), random.normal(size=n_rows)], states
+    levels, inputs = random.normal(2.5 * states), random.normal(size=n_rows)
+    return np.c_[levels, inputs, random.uniform(0.2, 2, n_rows).cumsum()], states
 
 
 def unfitted(name, **settings):
@@ -69,7 +73,7 @@ def test_a_stream_gives_the_posteriors_so_far(name, lag):
     stream, answers = model.stream(lag), []
     for chunk in np.split(X, [1, 2, 9, 10, 650]):
         with pytest.raises(ValueError, match="probability zero"):
-            stream.update([[0.0, 3.0], [1e200, 0.0]])
+            stream.update([[0.0, 3.0, 1e4], [1e200, 0.0, 2e4]])
         answers.append(stream.update(chunk))
     answers = np.concatenate([*answers, stream.flush()])
     for t in (0, 1, 5, 9, 520, 645, 697, 699):
@@ -83,7 +87,7 @@ def test_threads_and_dask_change_nothing(name):
         key: fitted(name).parameters_[key] for key in layout if layout[key].role is Role.LEARNED
     }
     model, fits = unfitted(name, init=init, search=False, tol=1e9), []
-    for n_threads, table in ((1, X), (3, X), (1, dask.array.from_array(X, (25_000, 2)))):
+    for n_threads, table in ((1, X), (3, X), (1, dask.array.from_array(X, (25_000, 3)))):
         with fastmix.threads(n_threads):
             fits.append(clone(model).fit(table, lengths).parameters_)
     for key, value in fits[0].items():
@@ -94,7 +98,7 @@ def test_threads_and_dask_change_nothing(name):
 def test_a_row_without_weight_is_a_gap(name):
     model, X = fitted(name), rows(300)[0]
     is_seen = np.arange(300) % 7 > 1
-    gappy = np.where(is_seen[:, None], X, X + np.array([np.nan, 0]))
+    gappy = np.where(is_seen[:, None], X, X + np.array([np.nan, 0, 0]))
     assert model.score(X, sample_weight=is_seen) == pytest.approx(model.score(gappy), rel=1e-12)
     means = model.predict_proba(gappy) @ model.means_[:, 0]
     np.testing.assert_allclose(model.impute(gappy)[:, 0], np.where(is_seen, X[:, 0], means))
