@@ -112,7 +112,7 @@ def checked(
     return X
 
 
-def _quickest_form(view: View) -> Any:
+def _quickest_form(view: Any) -> Any:
     n_cells = len(view) * len(view.picks)
     if n_cells <= _FEW_CELLS or not view.can_be_gathered():
         return view[:]
