@@ -47,15 +47,27 @@ def read_inputs(binding: ComposedBinding, inputs: Any, n_rows: int, *, begins: b
     return columns
 
 
-def chain_inputs(
-    binding: ComposedBinding, inputs: Any, n_rows: int, *, may_lack: bool = False
+def chain_inputs(binding: ComposedBinding, inputs: Any, n_rows: int) -> Array:
+    """Return the regressors of the transitions, from the table `inputs`."""
+    return regressors_of(binding, inputs, binding.design.structure_inputs, n_rows)
+
+
+def regressors_of(
+    binding: ComposedBinding,
+    inputs: Any,
+    needed: list[int],
+    n_rows: int | None = None,
+    *,
+    may_lack: bool = False,
 ) -> Array:
-    """Return the regressors of the transitions, from the table `inputs`.
+    """Return the regressors that some columns of the table `inputs` make.
 
     With `may_lack`, rows with a missing one are left out.
     """
-    design, needed = binding.design, binding.design.structure_inputs
-    columns = _read_columns(binding, inputs, needed, n_rows)
+    if n_rows is None:
+        inputs = as_table(inputs)
+        n_rows = inputs.shape[0]
+    design, columns = binding.design, _read_columns(binding, inputs, needed, n_rows)
     if may_lack:
         is_whole = ~np.isnan(list(columns.values())).any(axis=0)
         columns = {column: values[is_whole] for column, values in columns.items()}

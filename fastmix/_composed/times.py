@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastmix._composed.cells import NUMERIC, Column, in_utc, is_number
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, as_floats
 from fastmix._estimator.frames import Label
 
 SECONDS = "seconds"  # the unit of dates and durations
@@ -48,6 +48,22 @@ def _as_date(cell: Any, label: Label, row: int) -> object:
 def unit_of(times: Array) -> str | None:
     """Return the unit of the steps, or None if it is the user's own."""
     return SECONDS if times.dtype.kind in "mM" else None
+
+
+def as_steps(name: str, value: Any, unit: str | None) -> Array:
+    """Return an argument's lengths of time as numbers. Durations need a model with a `unit`."""
+    steps = np.ravel(value)
+    if steps.dtype == object and all(isinstance(step, datetime.timedelta) for step in steps):
+        steps = steps.astype("m8[us]")
+    if steps.dtype.kind in "mM":
+        if unit is None or steps.dtype.kind == "M":
+            wanted = "durations or seconds" if unit else "numbers, as the model's times were"
+            raise ValueError(f"{name} must hold {wanted}, got {value!r}.")
+        steps = (steps + np.timedelta64(0, "s")) / np.timedelta64(1, "s")
+    steps = as_floats(name, steps)
+    if not len(steps) or steps.min() < 0:
+        raise ValueError(f"{name} must hold lengths of time that are not negative, got {value!r}.")
+    return steps
 
 
 def steps_between(times: Array, bounds: Array, label: Label, earlier: Array | None = None) -> Array:

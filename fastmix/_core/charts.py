@@ -26,14 +26,20 @@ class Chart:
 
     def __init__(self, value: Array, directions: sparse.sparray, room: Array) -> None:
         self.value, self.directions, self.room = value, sparse.csr_array(directions), room
+        # A product with a small sparse array spends nearly all its time in SciPy's checks.
+        self._entries = np.arange(value.size).repeat(np.diff(self.directions.indptr))
+        self._movers, self._rates = self.directions.indices, self.directions.data
 
     def at(self, coordinates: Array) -> Array:
         """Return the parameter at some coordinates."""
-        return self.value + (self.directions @ coordinates).reshape(self.value.shape)
+        terms = self._rates * coordinates[self._movers]
+        changes = np.bincount(self._entries, terms, self.value.size)
+        return self.value + changes.reshape(self.value.shape)
 
-    def derivative(self, coordinates: Array) -> sparse.sparray | Array:
-        """Return what `directions` is at some coordinates."""
-        return self.directions
+    def slopes(self, gradient: Array, coordinates: Array) -> Array:
+        """Turn a function's derivative by each entry, at some coordinates, into that by those."""
+        terms = self._rates * np.ravel(gradient)[self._entries]
+        return np.bincount(self._movers, terms, len(self.room))
 
 
 class CurvedChart(Chart):
@@ -49,9 +55,11 @@ class CurvedChart(Chart):
         """Return the parameter at some coordinates."""
         return self.function(coordinates)
 
-    def derivative(self, coordinates: Array) -> sparse.sparray | Array:
-        """Return what `directions` is at some coordinates."""
-        return self._differences(coordinates) if coordinates.any() else self.directions
+    def slopes(self, gradient: Array, coordinates: Array) -> Array:
+        """Turn a function's derivative by each entry, at some coordinates, into that by those."""
+        if not coordinates.any():
+            return super().slopes(gradient, coordinates)
+        return np.ravel(gradient) @ self._differences(coordinates)
 
     def _differences(self, coordinates: Array) -> Array:
         slopes = np.empty((self.value.size, len(coordinates)))

@@ -135,6 +135,10 @@ class Data:
         sizes = self.table_lengths()
         return np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes) >= self.n_conditioned
 
+    def places_in_table(self) -> Array:
+        """Return where each row lies in the user's table."""
+        return np.flatnonzero(self.is_modelled()) if self.table_rows is None else self.table_rows
+
     def for_every_row(self, results: Any, unmodelled: ArrayLike = 0) -> Any:
         """Return `results` with each sequence's first repeated for its conditioned rows.
 

@@ -56,7 +56,6 @@ class _Neighbourhood:
         self, gradient: Gradient, origin: Parameters, layout: Layout, charts: dict[str, Chart]
     ) -> None:
         self.gradient, self.origin, self.layout, self.charts = gradient, origin, layout, charts
-        self.transposed = {name: own.directions.T for name, own in charts.items()}
         self.room = np.concatenate([chart.room for chart in self.charts.values()])
         self.edges = np.cumsum([len(chart.room) for chart in self.charts.values()])[:-1]
 
@@ -70,9 +69,8 @@ class _Neighbourhood:
 
     def slopes(self, coordinates: Array) -> Array:
         found = self.gradient(self.at(coordinates))
-        return np.concatenate(
-            [own @ np.ravel(found[name]) for name, own in self.transposed.items()]
-        )
+        parts = zip(self.charts.items(), np.split(coordinates, self.edges), strict=True)
+        return np.concatenate([chart.slopes(found[name], own) for (name, chart), own in parts])
 
     def curvature(self, slopes: Array, weight: float) -> Array:
         """Return minus the Hessian, by differences of the `slopes` at the origin."""

@@ -22,11 +22,16 @@ def scores(binding: Binding, data: Data) -> Array:
     return np.concatenate(data.map(functools.partial(chain.scores, emission)))
 
 
-def count(data: Data) -> int:
-    """Return the number of groups that have any weight."""
+def are_weighted(data: Data) -> Array:
+    """Return which groups have any weight."""
     if data.weights is None:
-        return len(data.bounds) - 1
-    return int(np.count_nonzero(np.add.reduceat(data.weights, data.bounds[:-1])))
+        return np.ones(len(data.bounds) - 1, bool)
+    return np.add.reduceat(data.weights, data.bounds[:-1]) > 0
+
+
+def count(data: Data) -> int:
+    """Return the number of those groups."""
+    return int(np.count_nonzero(are_weighted(data)))
 
 
 def each_row(binding: Binding, what: str, data: Data) -> Array:

@@ -55,6 +55,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
     residuals = methods.residuals_of_rows
     score_components = methods.score_components_of_rows
     relative_entropy = methods.relative_entropy_of_rows
+    class_probabilities = methods.class_probabilities
     reorder = renumbering.reorder
     align_to = renumbering.align_to
 

@@ -91,6 +91,9 @@ class SequenceModel(BaseEstimator):
     residuals = methods.residuals_of_sequences
     score_components = methods.score_components_of_sequences
     relative_entropy = methods.relative_entropy_of_sequences
+    transition_probabilities = methods.transition_probabilities
+    stationary_probabilities = methods.stationary_probabilities
+    start_probabilities = methods.start_probabilities
     forecast_observations = forecasts.forecast_observations
     sample_paths = _states.sample_paths
     expected_durations = _states.expected_durations

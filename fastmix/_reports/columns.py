@@ -23,6 +23,7 @@ from fastmix._estimator.input import read_data
 from fastmix._extras import require
 from fastmix.families._product import shares
 from fastmix.structures import Markov
+from fastmix.structures._grouped import Grouped
 
 
 class Modelled(NamedTuple):
@@ -52,9 +53,10 @@ def fitted_binding(estimator: BaseEstimator) -> Binding:
 
 def markov_of(binding: Binding) -> Markov:
     """Return the structure of an HMM."""
-    if not isinstance(binding.model.structure, Markov):
+    structure = binding.model.structure
+    if not isinstance(structure, Markov) or isinstance(structure, Grouped):
         raise ValueError(f"A {type(binding.estimator).__name__} is not an HMM: it has no chain.")
-    return binding.model.structure
+    return structure
 
 
 def read_rows(binding: Binding, X: Any, **reading: Any) -> Data:

@@ -10,11 +10,13 @@ from scipy.special import entr
 from sklearn.base import BaseEstimator, clone
 
 from fastmix._composed.composition import Composed, note_names
+from fastmix._composed.groups import Groups
 from fastmix._composed.table import as_table
 from fastmix._core import independent
 from fastmix._core.dataset import Data, as_bounds
 from fastmix._core.distributed import is_dask_array
 from fastmix._core.validation import Array
+from fastmix._estimator import groups
 from fastmix._estimator.frames import Label
 from fastmix._reports.columns import densities_and_rows, fitted_binding
 from fastmix.structures import Independent
@@ -27,6 +29,7 @@ class Reading(NamedTuple):
     columns: frozenset[Label] | None = None  # that are modelled, if not simply all
     n_conditioned: int = 0  # rows at the start of each sequence that serve only as lags
     lacks_lag: Array | None = None  # a mask of the rows that follow a lost reading
+    groups: Array | None = None  # the number of each row's, in a mixture that has them
 
 
 def in_memory(X: Any) -> Any:
@@ -52,6 +55,7 @@ def reading_of(unfitted: BaseEstimator, X: Any, lengths: ArrayLike | None) -> Re
         frozenset(design.labels[column] for term in design.terms for column in term.columns),
         design.n_conditioned,
         lacks_lag if lacks_lag.any() else None,
+        None if design.group is None else Groups(reader).numbers,
     )
 
 
@@ -63,12 +67,21 @@ class Scores(NamedTuple):
     joint: float  # that of the rows together with their likeliest states
     posteriors: Array  # of those rows
 
+    @property
+    def sample_size(self) -> float:
+        """The n of the BIC."""
+        return groups.count(self.rows) if self.rows.is_grouped else self.rows.total_weight
+
     def relative_entropy(self) -> float:
         """Return one less the posteriors' mean entropy, as a share of the most it could be."""
         n_states = self.posteriors.shape[1]
         if n_states == 1:
             return 1.0
-        mean = np.average(entr(self.posteriors).sum(axis=1), weights=self.rows.weights)
+        rows, entropies = self.rows, entr(self.posteriors).sum(axis=1)
+        if rows.is_grouped:
+            mean = entropies[rows.bounds[:-1]][groups.are_weighted(rows)].mean()
+        else:
+            mean = np.average(entropies, weights=rows.weights)
         return max(1 - float(mean) / math.log(n_states), 0.0)
 
 

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fastmix._composed.composition import ComposedBinding
-from fastmix._composed.results import chain_inputs
-from fastmix._composed.table import as_table
+from fastmix._composed.results import regressors_of
 from fastmix._core.marginals import Continuous, Discrete, WithZeros
 from fastmix._core.validation import Array
+from fastmix._estimator.binding import Binding
 from fastmix._estimator.frames import Label
 from fastmix._reports.columns import (
     check_known_densities,
@@ -22,7 +22,9 @@ from fastmix._reports.columns import (
     modelled_columns,
     read_rows,
 )
+from fastmix._reports.probabilities import estimates, transitions_at
 from fastmix._reports.residuals import residuals_of
+from fastmix._reports.summary import reach_of, uncertainty_of
 from fastmix.families._angles import Angles, wrapped
 
 _N_TYPICAL_ROWS = 400  # of each state, over whose inputs its density is averaged
@@ -38,8 +40,6 @@ class Observed:
         Its value, or its category's position, in each modelled row. Angles lie from -π to π.
     bounds : ndarray
         Each sequence's first modelled row, then their number.
-    is_modelled : ndarray of bool
-        Which rows of `X` those are.
     categories : ndarray or None
     is_continuous, has_zero_mass : bool
     """
@@ -57,7 +57,7 @@ class Observed:
         self._emission, self._data = densities_and_rows(binding, X, lengths=lengths)
         self._data.check_cells()
         self.label, self.categories = self._column.label, self._column.categories
-        self.bounds, self.is_modelled = self._data.bounds, self._data.is_modelled()
+        self.bounds = self._data.bounds
         j = self._column.span.start + self._column.position
         self.cells = np.asarray(self._data.X[:, j], float)
         if np.isnan(self.cells).all():
@@ -77,7 +77,9 @@ class Observed:
 
     def densities(self, posteriors: Array, grid: Array) -> Array:
         """Return each state's density or probability on a grid, times its share of the cells."""
-        weights = np.asarray(posteriors)[self.is_modelled] * ~np.isnan(self.cells)[:, None]
+        weights = (
+            np.asarray(posteriors)[self._data.places_in_table()] * ~np.isnan(self.cells)[:, None]
+        )
         found = np.zeros((weights.shape[1], len(grid)))
         # Evenly spaced rows could fall in step with a periodic input.
         jitter = np.random.default_rng(0).random(_N_TYPICAL_ROWS)
@@ -102,25 +104,54 @@ class Transitions(NamedTuple):
     label: Label
     grid: Array
     matrices: Array
+    bounds: tuple[Array, ...]  # of any intervals: the lower and the upper
 
 
-def transitions(model: BaseEstimator, X: Any, column: Label | None, n_points: int) -> Transitions:
-    """Return the transitions over an input's range in `X`, with the others at their means."""
+def transitions(
+    model: BaseEstimator,
+    X: Any,
+    column: Label | None,
+    n_points: int,
+    lengths: ArrayLike | None,
+    level: float | None,
+) -> Transitions:
+    """Return the transitions over an input's range in `X`, or up to its longest time step."""
     binding = fitted_binding(model)
+    if isinstance(binding, ComposedBinding) and binding.design.time is not None:
+        design = binding.design
+        label = design.labels[binding.design.time]
+        _position(column, [label], "column of times")
+        label = f"Elapsed {design.time_unit or label}"
+        grid = np.linspace(0, read_rows(binding, X, lengths=lengths).X[:, -1].max(), n_points)
+        inputs = grid[:, None]
+    else:
+        label, grid, inputs = _along_an_input(binding, X, column, n_points)
+    matrices = transitions_at(binding, inputs)
+    if level is None:
+        with np.errstate(under="ignore"):
+            return Transitions(label, grid, matrices(binding), ())
+    reach, uncertainty = reach_of(level), uncertainty_of(binding, X, "A plot", lengths=lengths)
+    values, _, *bounds = estimates(matrices, uncertainty, reach)
+    return Transitions(label, grid, values, tuple(bounds))
+
+
+def _along_an_input(
+    binding: Binding, X: Any, column: Label | None, n_points: int
+) -> tuple[Label, Array, Array]:
+    """Return an input's name, its range, and regressors with the others at their means."""
     if not isinstance(binding, ComposedBinding) or not binding.design.structure_inputs:
-        raise ValueError("The model has no transition_inputs. Use transition_matrix.")
-    design, X = binding.design, as_table(X)
+        markov_of(binding)
+        raise ValueError("The model has no transition_inputs or time. Use transition_matrix.")
+    design = binding.design
     labels = [design.name(use) for use in design.uses[design.structure_span]]
     # An input with levels stands for the first of them that has a coefficient.
     columns = [design.labels[use.column] for use in design.uses[design.structure_span]]
     column = labels[columns.index(column)] if column in columns else column
     j = _position(column, labels, "transition input")
-    values = chain_inputs(binding, X, X.shape[0], may_lack=True)
+    values = regressors_of(binding, X, design.structure_inputs, may_lack=True)
     inputs = np.tile(values.mean(axis=0), (n_points, 1))
     inputs[:, j] = np.linspace(values[:, j].min(), values[:, j].max(), n_points)
-    with np.errstate(under="ignore"):
-        matrices = np.exp(markov_of(binding).pack(binding).log_matrices(inputs))
-    return Transitions(labels[j], inputs[:, j], matrices)
+    return labels[j], inputs[:, j], inputs
 
 
 def stay_probabilities(model: BaseEstimator, longest: int) -> Array:

@@ -8,13 +8,15 @@ Steps are sized by how much the log-likelihood bends over them, so units do not 
 coordinates are strongly correlated, the differences are taken again along the principal axes.
 """
 
+import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from fastmix._core.charts import Chart
 from fastmix._core.dataset import Data
 from fastmix._core.expectation import ImpossibleDataError
 from fastmix._core.model import Model
@@ -44,13 +46,7 @@ _SINGULAR = 1e-4  # an eigenvalue that cannot be told from zero, in the same uni
 _MOST_REFINEMENTS = 5
 # An entry is undetermined if a step along flat directions has this share of its variance.
 _UNDETERMINED = 1e-2
-
-
-class Errors(NamedTuple):
-    """Standard errors by name, which are NaN for values on a bound or that the data leave open."""
-
-    standard_errors: dict[str, Array]
-    shortfall: float  # how much a Newton step would add to the log-likelihood
+_DELTA = 1e-3  # standard errors, over which a function of the parameters is differenced
 
 
 class _Point(NamedTuple):
@@ -105,7 +101,8 @@ class _Surface:
         n_without = int(np.count_nonzero(~self.has_score))
         _check_size(n_without, MOST_WITHOUT_GRADIENT, "free parameters without a gradient")
 
-    def _moved(self, coordinates: Array) -> dict[str, Array]:
+    def moved(self, coordinates: Array) -> dict[str, Array]:
+        """Return the parameters that some coordinates change."""
         return {
             name: self.charts[name].at(coordinates[span])
             for name, span in self.spans.items()
@@ -114,13 +111,13 @@ class _Surface:
 
     def allows(self, coordinates: Array) -> bool:
         """Return whether the constraints hold at some coordinates."""
-        moved = self._moved(coordinates)
+        moved = self.moved(coordinates)
         return all(self.layout[name].allows(value) for name, value in moved.items())
 
     def at(self, coordinates: Array) -> _Point:
         """Do an E-step."""
         check_interrupt()
-        parameters = self.parameters | self._moved(coordinates)
+        parameters = self.parameters | self.moved(coordinates)
         statistics = self.model.expect(parameters, self.data)
         gradient = self.model.gradient(parameters, statistics)
         return _Point(coordinates, statistics.log_likelihood, gradient)
@@ -130,8 +127,8 @@ class _Surface:
         score = np.zeros(self.size)
         for name, span in self.spans.items():
             if name in point.gradient:
-                derivative = self.charts[name].derivative(point.coordinates[span])
-                score[span] = np.ravel(point.gradient[name]) @ derivative
+                chart = self.charts[name]
+                score[span] = chart.slopes(point.gradient[name], point.coordinates[span])
         return score
 
     def either_side(self, step: Array) -> tuple[float, list[_Point]]:
@@ -172,11 +169,57 @@ class _Surface:
         )
 
 
-def standard_errors(model: Model, parameters: Parameters, data: Data) -> Errors:
-    """Return the errors of the parameters that are learned and not frozen."""
+@dataclasses.dataclass
+class Uncertainty:
+    """That of the free parameters. Errors are NaN for values on a bound or that data leave open."""
+
+    surface: _Surface
+    axes: Array  # in coordinates: independent directions, each one standard error long
+    is_flat: Array  # for each axis: whether the data say nothing along it
+    shortfall: float  # how much a Newton step would add to the log-likelihood
+
+    @property
+    def estimate(self) -> Parameters:
+        """All the parameters."""
+        return self.surface.parameters
+
+    def of_parameters(self) -> dict[str, Array]:
+        """Return the standard error of each entry of the free parameters."""
+        with np.errstate(under="ignore", over="ignore"):
+            return {
+                name: self._of_entries(chart, self.axes[self.surface.spans[name]])
+                for name, chart in self.surface.charts.items()
+            }
+
+    def _of_entries(self, chart: Chart, axes: Array) -> Array:
+        errors = np.full(chart.value.size, np.nan)
+        moving = np.flatnonzero(np.diff(chart.directions.indptr))
+        changes = chart.directions[moving] @ axes
+        # hypot, since the squares of errors in very small or large units are out of range.
+        sides = changes[:, ~self.is_flat], changes[:, self.is_flat]
+        errors[moving] = _if_known(*(np.hypot.reduce(own, axis=1, initial=0.0) for own in sides))
+        return errors.reshape(chart.value.shape)
+
+    def of_function(self, function: Callable[[Parameters], Array]) -> Array:
+        """Return the standard error of each value of a smooth function, by the delta method."""
+        spreads = np.zeros((2, *function(self.estimate).shape))
+        for axis, side in zip(_DELTA * self.axes.T, self.is_flat.astype(int), strict=True):
+            check_interrupt()
+            ahead, behind = ({**self.estimate, **self.surface.moved(own)} for own in (axis, -axis))
+            change = (function(ahead) - function(behind)) / (2 * _DELTA)
+            spreads[side] = np.hypot(spreads[side], change)
+        return _if_known(*spreads)
+
+
+def _if_known(determined: Array, open_: Array) -> Array:
+    return np.where(open_ < math.sqrt(_UNDETERMINED) * determined, determined, np.nan)
+
+
+def uncertainty(model: Model, parameters: Parameters, data: Data) -> Uncertainty:
+    """Measure the information in `data` on the parameters that are learned and not frozen."""
     with np.errstate(under="ignore", over="ignore"):
         surface = _Surface(model, parameters, data)
-        differences, held_back = _along_coordinates(surface)
+        differences, loose, held_back = _along_coordinates(surface)
         information = _information(surface, differences)
         for _ in range(_MOST_REFINEMENTS):
             refined = _along_principal_axes(surface, differences, information)
@@ -186,15 +229,14 @@ def standard_errors(model: Model, parameters: Parameters, data: Data) -> Errors:
         values, vectors = np.linalg.eigh(information)
         is_flat = values < _SINGULAR
         vectors = vectors / np.sqrt(_BEND * np.where(is_flat, 1.0, values))
-        axes = _steps(surface, differences) @ vectors  # each is one standard error long
-        errors = {
-            name: _spread(chart.directions, axes[surface.spans[name]], is_flat).reshape(
-                chart.value.shape
-            )
-            for name, chart in surface.charts.items()
-        }
+        axes = _steps(surface, differences) @ vectors
     slopes = np.array([difference.slope for difference in differences]) @ vectors[:, ~is_flat]
-    return Errors(errors, shortfall=max(float(slopes @ slopes / 2), held_back))
+    return Uncertainty(
+        surface,
+        axes=np.hstack((axes, _steps(surface, loose) / math.sqrt(_BEND))),
+        is_flat=np.append(is_flat, np.ones(len(loose), bool)),
+        shortfall=max(float(slopes @ slopes / 2), held_back),
+    )
 
 
 def _check_size(count: int, most: int, what: str) -> None:
@@ -213,12 +255,12 @@ def _steps(surface: _Surface, differences: list[_Difference]) -> Array:
     return np.reshape([found.step for found in differences], (len(differences), surface.size)).T
 
 
-def _along_coordinates(surface: _Surface) -> tuple[list[_Difference], float]:
-    """Return a difference for each coordinate that is neither flat nor on a bound.
+def _along_coordinates(surface: _Surface) -> tuple[list[_Difference], list[_Difference], float]:
+    """Return the differences of the free coordinates, and those of the flat ones without a bound.
 
     The number is about the most that one of the others would gain by going halfway to its bound.
     """
-    differences, held_back = [], 0.0
+    differences, loose, held_back = [], [], 0.0
     share = math.sqrt(_BEND / max(surface.data.total_weight, 1.0))
     for name, chart in surface.charts.items():
         for j, room in enumerate(chart.room.tolist(), surface.spans[name].start):
@@ -237,7 +279,9 @@ def _along_coordinates(surface: _Surface) -> tuple[list[_Difference], float]:
                     held_back = max(held_back, abs(found.slope) * n_steps / 2)
             if is_free:
                 differences.append(found)
-    return differences, held_back
+            elif room == math.inf:
+                loose.append(found)
+    return differences, loose, held_back
 
 
 def _has_score(surface: _Surface, differences: list[_Difference]) -> Array:
@@ -286,17 +330,3 @@ def _along_principal_axes(
             size = 1 / math.sqrt(max(abs(value), _SINGULAR))
             refined[i] = surface.difference(direction, size, largest)
     return refined if is_needed else None
-
-
-def _spread(directions: sparse.sparray, axes: Array, is_flat: Array) -> Array:
-    """Return the standard error of each entry of a parameter."""
-    errors = np.full(directions.shape[0], np.nan)
-    moving = np.flatnonzero(np.diff(directions.indptr))
-    changes = directions[moving] @ axes
-    # hypot, since the squares of errors in very small or large units are out of range.
-    determined, open_ = (
-        np.hypot.reduce(changes[:, chosen], axis=1, initial=0.0) for chosen in (~is_flat, is_flat)
-    )
-    is_known = open_ < math.sqrt(_UNDETERMINED) * determined
-    errors[moving[is_known]] = determined[is_known]
-    return errors

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fastmix._core.validation import Array
+from fastmix._reports import probabilities
 from fastmix._reports.comparison import scores_of
 from fastmix._reports.residuals import residuals
 from fastmix._reports.states import score_components
@@ -145,7 +146,8 @@ def relative_entropy_of_rows(
 ) -> float:
     """Return how clearly the rows fall into components, from zero to one.
 
-    It is 1 + Σ r log r / (n log K), for the probabilities r that `predict_proba` gives.
+    It is 1 + Σ r log r / (n log K), for the probabilities r that `predict_proba` gives. With
+    groups, each counts once, whatever its size.
 
     Parameters
     ----------
@@ -183,3 +185,121 @@ def relative_entropy_of_sequences(
         One if every row's state is certain, as it is where there is only one.
     """
     return scores_of(self, X, lengths=lengths, sample_weight=sample_weight).relative_entropy()
+
+
+def class_probabilities(
+    self: BaseEstimator,
+    X: ArrayLike,
+    *,
+    inputs: ArrayLike | None = None,
+    level: float = 0.95,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> Any:
+    """Return the weights at given inputs, with confidence intervals.
+
+    Parameters
+    ----------
+    X, level, sample_weight, labels
+        As in `summary`.
+    inputs : frame or array-like, optional
+        A table like `X`, each of whose rows holds values of the `weight_inputs`.
+        By default, their means in the training data.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns of `summary`, by any "row" of `inputs` and then by "component".
+    """
+    reading = {"sample_weight": sample_weight, "labels": labels}
+    return probabilities.report(self, "class", X, level, inputs, **reading)
+
+
+def start_probabilities(
+    self: BaseEstimator,
+    X: ArrayLike,
+    lengths: ArrayLike | None = None,
+    *,
+    inputs: ArrayLike | None = None,
+    level: float = 0.95,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> Any:
+    """Return the first state's probabilities at given inputs, with confidence intervals.
+
+    Parameters
+    ----------
+    X, lengths, level, sample_weight, labels
+        As in `summary`.
+    inputs : frame or array-like, optional
+        A table like `X`, each of whose rows holds values of the inputs of the first state.
+        By default, their means in the training data.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns of `summary`, by any "row" of `inputs` and then by "state".
+    """
+    reading = {"lengths": lengths, "sample_weight": sample_weight, "labels": labels}
+    return probabilities.report(self, "start", X, level, inputs, **reading)
+
+
+def stationary_probabilities(
+    self: BaseEstimator,
+    X: ArrayLike,
+    lengths: ArrayLike | None = None,
+    *,
+    inputs: ArrayLike | None = None,
+    level: float = 0.95,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> Any:
+    """Return each state's long-run share, were the inputs to last, with confidence intervals.
+
+    Parameters
+    ----------
+    X, lengths, level, sample_weight, labels
+        As in `summary`.
+    inputs : frame or array-like, optional
+        A table like `X`, each of whose rows holds values of the `transition_inputs`.
+        By default, their means in the training data.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns of `summary`, by any "row" of `inputs` and then by "state".
+    """
+    reading = {"lengths": lengths, "sample_weight": sample_weight, "labels": labels}
+    return probabilities.report(self, "stationary", X, level, inputs, **reading)
+
+
+def transition_probabilities(
+    self: BaseEstimator,
+    X: ArrayLike,
+    lengths: ArrayLike | None = None,
+    *,
+    inputs: ArrayLike | None = None,
+    elapsed: ArrayLike | None = None,
+    level: float = 0.95,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+) -> Any:
+    """Return the transition matrix at given inputs or time steps, with confidence intervals.
+
+    Parameters
+    ----------
+    X, lengths, level, sample_weight, labels
+        As in `summary`.
+    inputs : frame or array-like, optional
+        A table like `X`, each of whose rows holds values of the `transition_inputs`.
+        By default, their means in the training data.
+    elapsed : float, timedelta or list of those, optional
+        For a model with `time`, which needs it: how much time passes.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns of `summary`, by any "row" of `inputs` or "elapsed" time, "from" and "to".
+    """
+    reading = {"lengths": lengths, "sample_weight": sample_weight, "labels": labels}
+    return probabilities.report(self, "transition", X, level, inputs, elapsed, **reading)

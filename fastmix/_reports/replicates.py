@@ -14,7 +14,11 @@ from fastmix._core.support import CODES
 from fastmix._core.validation import Array
 from fastmix._estimator.binding import Binding
 from fastmix._estimator.frames import library_of, with_columns
-from fastmix._reports.columns import check_known_densities, fitted_binding, read_rows
+from fastmix._reports.columns import (
+    check_known_densities,
+    fitted_binding,
+    read_rows,
+)
 from fastmix._reports.drawing import carry_lags, draw_rows, drawn_cells
 from fastmix.structures import Independent
 from fastmix.structures._passes.sweep import as_swept, unobserved
@@ -41,7 +45,7 @@ class Replicates:
         self._binding, self._X = fitted_binding(model), X
         check_known_densities(self._binding, "A bootstrap")
         data = read_rows(self._binding, fitted_to, **reading)
-        self._modelled = rows[data.is_modelled() if data.table_rows is None else data.table_rows]
+        self._modelled = rows[data.places_in_table()]
         self._data = data.in_memory()
 
     def draw(self, n_tables: int, random_state: np.random.RandomState) -> list[Any]:

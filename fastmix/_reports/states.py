@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from fastmix._composed.composition import ComposedBinding
-from fastmix._composed.results import chain_inputs
-from fastmix._composed.table import as_table
+from fastmix._composed.results import regressors_of
 from fastmix._core import independent
 from fastmix._core.dataset import Dataset
 from fastmix._core.emissions import Emission
@@ -80,7 +79,7 @@ def sample_paths(
 
 
 def expected_durations(self: BaseEstimator, *, inputs: ArrayLike | None = None) -> Array:
-    """Return the mean number of steps that a stay in each state lasts.
+    """Return the mean number of steps that a stay in each state lasts or, with `time`, how long.
 
     Parameters
     ----------
@@ -97,6 +96,6 @@ def expected_durations(self: BaseEstimator, *, inputs: ArrayLike | None = None) 
     if inputs is not None:
         if not isinstance(binding, ComposedBinding) or not binding.design.structure_inputs:
             raise ValueError("inputs are only for a model with transition_inputs.")
-        values = chain_inputs(binding, inputs, as_table(inputs).shape[0])
+        values = regressors_of(binding, inputs, binding.design.structure_inputs)
     with np.errstate(under="ignore"):
         return markov_of(binding).mean_stays(binding, values)

@@ -140,6 +140,11 @@ def transition_matrix(model: Any, *, names: Names | None = None, ax: Axes | None
         The axes drawn on.
     """
     model = getattr(model, "best_estimator_", model)
+    if any(getattr(model, name, None) is not None for name in ("time", "transition_inputs")):
+        raise ValueError(
+            "With time or transition_inputs, each row has a matrix of its own. Use "
+            "transition_curves, or draw one from the model's transition_probabilities."
+        )
     if hasattr(model, "fit") and not hasattr(model, "transmat_"):
         raise ValueError(f"This {type(model).__name__} is not fitted or has no transitions.")
     matrix = check_array(getattr(model, "transmat_", model), input_name="transmat_")

@@ -152,7 +152,7 @@ def residual_autocorrelation(
     """Draw the autocorrelation of a column's residuals.
 
     Under the model, each bar ends in the band with probability 0.95. Pairs of rows never cross
-    sequences, and leave out residuals that are missing or infinite.
+    sequences or groups, and leave out residuals that are missing or infinite.
 
     Parameters
     ----------

@@ -35,21 +35,27 @@ def transition_curves(
     X: ArrayLike,
     column: str | int | None = None,
     *,
+    level: float | None = None,
+    lengths: ArrayLike | None = None,
     names: Names | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the probability of each change of state against one input.
+    """Draw the probability of each change of state against one input, or the elapsed time.
 
     A curve has the colour of the state that is left. Other inputs are at their means in `X`.
 
     Parameters
     ----------
     model : estimator
-        A fitted HMM with `transition_inputs`.
+        A fitted HMM with `transition_inputs` or `time`.
     X : frame or array-like of shape (n_samples, n_features)
         The data, over whose range the curves run.
     column : str or int, optional
         One of the inputs: its name, or its position if `X` had no names. By default the first.
+    level : float, optional
+        That of confidence bands, such as 0.95. `X` must then be the data of the fit.
+    lengths : array-like of shape (n_sequences,), optional
+        The number of rows in each sequence.
     names : sequence or dict, optional
         A name for each state.
     ax : matplotlib.axes.Axes, optional
@@ -60,7 +66,8 @@ def transition_curves(
     matplotlib.axes.Axes
         The axes drawn on.
     """
-    label, grid, matrices = curves.transitions(chosen_model(model), X, column, _N_POINTS)
+    model = chosen_model(model)
+    label, grid, matrices, bounds = curves.transitions(model, X, column, _N_POINTS, lengths, level)
     n_states = matrices.shape[-1]
     titles, colors = state_names(names, n_states), state_colors(n_states)
     moves = np.argwhere(matrices.any(axis=0) & ~np.eye(n_states, dtype=bool))
@@ -71,6 +78,9 @@ def transition_curves(
         ax.plot(grid, matrices[:, i, j], color=colors[i], linestyle=_DASHES[rank % len(_DASHES)])[0]
         for (i, j), rank in zip(moves, ranks, strict=True)
     ]
+    for i, j in moves if bounds else ():
+        lower, upper = (bound[:, i, j] for bound in bounds)
+        ax.fill_between(grid, lower, upper, color=colors[i], alpha=0.2, linewidth=0)
     ax.set(xlabel=column_name(label), ylabel="Transition probability", ylim=(0, None))
     add_legend(ax, lines, [f"{titles[i]} → {titles[j]}" for i, j in moves])
     return ax

@@ -109,6 +109,11 @@ def sound_fit(unfitted: BaseEstimator, data: Data) -> tuple[BaseEstimator, Score
 def _held_out(
     unfitted: BaseEstimator, data: Data, fold: Fold, comparable: Callable[[Data], Data]
 ) -> float:
+    if fold.cuts_sequences and getattr(unfitted, "start_inputs", None) is not None:
+        raise ValueError(
+            "start_inputs describe where a sequence begins, so each fold must hold whole "
+            "sequences. Use no more folds than there are sequences"
+        )
     model, scores = sound_fit(unfitted, comparable(data.share(fold.train)))
     if fold.cuts_sequences:  # a stretch can begin in any state, as often as that state occurs
         model = copy.deepcopy(model)
@@ -116,6 +121,8 @@ def _held_out(
     test = comparable(data.share(fold.test))._replace(labels=None)
     if test.is_chain:
         total = float(model.score(test.X, **test.keywords))
+    elif scores.rows.is_grouped:
+        total = scores_of(model, test.X, **test.keywords).log_likelihood
     else:  # a Bayesian mixture's own score is an expectation, and not a density
         each = getattr(model, "score_predictive", model.score_samples)(test.X).astype(float)
         total = float(each.sum() if test.weights is None else each @ test.weights)
@@ -131,7 +138,7 @@ def fit_measures(scores: Scores) -> dict[str, Any]:
 
 def information_criteria(n_parameters: int, scores: Scores) -> dict[str, Any]:
     """Return those columns of the selector's table."""
-    penalty = n_parameters * math.log(scores.rows.total_weight)
+    penalty = n_parameters * math.log(scores.sample_size)
     return {
         "n_parameters": n_parameters,
         "bic": penalty - 2 * scores.log_likelihood,

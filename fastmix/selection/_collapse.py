@@ -73,7 +73,7 @@ def check_collapse(model: BaseEstimator, data: Data, scores: Scores) -> None:
     weights = np.ones(rows.n_rows) if rows.weights is None else rows.weights
     counts = weights @ scores.posteriors
     states = np.where(weights > 0, scores.posteriors.argmax(axis=1), -1)
-    numbers = data.numbers[rows.is_modelled()] if rows.n_conditioned else data.numbers
+    numbers = data.numbers[rows.places_in_table()]
     if len(counts) > 1 and counts.min() < _FEWEST_ROWS:
         members = numbers[(states >= 0) & (counts[states] < _FEWEST_ROWS)]
         raise CollapseError(f"a component holds {counts.min():.1f} rows", members, model)

@@ -63,8 +63,16 @@ class Data(NamedTuple):
             return self.subset(shares)
         return self._replace(weights=shares).subset(shares > 0)
 
-    def folds(self, n_folds: int, seed: int) -> Iterator[Fold]:
-        """Yield folds of rows, of whole sequences or, if those are too few, of stretches."""
+    def folds(self, n_folds: int, seed: int, groups: np.ndarray | None = None) -> Iterator[Fold]:
+        """Yield folds of rows, of whole `groups` or sequences, or else of stretches."""
+        if groups is not None:
+            distinct = np.unique(groups)
+            if n_folds > len(distinct):
+                raise ValueError(f"cv={n_folds} exceeds the {len(distinct)} groups.")
+            for _, test in KFold(n_folds, shuffle=True, random_state=seed).split(distinct):
+                is_held = np.isin(groups, distinct[test])
+                yield Fold(~is_held, is_held)
+            return
         indices, weights = np.arange(len(self.numbers)), self.weights
         if self.lengths is None and weights is not None and _are_counts(weights):
             if n_folds > weights.sum():
@@ -154,6 +162,25 @@ class CommonRows:
         gaps = [own.lacks_lag for own in valid if own.lacks_lag is not None]
         is_shared = len(gaps) == len(valid) and all(np.array_equal(own, gaps[0]) for own in gaps)
         self._passed = data.numbers[np.any(gaps, axis=0)] if gaps and not is_shared else None
+        self._numbers, self._groups = data.numbers, [own.groups for own in valid]
+
+    def groups(self, data: Data, criterion: str) -> np.ndarray | None:
+        """Return the group of each row of `data`, or raise if the candidates disagree too much."""
+        known = [own for own in self._groups if own is not None]
+        if not known:
+            return None
+        is_shared = all(np.array_equal(own, known[0]) for own in known)
+        if criterion == "heldout" and not is_shared:
+            raise ValueError(
+                "The candidates have different groups, so the folds cannot keep them all whole. "
+                "Give cv folds of your own, or use criterion='aic'."
+            )
+        if criterion in ("bic", "icl") and not (is_shared and len(known) == len(self._groups)):
+            raise ValueError(
+                f"The candidates have different groups, but {criterion.upper()} counts groups, so "
+                "their values cannot be compared. Use criterion='aic' or 'heldout'."
+            )
+        return known[0][np.searchsorted(self._numbers, data.numbers)]
 
     def of(self, index: int, data: Data) -> Data:
         """Return what a candidate should be given of `data`, which may be a part of the whole."""

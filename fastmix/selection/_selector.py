@@ -58,9 +58,9 @@ class ModelSelector(MetaEstimatorMixin, BaseEstimator):
         prefers components that do not overlap. "heldout" is -2 times the cross-validated
         log-likelihood, and the only choice for variational models.
     cv : int or list of (train, test), default=5
-        The number of folds for "heldout". A mixture's rows are shuffled. An HMM holds out whole
-        sequences or, if they are fewer than the folds, stretches of them. Or give each fold's two
-        arrays of row numbers.
+        The number of folds for "heldout". A mixture's rows, or its whole groups, are shuffled. An
+        HMM holds out whole sequences or, if they are fewer than the folds, stretches of them. Or
+        give each fold's two arrays of row numbers.
     screen : bool, default=True
         Whether to search only the candidates that can win, when a ``Mixture`` is chosen by BIC on
         at least 5,000 rows. The others get a short run of EM.
@@ -268,10 +268,13 @@ def _try_all(
     data: Data,
     seed: int,
 ) -> list[Outcome]:
-    folds = []
-    if selector.criterion == "heldout":
-        cv = selector.cv
-        folds = list(data.given_folds(cv) if isinstance(cv, Sequence) else data.folds(cv, seed))
+    folds, groups, criterion, cv = [], None, selector.criterion, selector.cv
+    if criterion != "heldout":
+        groups = common.groups(data, criterion)
+    elif isinstance(cv, Sequence):
+        folds = list(data.given_folds(cv))
+    else:
+        folds = list(data.folds(cv, seed, common.groups(data, criterion)))
     ticks, lock = iter(progress_bar(grid, "Candidates", show=selector.progress)), threading.Lock()
     next(ticks)
 
@@ -289,7 +292,12 @@ def _try_all(
         return outcome
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        if selector.screen and selector.criterion == "bic" and can_be_screened(models, data):
+        if (
+            selector.screen
+            and criterion == "bic"
+            and groups is None
+            and can_be_screened(models, data)
+        ):
             return Screening(grid, models, data, search).run(tick)
         return parallel_map(run, range(len(grid)))
 

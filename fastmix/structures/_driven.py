@@ -174,5 +174,5 @@ class Driven(Swept):
     def long_run(self, parameters: Parameters) -> Array:
         raise ValueError(
             "With transition_inputs, the stationary distribution depends on the inputs, so the "
-            "model has none of its own."
+            "model has none of its own. Use stationary_probabilities."
         )

@@ -254,7 +254,7 @@ def long_run_shares(initial: Array, transitions: Array) -> Array:
     """Return the share of time that a chain spends in each state, from the given first one."""
     # Staying put half the time removes periods. Squaring never subtracts, so even the smallest
     # transitions keep their precision.
-    power = (transitions + np.eye(len(transitions))) / 2
+    power = (transitions + np.eye(transitions.shape[-1])) / 2
     with np.errstate(under="ignore"):
         for _ in range(_MOST_SQUARINGS):
             previous, power = power, normalised(power @ power)
