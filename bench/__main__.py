@@ -9,13 +9,12 @@ COMMANDS = (
     "census",
     "targets",
     "quality",
-    "specialists",
+    "features",
     "states",
     "compare",
     "sweep",
     "limits",
     "threads",
-    "chains",
     "memory",
 )
 

@@ -17,7 +17,8 @@ from fastmix._kernels import INSTRUCTION_SET
 ROOT = Path(__file__).resolve().parent.parent
 # A run on a forced instruction set has sections of its own in the docs, or none.
 FORCED_ISA = os.environ.get("FASTMIX_ISA")
-_PAGES = (ROOT / "docs" / "benchmarks.md", ROOT / "README.md")
+_PAGES = (*ROOT.glob("docs/*.md"), ROOT / "README.md")
+_NOTABLE_SPREAD = 0.05
 
 
 class Table:
@@ -45,7 +46,8 @@ def duration(seconds):
 
 
 def with_spread(timing):
-    return f"{duration(timing.median)} ± {timing.spread:.0%}"
+    spread = f" ± {timing.spread:.0%}" if timing.spread >= _NOTABLE_SPREAD else ""
+    return duration(timing.median) + spread
 
 
 def three_figures(number):
@@ -60,7 +62,9 @@ def times(ratio):
 
 def conditions(*packages, others=()):
     """Describe the processor, instruction set, threads and versions."""
-    named = re.search(r"model name\s*: (.*)", CPU_INFO)
+    # A virtual machine may give only a brand as the name, which the numbers then complete.
+    named = re.search(r"cpu family\s*: (.*)\nmodel\s*: (.*)\nmodel name\s*: (.*)", CPU_INFO)
+    processor = named.expand(r"\3 (family \1, model \2)") if named else platform.machine()
     blas = {pool["architecture"] for pool in threadpool_info() if "architecture" in pool}
     versions = []
     for package in ("numpy", *packages):
@@ -69,8 +73,7 @@ def conditions(*packages, others=()):
         except PackageNotFoundError:
             versions.append(f"no {package}")
     return (
-        f"{named[1] if named else platform.machine()}, "
-        f"{thread_count()} thread{'s' * (thread_count() > 1)}, "
+        f"{processor}, {thread_count()} thread{'s' * (thread_count() > 1)}, "
         f"fastmix {fastmix.__version__} on {INSTRUCTION_SET}, "
         f"Python {platform.python_version()}, {', '.join([*versions, *others])}"
         + (f", OpenBLAS kernel {' and '.join(sorted(blas))}." if blas else ".")
@@ -98,11 +101,8 @@ def new_figure(**options):
     return Figure(layout="constrained", **options)
 
 
-def save_chart(options, figure, name):
-    """Write a chart where ``--chart`` says or, if the run is published, into the docs."""
-    is_published = options.publish and not FORCED_ISA
-    if path := options.chart or (is_published and ROOT / "docs" / "images" / name):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=110)
-        print(f"Wrote {os.path.relpath(path)}.")
+def save_chart(figure, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=110)
+    print(f"Wrote {os.path.relpath(path)}.")

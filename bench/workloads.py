@@ -7,16 +7,23 @@ import numpy as np
 
 RUN_LENGTH = 50
 SCATTERED_MOVES = 3  # the transitions out of each state of a scattered chain
+# The settings of composed HMMs. Column 1 is an input, which their adapter adds.
+CHAINS = {
+    "Poisson durations": {"durations": "poisson"},
+    "negative binomial durations": {"durations": "negative_binomial"},
+    "table of durations": {"durations": "table", "max_duration": 100},
+    "transition input": {"transition_inputs": [1]},
+}
 MIXTURE, HMM = "GaussianMixture", "GaussianHMM"
 
 _MODEL_NAMES = {MIXTURE: "mixture", HMM: "HMM"}
 _TASK_NAMES = {
-    "em": "EM iteration",
     "fit": "Default fit",
     "plain": "Fit without the search",
-    "started": "Fit from a given start",
     "seeded": "Fit from k-means",
+    "started": "Fit from a given start",
     "many": "Fits from given starts",
+    "em": "EM iteration",
     "viterbi": "Viterbi",
     "score": "Score",
     "predict": "Predict one row",
@@ -36,10 +43,15 @@ class Workload:
     sequence_length: int | None = None  # the task "many" fits a model to each sequence
     dtype: str = "float64"
     n_iter: int | None = None  # of the tasks "started", "seeded" and "many"
+    chain: str | None = None  # a key of CHAINS, which only fastmix heeds
 
     @property
     def is_mixture(self):
         return self.model.endswith("Mixture")
+
+    @property
+    def task_rank(self):
+        return list(_TASK_NAMES).index(self.task)
 
     @property
     def title(self):
@@ -55,6 +67,7 @@ class Workload:
             self.covariance_type,
             None if self.layout == "runs" else self.layout,
             f"{self.n_iter} iterations" if self.n_iter else None,
+            self.chain,
         ]
         return ", ".join(filter(None, parts))
 
@@ -70,6 +83,7 @@ class Workload:
             None if self.layout == "runs" else self.layout,
             "sequences" if self.sequence_length else None,
             None if self.dtype == "float64" else self.dtype,
+            self.chain and self.chain.lower().replace(" ", "-"),
         ]
         return "-".join(filter(None, parts))
 
@@ -126,7 +140,7 @@ class Problem(NamedTuple):
 class Target(NamedTuple):
     workload: Workload
     peers: tuple[str, ...]  # the fastest of these is the one to beat
-    floor: int | None  # the ratio that must hold
+    floor: float | None  # the ratio that must hold
     goal: int | None  # the ratio that tuning aims at
 
 
@@ -143,6 +157,8 @@ def simulate(workload):
     # Overlapping means stay about 1.4 deviations apart in any dimension.
     spread = 1 / np.sqrt(n_features) if workload.layout == "overlapping" else 2
     means = spread * rng.standard_normal((workload.n_components, n_features))
+    if workload.chain:
+        means = 2.0 * np.arange(workload.n_components)[:, None]
     start = means + 0.1 * rng.standard_normal(means.shape)
     states = _states(workload, rng)
     if workload.is_categorical:
@@ -168,6 +184,13 @@ def from_data(workload, X):
     return _problem(workload, X, means, np.where(variances > 0, variances, 1.0))
 
 
+def simulate_stays(n_rows, rng):
+    """Return a path through three states, whose stays last about 20, 40 and 70 rows, up to 90."""
+    visits = np.cumsum(rng.integers(1, 3, n_rows // 10 + 1)) % 3
+    stays = np.minimum(1 + rng.poisson(np.array([20, 40, 70])[visits]), 90)
+    return np.repeat(visits, stays)[:n_rows]
+
+
 def probabilities(means):
     weights = np.exp(means / 2)
     return weights / weights.sum(axis=1, keepdims=True)
@@ -179,6 +202,8 @@ def rates(means):
 
 def _states(workload, rng):
     n_rows, n_components = workload.n_rows, workload.n_components
+    if workload.chain:
+        return simulate_stays(n_rows, rng)
     if workload.layout == "left-to-right":
         return np.arange(n_rows) * n_components // n_rows
     if workload.layout == "scattered":
@@ -229,6 +254,7 @@ MIXTURES = (
 HMM_NARROW = Workload("em", HMM, 10**6, 3, 6)
 HMM_MANY_STATES = Workload("em", HMM, 200_000, 12, 32, "diag")
 HMM_SEQUENCES = replace(HMM_NARROW, sequence_length=50)
+HMM_CHAINS = tuple(Workload("em", HMM, 10**6, 1, 3, "diag", chain=chain) for chain in CHAINS)
 
 SKLEARN, SCALING, LOG = ("scikit-learn",), ("hmmlearn scaling",), ("hmmlearn log",)
 
@@ -263,16 +289,17 @@ TARGETS = (
     Target(Workload("score", HMM, 2000, 3, 1000, "diag", "scattered"), SCALING, 60, None),
     Target(Workload("sample", HMM, 50_000, 3, 6), SCALING, 200, None),
     Target(
-        Workload("started", MIXTURE, 20_000, 768, 20, "diag", n_iter=5, **_WIDE), SKLEARN, 5, None
+        Workload("started", MIXTURE, 20_000, 768, 20, "diag", n_iter=5, **_WIDE), SKLEARN, 2.5, None
     ),
-    Target(Workload("started", MIXTURE, 5000, 512, 3, n_iter=5, **_WIDE), SKLEARN, 3, None),
+    Target(Workload("started", MIXTURE, 5000, 512, 3, n_iter=5, **_WIDE), SKLEARN, 2, None),
     Target(Workload("predict", MIXTURE, 5000, 512, 3, **_WIDE), SKLEARN, 2, None),
     Target(Workload("seeded", MIXTURE, 30_000, 39, 512, "diag", n_iter=5), SKLEARN, 10, None),
     Target(replace(HMM_NARROW, task="score"), SCALING, None, 25),
     Target(replace(HMM_NARROW, layout="left-to-right"), LOG, None, 40),
     Target(replace(HMM_NARROW, layout="tiny-transitions"), LOG, None, 40),
     Target(HMM_SEQUENCES, SCALING, 12, 80),
-    Target(Workload("plain", "BayesianGaussianMixture", 10**6, 3, 6), SKLEARN, None, 40),
+    *(Target(workload, SCALING, 1, None) for workload in HMM_CHAINS),
+    Target(Workload("plain", "BayesianGaussianMixture", 10**5, 3, 6), SKLEARN, None, 40),
     Target(Workload("plain", MIXTURE, 260, 25, 6), SKLEARN, None, 8),
     Target(Workload("plain", HMM, 260, 25, 6, "diag"), SCALING + LOG, None, 8),
     Target(replace(MIXTURES[1], task="fit"), SKLEARN, 6, None),

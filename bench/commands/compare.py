@@ -1,4 +1,4 @@
-"""An EM iteration in every installed library, on simulated data or your own."""
+"""An EM iteration in other libraries, on simulated data or your own."""
 
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +16,8 @@ _STANDARD = (
     workloads.HMM_MANY_STATES,
     workloads.HMM_SEQUENCES,
 )
-_PACKAGES = ("scikit-learn", "hmmlearn", "pomegranate", "torch", "dynamax", "jax")
+_OTHERS = ("Armadillo", "dynamax", "pomegranate")
+_PACKAGES = ("pomegranate", "torch", "dynamax", "jax")
 
 
 def add_arguments(parser):
@@ -29,7 +30,7 @@ def add_arguments(parser):
         help="the covariance type for --data (default: full)",
     )
     parser.add_argument(
-        "--time-limit", type=float, default=25, help="seconds for one run of a peer (default: 25)"
+        "--time-limit", type=float, default=15, help="seconds for one run of a peer (default: 15)"
     )
     parser.add_argument("--chart", type=Path, help="write the chart to this file")
 
@@ -51,11 +52,13 @@ def run(chosen, options):
     workers, absent, results = {}, {}, {}
     try:
         for workload in chosen:
+            names = contenders.others(workload)
             if options.data:
                 problem = workloads.from_data(workload, _read(options))
-            else:
+                names = contenders.replaced(workload) + names
+            else:  # which the targets time beside the replaced libraries
                 problem = workloads.simulate(workload.scaled(options.scale))
-            ready = _prepare(problem, workers, absent, options.time_limit)
+            ready = _prepare(problem, names, workers, absent, options.time_limit)
             results[problem.workload] = timings = measure(ready, turn=0.3, budget=2)
             _add_rows(table, problem.workload, timings, ready)
     finally:
@@ -64,13 +67,13 @@ def run(chosen, options):
     others = []
     if "Armadillo" in workers and "Armadillo" not in absent:
         others.append(f"Armadillo {import_module('bench.contenders.armadillo').VERSION}")
-    notes = report.conditions(*_PACKAGES, others=others)
+    replaced = ("scikit-learn", "hmmlearn") if options.data else ()
+    notes = report.conditions(*replaced, *_PACKAGES, others=others)
     notes += "".join(f" Skipped {name}: {reason}." for name, reason in absent.items())
     print(notes)
-    report.publish(
-        options, "compare", f"![Time per EM iteration](images/comparison.png)\n\n{table}\n\n{notes}"
-    )
-    report.save_chart(options, _chart(results), "comparison.png")
+    report.publish(options, "compare", f"{_ratios(results)}\n\n{notes}")
+    if options.chart:
+        report.save_chart(_chart(results), options.chart)
 
 
 def _read(options):
@@ -85,10 +88,10 @@ def _read(options):
     return np.ascontiguousarray(X.reshape(len(X), -1), dtype=np.float64)
 
 
-def _prepare(problem, workers, absent, time_limit):
+def _prepare(problem, names, workers, absent, time_limit):
     """Return the workers that are ready for the problem, noting the libraries that are absent."""
     ready = {}
-    for name in contenders.able_to(problem.workload):
+    for name in ["fastmix", *names]:
         if name in absent:
             continue
         worker = workers.setdefault(name, Worker(name, None if name == "fastmix" else time_limit))
@@ -120,6 +123,16 @@ def _add_rows(table, workload, timings, workers):
                 "; ".join(notes),
             )
         title = ""
+
+
+def _ratios(results):
+    table = report.Table("Work", *_OTHERS, echo=False)
+    for workload, timings in results.items():
+        ours = timings["fastmix"].median
+        cells = {name: t.failure or report.times(t.median / ours) for name, t in timings.items()}
+        title = workload.title.removeprefix("EM iteration, ")
+        table.add(title, *(cells.get(name, "") for name in _OTHERS))
+    return table
 
 
 def _chart(results):

@@ -34,15 +34,13 @@ def run(chosen, options):
         f"memory is read at {bandwidth / 1e9:.0f} GB/s."
     )
     print(limits)
-    table = report.Table("Work", "Time", "GFLOP/s", "Of the FMA peak", "Of the bandwidth")
+    table = report.Table("Work", "Of the FMA peak", "Of the bandwidth")
     for workload in chosen:
         problem = workloads.simulate(workload.scaled(options.scale))
         timing = measure({"fastmix": contenders.prepare("fastmix", problem)})["fastmix"]
         speed = problem.workload.operations / timing.median
         table.add(
             problem.workload.title.removesuffix(", overlapping"),
-            report.with_spread(timing),
-            report.three_figures(speed / 1e9),
             f"{speed / peak:.0%}",
             f"{problem.X.nbytes / timing.median / bandwidth:.0%}",
         )

@@ -84,7 +84,8 @@ def run(points, options):
     report.publish(
         options, "sweep", f"![Ratios over the sweep](images/sweep.png)\n\n{summary}\n\n{notes}"
     )
-    report.save_chart(options, _chart(lines), "sweep.png")
+    if options.chart or (options.publish and not report.FORCED_ISA):
+        report.save_chart(_chart(lines), options.chart or report.ROOT / "docs/images/sweep.png")
 
 
 def _measure(workload):

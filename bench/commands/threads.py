@@ -16,6 +16,7 @@ def rows(options):
         replace(workloads.HMM_NARROW, layout="left-to-right"),
         workloads.HMM_MANY_STATES,
         workloads.HMM_SEQUENCES,
+        *workloads.HMM_CHAINS,
         replace(workloads.HMM_NARROW, task="score"),
         replace(workloads.HMM_NARROW, task="viterbi"),
     ]
@@ -24,7 +25,7 @@ def rows(options):
 
 def run(chosen, options):
     n_threads = thread_count()
-    table = report.Table("Work", "1 thread", f"{n_threads} threads", "Gain")
+    table = report.Table("Work", f"Gain from {n_threads} threads")
     for workload in chosen:
         problem = workloads.simulate(workload.scaled(options.scale))
         job = contenders.prepare("fastmix", problem)
@@ -32,8 +33,7 @@ def run(chosen, options):
         one, many = measure(jobs, rounds=5).values()
         if many.failure:
             raise ValueError(f"{workload.name} on {n_threads} threads: {many.failure}")
-        gain = f"{one.median / many.median:.2f}×"
-        table.add(problem.workload.title, report.with_spread(one), report.with_spread(many), gain)
+        table.add(problem.workload.title, f"{one.median / many.median:.2f}×")
     report.publish(options, "threads", f"{table}\n\n{report.conditions()}")
 
 

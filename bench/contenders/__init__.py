@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 _ADAPTERS = {
     "fastmix": ("estimators", {"package": "fastmix"}),
+    "fastmix composed": ("composed", {}),
     "scikit-learn": ("estimators", {"package": "sklearn"}),
     "hmmlearn scaling": ("estimators", {"package": "hmmlearn", "implementation": "scaling"}),
     "hmmlearn log": ("estimators", {"package": "hmmlearn", "implementation": "log"}),
@@ -30,6 +31,8 @@ def adapter(name):
 
 def prepare(name, problem):
     """Return the job with which the contender `name` does `problem`."""
+    if name == "fastmix" and problem.workload.chain:
+        name = "fastmix composed"
     job = adapter(name)(problem)
     if name.endswith(_ONE_THREAD):
         # On small data, the OpenMP threads of scikit-learn's k-means slow it down too.
@@ -49,15 +52,18 @@ def prepare_all(peers, problem, like=None):
     return {name: prepare(name, problem) for name in ["fastmix", *names]}
 
 
-def able_to(workload):
-    """Return the contenders that have EM for a Gaussian workload's model, fastmix first."""
+def replaced(workload):
+    """Return the contenders that fastmix replaces for a workload's model."""
     if workload.is_mixture:
-        names = ["fastmix", *_both_ways("scikit-learn")]
-        others = ["Armadillo", "pomegranate"]
-    else:
-        names = ["fastmix", *_both_ways("hmmlearn scaling"), "hmmlearn log"]
-        others = ["dynamax", "pomegranate"]
-    return names + others if workload.covariance_type in ("full", "diag") else names
+        return _both_ways("scikit-learn")
+    return [*_both_ways("hmmlearn scaling"), "hmmlearn log"]
+
+
+def others(workload):
+    """Return the other contenders that have EM for a Gaussian workload's model."""
+    if workload.covariance_type not in ("full", "diag"):
+        return []
+    return ["Armadillo" if workload.is_mixture else "dynamax", "pomegranate"]
 
 
 def _both_ways(*names):
