@@ -5,7 +5,12 @@ import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 import pytest
+
+import fastmix
+from fastmix import families
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
@@ -55,6 +60,23 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=name_of)
 def test_code_of_page_runs(page, empty_folder):
     exec(compile(python_of(page), page, "exec"), {"__name__": "__main__"})
+
+
+def test_models_that_replace_other_packages_calls_can_be_fitted():
+    random = np.random.default_rng(0)
+    person, t = np.divmod(np.arange(120), 4)
+    table = pd.DataFrame({"id": person, "t": t, "age": person % 7, "n": 6})
+    table[["x", "y", "z", "angle"]] = random.normal(size=(120, 4))
+    table[["a", "b", "count"]] = random.integers(3, size=(120, 3))
+    table[["yes", "no"]] = random.integers(2, size=(120, 2))
+    table["step"] = random.exponential(size=120)
+    names = vars(families) | {"Mixture": fastmix.Mixture, "HMM": fastmix.HMM, "Q": 1 - np.eye(2)}
+
+    calls = re.findall(r"`((?:Mixture|HMM)\(.*)` \|", prose_of(ROOT / "docs/specialists.md"))
+    assert len(calls) > 20
+    for call in calls:
+        model = eval(call, names).set_params(search=False, tol=1, random_state=0)
+        assert np.isfinite(model.fit(table).log_likelihood_), call
 
 
 @pytest.mark.parametrize("page", TUTORIALS, ids=name_of)
