@@ -18,6 +18,7 @@ from sklearn.base import clone
 from fastmix import HMM, Mixture
 from fastmix.families import (
     Bernoulli,
+    Binomial,
     Categorical,
     Gamma,
     Gaussian,
@@ -39,6 +40,7 @@ MOVEMENT = {
     "y.concentrations": [[0.7], [3]],
     "transition_coefficients": [[[0, 0], [-2, 0.8]], [[-1.5, -0.5], [0, 0]]],
 }
+LINES = {"intercepts": [2, 3.5], "coefficients": [[0.5], [-0.2]]}
 SHARES = [[0, 0], [0.4, 1]]
 NEAR = {"means": [[0], [1.5]], "covariances": [[[1]], [[0.5]]]}
 VISITS = 5  # rows of each person, in the models that read "who"
@@ -78,6 +80,36 @@ def models():
             HMM(2, Poisson("x", inputs="z")),
             MOVES | {"intercepts": [3, 3.5], "coefficients": [[0.2], [-0.1]]},
         ),
+        "Binomial regression mixture, shared slope": (
+            Mixture(2, Binomial("x", trials="n", inputs=["z", "age"], shared="age")),
+            {"weights": [0.4, 0.6], "intercepts": [-1, 1], "coefficients": [[1, 0.3], [0, 0.3]]},
+        ),
+        "Categorical regression HMM": (
+            HMM(2, Categorical("x", categories=[1, 2, 3], inputs="z")),
+            MOVES
+            | {"intercepts": [[-1, -1], [1, 1]], "coefficients": [[[1], [-1]], [[-0.5], [1]]]},
+        ),
+        "Negative binomial regression HMM, offset": (
+            HMM(2, NegativeBinomial("x", inputs="z", offset="age")),
+            MOVES | LINES | {"dispersions": [0.3, 0.1]},
+        ),
+        "Gamma regression mixture": (
+            Mixture(2, Gamma("x", inputs="z")),
+            LINES | {"weights": [0.4, 0.6], "shapes": [4, 9]},
+        ),
+        "Zero-inflated Poisson regression": (
+            Mixture(1, Poisson("x", inputs="z", zero_inflated=True)),
+            {"intercepts": [0.5], "coefficients": [[0.5]], "zero_probabilities": [0.3]},
+        ),
+        "Zero-inflated negative binomial regression HMM": (
+            HMM(2, NegativeBinomial("x", inputs="z", zero_inflated=True)),
+            MOVES | LINES | {"dispersions": [0.3, 0.1], "zero_probabilities": [0.2, 0.1]},
+        ),
+        "Linear regression mixture, shared slope and offset": (
+            Mixture(2, Gaussian("x", inputs="z", shared="z", offset="age")),
+            {"weights": [0.4, 0.6], "intercepts": [[0], [2.5]], "coefficients": [[[1]], [[1]]]}
+            | {"covariances": [[[1]], [[0.5]]]},
+        ),
         "Switching AR(1), stationary start": (
             HMM(2, Gaussian("x", lags=1), start="stationary"),
             MOVES
@@ -113,7 +145,7 @@ def models():
 
 def simulated(true, n_rows, random):
     who = np.arange(n_rows) // VISITS
-    inputs = pd.DataFrame({"z": random.normal(size=n_rows), "who": who})
+    inputs = pd.DataFrame({"z": random.normal(size=n_rows), "who": who, "n": 5 + who % 10})
     inputs["age"], inputs["t"] = (
         random.normal(size=n_rows)[who],
         random.exponential(size=n_rows).cumsum(),
@@ -128,7 +160,7 @@ def simulated(true, n_rows, random):
 def measure(model, truth, n_repeats, n_rows):
     random = np.random.RandomState(0)
     model.set_params(init=truth, search=False, random_state=random)
-    placeholder = pd.DataFrame(1.0, range(3), [*COLUMNS, "z", "who", "age", "t"])
+    placeholder = pd.DataFrame(1.0, range(3), [*COLUMNS, "z", "who", "age", "t", "n"])
     true = clone(model).set_params(max_iter=0).fit(placeholder)
     covered, residuals, values = [], [], None
     for _ in range(n_repeats):
@@ -140,7 +172,7 @@ def measure(model, truth, n_repeats, n_rows):
         found = model.fit(table).summary(table)
         covered.append(values.between(found["lower"], found["upper"]))  # NaN counts as a miss
     # One sequence says next to nothing of its start, and a forced move has no error.
-    is_known = values.index.str.startswith("transitions") & (values == 1)
+    is_known = values.index.str.startswith(("transitions", "weights")) & (values == 1)
     is_known |= values.index.str.startswith("initial")
     return pd.DataFrame(covered).loc[:, ~is_known], residuals
 

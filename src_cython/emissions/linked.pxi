@@ -222,7 +222,7 @@ cdef class LinkedRegression(Emission):
             scores[v] = if_greater(self.y[v], splat(0), own, log_sum(own, splat(log_zero)))
 
     cdef vec take_zeros(self, double probability, Py_ssize_t n) noexcept nogil:
-        """Take the further zeros from `weights`, given the link's scores in `terms`."""
+        """Take the further zeros from `weights`, given the link's `score_zeros` in `terms`."""
         cdef double log_odds = max(log(probability), LOG_ZERO) - max(log1p(-probability), LOG_ZERO)
         cdef vec further, own, total = splat(0)
         cdef Py_ssize_t v
@@ -240,7 +240,7 @@ cdef class LinkedRegression(Emission):
     cdef int accumulate(self, Tile tile) except -1 nogil:
         cdef Py_ssize_t i, k, v, n = tile.n_vectors, p = self.form.p
         cdef vec* tallies
-        self.read(tile, self.has_candidates or self.form.has_zeros)
+        self.read(tile, self.has_candidates)
         # Moments need a column, so without inputs they take the responses', and nothing reads it.
         self.inputs.show(tile, tile.x + PITCH if p else self.y, max(p, 1))
         self.information.read(self.inputs)
@@ -250,11 +250,10 @@ cdef class LinkedRegression(Emission):
                 self.weights[v] = self.scores[k * PITCH + v] * self.observed[v]
             tallies[EXPOSURE] += column_sum(self.weights, n)
             tallies[RESPONSE_TOTAL] += column_product(self.weights, self.y, n)
+            self.predict(tile, self.point(0, k))
             if self.form.has_zeros:
-                self.score(tile, self.point(0, k), self.terms)
+                self.link.score_zeros(self.eta, self.point(0, k) + self.form.size, n, self.terms)
                 tallies[FURTHER_ZEROS] += self.take_zeros(self.zero_probabilities[k], n)
-            else:
-                self.predict(tile, self.point(0, k))
             self.add_derivatives(k, n)
             for i in range(N_CANDIDATES if self.has_candidates else 0):
                 self.score(tile, self.point(1 + i, k), self.terms)

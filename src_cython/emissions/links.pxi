@@ -77,6 +77,14 @@ cdef class Link:
     ) noexcept nogil:
         """Write the log-densities. LOG_ZERO stands for -inf."""
 
+    cdef void score_zeros(
+        self, const vec* eta, const double* constants, Py_ssize_t n, vec* out
+    ) noexcept nogil:
+        """Do that for responses of zero, if there are further ones. By default it has none."""
+        cdef Py_ssize_t v
+        for v in range(n):
+            out[v] = splat(LOG_ZERO)
+
     cdef void differentiate(
         self, const vec* eta, const double* constants, Py_ssize_t n
     ) noexcept nogil:
@@ -109,6 +117,13 @@ cdef class PoissonLink(Link):
             out[v] = self.peaks[v] - deviance(
                 self.y[v], self.y[v] - exponential(log_rate), self.logs[v] - log_rate
             )
+
+    cdef void score_zeros(
+        self, const vec* eta, const double* constants, Py_ssize_t n, vec* out
+    ) noexcept nogil:
+        cdef Py_ssize_t v
+        for v in range(n):
+            out[v] = -exponential(eta[v])
 
     cdef void differentiate(
         self, const vec* eta, const double* constants, Py_ssize_t n
@@ -364,6 +379,13 @@ cdef class NegativeBinomialLink(Link):
             log_ratio = vlog((size + mean) / (size + self.y[v]))
             out[v] += self.peaks[v] - deviance(splat(size), -surplus, log_ratio)
             out[v] -= deviance(self.y[v], surplus, (self.logs[v] - log_mean) + log_ratio)
+
+    cdef void score_zeros(
+        self, const vec* eta, const double* constants, Py_ssize_t n, vec* out
+    ) noexcept nogil:
+        cdef Py_ssize_t v
+        for v in range(n):
+            out[v] = -constants[0] * vlog1p(exponential(eta[v]) * (1 / constants[0]))
 
     cdef void differentiate(
         self, const vec* eta, const double* constants, Py_ssize_t n
