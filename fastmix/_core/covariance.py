@@ -22,8 +22,6 @@ Result = TypeVar("Result")
 
 # No direction keeps less than this share of a column's variance, so that Cholesky succeeds.
 LEAST_SHARE = 1e-13
-# Beside a floor below this share of its column's variance, rounding would decide the eigenvalues.
-_LEAST_FLOOR = 1e-10
 # Past this ratio of variances, a singular value decomposition blurs the smallest.
 _WIDEST_RATIO = 1e8
 # Defaults that are variances suit columns whose own variance is at least this.
@@ -292,7 +290,7 @@ class Full(Diagonal):
         if safe.all():
             return covariances, factors
         own = covariances.diagonal(0, -2, -1)
-        return self._lifted(covariances, np.maximum(floors, _LEAST_FLOOR * own), ~safe)
+        return self._lifted(covariances, np.maximum(floors, kernels.LEAST_FLOOR_SHARE * own), ~safe)
 
     def _lifted(self, covariances: Array, floors: Array, where: Array) -> tuple[Array, Array]:
         units = np.sqrt(floors[where][:, :, None]) * np.sqrt(floors[where][:, None, :])

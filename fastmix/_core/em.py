@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.model import Model, Step
 from fastmix._core.online import Memory, remember
-from fastmix._core.packing import Packing, flattened, unflattened
+from fastmix._core.packing import Packing
 from fastmix._core.parameters import Parameters
 from fastmix._core.statistics import Statistics
 from fastmix._core.threads import is_one_task
@@ -46,7 +46,7 @@ class _Start(NamedTuple):
 class Loop(kernels.Loop):
     """Steps of a model on some data, from starts that have the fixed parameters of `template`.
 
-    A pass that is too small to share among threads is compiled, if the model's parts are. The
+    A pass that is too small to share among threads is compiled, if the model's parts are. Most
     methods here do what the kernels leave undone, and only they call them.
 
     Attributes
@@ -75,8 +75,20 @@ class Loop(kernels.Loop):
         if self.compiled is None:
             iterate.step = _Start(start)
         else:
-            complete = {**start, **self.model.family.derived(start)}
-            iterate.after = flattened(self.compiled.parameter_shapes, complete)
+            iterate.after = {**start, **self.model.family.derived(start)}
+
+    def update(self, parameters: Parameters, statistics: Statistics) -> Parameters:
+        """Do the model's M-step, compiled if the statistics are all that a pass would give."""
+        compiled, structure, family = self.compiled, statistics.structure, statistics.family
+        if (
+            compiled is not None
+            and structure.keys() == compiled.statistic_shapes.keys()
+            and family.keys() == compiled.family_shapes.keys()
+        ):
+            before = {**parameters, **self.model.family.derived(parameters)}
+            if after := compiled.updated(before, structure, family):
+                return before | after
+        return self.model.update(parameters, statistics)
 
     def step_of(self, iterate: kernels.Iterate) -> Step:
         """Return an iterate's arrays by name."""
@@ -123,9 +135,8 @@ class Loop(kernels.Loop):
         """Return which statistics may change their sign."""
         return self.packing.signs()
 
-    def _named(self, flat: Array) -> Parameters:
-        assert self.compiled is not None
-        return {**self.template, **unflattened(self.compiled.parameter_shapes, flat)[0]}
+    def _named(self, own: Parameters) -> Parameters:
+        return {**self.template, **own}
 
     def _after(self, iterate: kernels.Iterate) -> Parameters:
         return iterate.step.after if self.compiled is None else self._named(iterate.after)

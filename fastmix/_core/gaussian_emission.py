@@ -6,7 +6,7 @@ import math
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from fastmix._core.covariance import FORMS, Form
+from fastmix._core.covariance import Form
 from fastmix._core.emissions import EXP_WORK, Emission, Unpacked
 from fastmix._core.statistics import NO_DATA, Moments, Summary, add_spread
 from fastmix._core.validation import Array
@@ -197,13 +197,24 @@ class GaussianEmission(Emission):
         return np.multiply.outer(weights / max(weights.sum(), NO_DATA), within), cancelled
 
 
-def moments_about(pivots: Array, cross: bool) -> GaussianEmission:
-    """Return an emission that serves only to sum rows whose states are known."""
-    emission = GaussianEmission(FORMS["spherical"], pivots, np.ones(len(pivots)))
-    if cross:
-        emission.cross, emission.sums_size = True, pivots.size * pivots.shape[1]
-        emission.work_per_row += emission.sums_size
-    return emission
+class MomentsAbout(Emission):
+    """An emission that serves only to sum complete rows whose states are known, about `pivots`."""
+
+    def __init__(self, pivots: Array, cross: bool) -> None:
+        n, d = pivots.shape
+        super().__init__(n, d)
+        self.pivots, self.cross = np.ascontiguousarray(pivots), cross
+        self.sums_size = n * d * (d if cross else 2)
+        self.work_per_row += self.sums_size
+
+    def kernel(self) -> kernels.Emission:
+        return kernels.PlainMoments(self.pivots, self.cross)
+
+    def unpack(self, sums: Array) -> Unpacked:
+        found = kernels.centre_sums(sums, self.pivots, self.cross, 0.0)
+        moments = Moments(found.weights, found.means, found.scatter)
+        recentred = MomentsAbout(found.means, self.cross) if found.lost_precision else None
+        return Unpacked({"counts": found.counts, "moments": moments}, 0.0, recentred)
 
 
 def unpacked_log_densities(

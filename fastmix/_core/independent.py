@@ -10,7 +10,7 @@ from fastmix._core.covariance import FORMS
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission
 from fastmix._core.expectation import Sums, check_possible, expect, total
-from fastmix._core.gaussian_emission import GaussianEmission, moments_about
+from fastmix._core.gaussian_emission import GaussianEmission, MomentsAbout
 from fastmix._core.statistics import Moments, Summary
 from fastmix._core.threads import parallel_map, spans
 from fastmix._core.validation import Array
@@ -117,11 +117,12 @@ def overall_moments(data: Data, cross: bool) -> Moments:
     if not cross:
         weights = np.array([data.total_weight])
         return Moments(weights, data.means[None], data.total_weight * variances[None])
+    emission: Emission
     if data.accept == "missing":
         factors = np.diag(np.maximum(variances, _LEAST_VARIANCE) ** -0.5)[None]
         emission = GaussianEmission(FORMS["full"], data.means[None], factors, missing=True)
     else:
-        emission = moments_about(data.means[None], cross)
+        emission = MomentsAbout(data.means[None], cross)
     return expect(_collect_assigned, emission, data)[1]["moments"]
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmix._core.dataset import Dataset
-from fastmix._core.gaussian_emission import moments_about
+from fastmix._core.gaussian_emission import MomentsAbout
 from fastmix._core.independent import Assignment
 from fastmix._core.statistics import Moments
 from fastmix._core.threads import parallel_map, spans
@@ -35,7 +35,7 @@ class Clustering(NamedTuple):
     def moments(self, cross: bool) -> Moments:
         """Return the moments of each cluster."""
         assignment = Assignment(self.data, len(self.centres), states=self.clusters)
-        return assignment.summary(moments_about(self.centres, cross))["moments"]
+        return assignment.summary(MomentsAbout(self.centres, cross))["moments"]
 
 
 def seed(data: Dataset, n_clusters: int, random_state: np.random.RandomState) -> Array:

@@ -1,16 +1,17 @@
 """Named arrays as one flat array, which is how the loop and its leaps see them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastmix._core.statistics import Moments, Statistics, Summary
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 
 # The shape of each array by name. That of `Moments` is a list of their three shapes.
-Shapes = Mapping[str, Any]
+Shapes = dict[str, Any]
 
 
 def shapes_of(summary: Summary) -> Shapes:
@@ -19,27 +20,6 @@ def shapes_of(summary: Summary) -> Shapes:
         name: [part.shape for part in value] if isinstance(value, Moments) else np.shape(value)
         for name, value in summary.items()
     }
-
-
-def flattened(shapes: Shapes, named: Mapping[str, Any]) -> Array:
-    """Return the arrays that `shapes` names, one after another."""
-    arrays: list[Array] = []
-    for name, shape in shapes.items():
-        arrays += named[name] if isinstance(shape, list) else (named[name],)
-    return np.concatenate(arrays, axis=None)
-
-
-def unflattened(shapes: Shapes, flat: Array, at: int = 0) -> tuple[dict[str, Any], int]:
-    """Return views of the last axis of `flat` by name, from `at` on, and where they end."""
-    named: dict[str, Any] = {}
-    leading = flat.shape[:-1]
-    for name, shape in shapes.items():
-        arrays = []
-        for own in shape if isinstance(shape, list) else (shape,):
-            first, at = at, at + math.prod(own)
-            arrays.append(flat[..., first:at].reshape(leading + own))
-        named[name] = Moments(*arrays) if isinstance(shape, list) else arrays[0]
-    return named, at
 
 
 class Packing:
@@ -55,13 +35,12 @@ class Packing:
 
     def flat(self, statistics: Statistics) -> Array:
         """Return both summaries in one array."""
-        structure = flattened(self.structure, statistics.structure)
-        return np.concatenate((structure, flattened(self.family, statistics.family)))
+        summaries = statistics.structure, statistics.family
+        return kernels.flattened((self.structure, self.family), summaries)
 
     def statistics(self, flat: Array, log_likelihood: float = 0.0) -> Statistics:
         """Undo `flat`."""
-        structure, at = unflattened(self.structure, flat)
-        family, _ = unflattened(self.family, flat, at)
+        structure, family = kernels.unflattened((self.structure, self.family), flat, Moments)
         return Statistics(structure, family, self.weight, log_likelihood)
 
     def signs(self) -> Array:

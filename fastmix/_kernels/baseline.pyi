@@ -545,6 +545,15 @@ class Lloyd:
 
 def copy_of_rows(rows: Rows) -> _Array: ...
 def distinct_rows(rows: Rows, most: int) -> tuple[_Array, _Array] | None: ...
+def flattened(shapes: tuple[dict[str, Any], ...], named: tuple[dict[str, Any], ...]) -> _Array: ...
+def unflattened(
+    shapes: tuple[dict[str, Any], ...], flat: _Array, group: Callable[..., object]
+) -> list[dict[str, Any]]: ...
+
+LEAST_FLOOR_SHARE: float
+
+class PlainMoments(Emission):
+    def __init__(self, pivots: _Array, cross: bool) -> None: ...
 
 class CompiledPart:
     parameter_shapes: dict[str, Any]
@@ -627,6 +636,9 @@ class CompiledRegression(CompiledFamily):
 
 class CompiledModel(CompiledPart):
     family_shapes: dict[str, Any]
+    def updated(
+        self, parameters: Mapping[str, _Array], structure: dict[str, Any], family: dict[str, Any]
+    ) -> dict[str, _Array] | None: ...
 
 class CompiledMixture(CompiledModel):
     def __init__(self, weights: CompiledTable, family: CompiledFamily, rows: Rows) -> None: ...
@@ -663,9 +675,9 @@ class Iterate:
     log_likelihood: float
     has_statistics: bool
     step: Any
-    before: _Array
+    before: dict[str, _Array]
     statistics: _Array
-    after: _Array
+    after: dict[str, _Array]
 
 class Loop:
     compiled: CompiledModel | None

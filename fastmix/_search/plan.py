@@ -93,7 +93,7 @@ class _Search:
         rows = searched_rows(task, effort, incumbent or self.template, self.generator)
         self.is_sampled = rows.n_rows < task.data.n_rows
         self.trials = Trials(task, effort, rows if self.is_sampled else task.data, rows, tick)
-        self.starts = Starts(task, rows, self.template, self.generator)
+        self.starts = Starts(task, rows, self.template, self.generator, self.trials.loop_for)
         passes = effort.passes + effort.passes_per_state * self.model.n_states
         pass_work = (task.data if work else rows).n_rows * self.model.work_per_row(self.template)
         self.grant = self.allowed = work + effort.work + passes * pass_work

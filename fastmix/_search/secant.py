@@ -7,7 +7,7 @@ so learns a rate for each of those directions. Its own arithmetic would outweigh
 
 import math
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from fastmix._core.em import Fit, Loop
 from fastmix._core.model import Step
 from fastmix._core.packing import Packing
 from fastmix._core.parameters import Parameters
-from fastmix._core.statistics import Moments
+from fastmix._core.statistics import Moments, Statistics
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 from fastmix._search.settings import Task
@@ -148,14 +148,18 @@ class _SecantClimb:
     def _standardised(self, changes: Array) -> Array:
         """Return changes of statistics in units of their standard errors, were the states known."""
         parts, row_weight = [], self.task.row_weight
-        named, now = self.packing.statistics(changes), self.last.statistics
-        for summary, entries in ((named.structure, now.structure), (named.family, now.family)):
-            for name, change in summary.items():
-                if isinstance(change, Moments):
-                    parts += _standardised_moments(change, entries[name], row_weight)
-                else:  # counts
-                    parts.append(change / np.sqrt(np.abs(entries[name]) + row_weight))
+        named = (_entries(self.packing.statistics(change)) for change in changes)
+        for now, *own in zip(_entries(self.last.statistics), *named, strict=True):
+            if isinstance(now, Moments):
+                stacked = Moments(*map(np.array, zip(*own, strict=True)))
+                parts += _standardised_moments(stacked, now, row_weight)
+            else:  # counts
+                parts.append(np.array(own) / np.sqrt(np.abs(now) + row_weight))
         return np.hstack([part.reshape(len(changes), -1) for part in parts])
+
+
+def _entries(statistics: Statistics) -> list[Any]:
+    return [*statistics.structure.values(), *statistics.family.values()]
 
 
 def _standardised_moments(change: Moments, at: Moments, row_weight: float) -> list[Array]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastmix._core import kmeans, starts
 from fastmix._core.dataset import Dataset
+from fastmix._core.em import Loop
 from fastmix._core.independent import Assignment
 from fastmix._core.online import reopened
 from fastmix._core.parameters import Parameters
@@ -40,7 +41,9 @@ class Starts:
         rows: Dataset,
         template: Parameters,
         generator: Callable[[], np.random.RandomState],
+        loop_for: Callable[[Parameters], Loop],
     ) -> None:
+        self.loop_for = loop_for
         self.task, self.model, self.rows, self.template = task, task.model, rows, template
         self.generator, self.given, family = generator, task.given, task.model.family
         self.symbols = family.symbols(rows)
@@ -195,5 +198,7 @@ class Starts:
         if self.given:
             template.update(self.given)
             model = dataclasses.replace(model, frozen=model.frozen | self.given.keys())
-        start = model.update(template, statistics)
+            start = model.update(template, statistics)
+        else:
+            start = self.loop_for(template).update(template, statistics)
         return {**reopened(model, start, statistics, allowed=template), **self.given}

@@ -42,14 +42,20 @@ class Trials:
         for_rows = self.effort.margin_per_row * self.rows.n_rows * self.unit
         return max(nats * math.sqrt(self.unit), for_rows) * self.task.row_weight
 
+    def loop_for(self, start: Parameters) -> Loop:
+        """Return a loop that has the fixed parameters of `start`."""
+        if self.loop is not None:
+            for name in self._fixed:
+                if start.get(name) is not self.loop.template.get(name):
+                    break
+            else:
+                return self.loop
+        self.loop = Loop(self.task.model, self.data, start)
+        return self.loop
+
     def climb(self, start: Parameters) -> Climb:
         """Return a climb that has yet to take a step."""
-        loop = self.loop
-        if loop is None or any(
-            start.get(name) is not loop.template.get(name) for name in self._fixed
-        ):
-            loop = self.loop = Loop(self.task.model, self.data, start)
-        return Climb(loop, start, self.task.measure, self.tick)
+        return Climb(self.loop_for(start), start, self.task.measure, self.tick)
 
     def standing(self, parameters: Parameters) -> Candidate:
         """Return a fit to all the rows, as it stands on the data."""

@@ -8,7 +8,7 @@ import numpy as np
 from fastmix._core import kmeans, starts
 from fastmix._core.covariance import Form
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.gaussian_emission import moments_about
+from fastmix._core.gaussian_emission import MomentsAbout
 from fastmix._core.independent import Assignment, overall_moments
 from fastmix._core.model import Model
 from fastmix._core.parameters import Parameters
@@ -62,7 +62,7 @@ def _random_shares(
     rows: Dataset, n_components: int, form: Form, random_state: np.random.RandomState
 ) -> Moments:
     """Share each row among the components at random."""
-    emission = moments_about(np.tile(rows.means, (n_components, 1)), form.cross)
+    emission = MomentsAbout(np.tile(rows.means, (n_components, 1)), form.cross)
 
     def draw(start: int) -> Moments:
         part = rows.take(slice(start, start + _RANDOM_ROWS))

@@ -1,6 +1,6 @@
 # From sums to moments: each column's own, and a Gaussian family's.
 #
-# Uses: vector, tile, checks, arrays, emission (column_sum), gaussian (the layout of its sums).
+# Uses: vector, tile, checks, arrays, emission, moments, gaussian (the layout of its sums).
 
 cdef extern from *:
     """
@@ -69,6 +69,34 @@ cdef void merge_column(
 
 
 @cython.final
+cdef class PlainMoments(Emission):
+    """The sums of a Gaussian family about `pivots`, without its densities."""
+
+    cdef Moments moments
+
+    def __init__(self, const double[:, ::1] pivots, bint cross):
+        self.prepare(pivots.shape[0], pivots.shape[1] * (pivots.shape[1] if cross else 2))
+        self.moments = Moments(pivots, cross)
+
+    cdef int accumulate(self, Tile tile) except -1 nogil:
+        self.moments.read(tile)
+        self.moments.add_all(tile, self.scores)
+        return 0
+
+    def sums(self):
+        """Return what `Gaussian.sums` does."""
+        cdef Py_ssize_t k, d = self.moments.d
+        cdef Py_ssize_t width = N_EXTRAS + 1 + d + d * (d if self.moments.cross else 1)
+        result = np.zeros((self.n_states, width))
+        cdef double* out = cells_of(result, self.n_states * width)
+        with nogil:
+            for k in range(self.n_states):
+                self.moments.export(k, out + k * width + N_EXTRAS)
+                out[k * width + COUNT] = out[k * width + N_EXTRAS]
+        return result
+
+
+@cython.final
 cdef class CentredSums:
     """A Gaussian family's sums by name, with a row for each component."""
 
@@ -92,11 +120,11 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
     cdef Memory memory = Memory()
     cdef const double* added = repeated(memory, added_scatter, n * d)
     cdef CentredSums result = CentredSums()
-    table = asarray(sums)
-    columns = table[:n, :N_EXTRAS + 1].T.copy()
-    result.counts, result.tails, result.gap_entropy, result.weights = columns
+    result.counts, result.tails = column_of(sums, n, COUNT), column_of(sums, n, TAIL)
+    result.gap_entropy = column_of(sums, n, GAP_ENTROPY)
+    result.weights = column_of(sums, n, N_EXTRAS)
     if sums.shape[0] > n:
-        result.pooled = table[n:].ravel()[1 + d:1 + d + d * d].reshape(d, d)
+        result.pooled = asarray(sums)[n:].ravel()[1 + d:1 + d + d * d].reshape(d, d)
     result.means = np.empty((n, d))
     result.scatter = np.empty((n, d, d)) if cross else np.empty((n, d))
     cdef double* means = Values(result.means).first
@@ -106,6 +134,15 @@ def centre_sums(const double[:, ::1] sums, const double[:, ::1] pivots, bint cro
             &sums[k, N_EXTRAS], &pivots[k, 0], d, cross, added + k * d,
             means + k * d, scatter + k * d * (d if cross else 1),
         )
+    return result
+
+
+cdef object column_of(const double[:, ::1] table, Py_ssize_t n_rows, Py_ssize_t column):
+    cdef Py_ssize_t i
+    result = empty(n_rows)
+    cdef double* out = cells_of(result, n_rows)
+    for i in range(n_rows):
+        out[i] = table[i, column]
     return result
 
 

@@ -4,7 +4,7 @@
 # count * log(variance) + spread / variance is minimised, where a spread is the scatter along an
 # axis. Every step minimises it over some of the unknowns, under the floors, so it never rises.
 #
-# Uses: vector, memory, arrays.
+# Uses: vector, memory, arrays, tables (total_of).
 
 cdef double SETTLED = 1e-11  # a relative change in a variance that needs no further round
 cdef double VOLUME_SETTLED = 1e-13  # finer, so that its remainder does not count as such a change
@@ -36,7 +36,7 @@ cdef class EigenModel:
     cdef double* _axes
     cdef double* shape
     cdef double* divisors
-    cdef double* heights  # of one component's spreads above the floors, in logarithms
+    cdef double* heights  # of each component's spreads above the floors, in logarithms
     cdef double count  # of all the rows
     cdef double change  # the largest relative change of a variance in this round
     cdef readonly object variances, axes  # (K, d), and an axis in each row of (n_axes, d, d)
@@ -51,7 +51,7 @@ cdef class EigenModel:
         self.floors, self.units = repeated(self.memory, floors, d), repeated(self.memory, units, d)
         self.best = self.variances = np.zeros((n, d))
         self.spreads, self.volumes = np.empty((n, d)), self.memory.doubles(2 * n)
-        self.shape, self.divisors = self.memory.doubles(2 * d), self.volumes + n
+        self.shape, self.divisors = self.memory.doubles((1 + n) * d), self.volumes + n
         self.heights = self.shape + d
         if self.n_axes:
             self.axes = np.empty((self.n_axes, d, d))
@@ -194,15 +194,19 @@ cdef class EigenModel:
 
         They are Lagrange multipliers, and at the optimum they sum to the counts. The logarithm of
         their sum falls, and is convex, in the log-determinant. So Newton's method climbs to the
-        root from the least volume that the floors allow, and never passes it.
+        root and never passes it, from the volume that would be best without floors, or else from
+        the least that they allow.
         """
         cdef Py_ssize_t k, j, n_above
-        cdef double total, slope, step, excess = 0
+        cdef double slope, step, total = 0
         for k in range(self.n):
             for j in range(self.d):  # a component without any spread takes the floors' shape
                 self.spreads[k, j] = max(
                     self.spreads[k, j], DBL_EPSILON * self.counts[k] * self.floors[j]
                 )
+                self.heights[k * self.d + j] = log(self.spreads[k, j] / self.floors[j])
+            total += exp(total_of(self.heights + k * self.d, self.d) / self.d)
+        cdef double excess = max(self.d * log(total / self.count), 0)
         for _ in range(MOST_VOLUME_STEPS):
             total = slope = 0
             for k in range(self.n):
@@ -221,9 +225,8 @@ cdef class EigenModel:
         """
         cdef Py_ssize_t j, n_above = self.d + 1, n_left
         cdef double total, highest = -INFINITY, level = -INFINITY
-        cdef double* heights = self.heights
+        cdef const double* heights = self.heights + k * self.d
         for j in range(self.d):
-            heights[j] = log(self.spreads[k, j] / self.floors[j])
             highest = max(highest, heights[j])
         while True:
             total, n_left = 0, 0

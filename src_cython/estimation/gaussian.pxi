@@ -1,7 +1,7 @@
 # Gaussian and Student-t components in the loop.
 #
 # Uses: memory, arrays, cholesky, gaussian, grouped, summaries, part, tables, gaussian_update,
-# eigen.
+# eigen, floors.
 
 @cython.final
 cdef class CompiledGaussian(CompiledFamily):
@@ -11,9 +11,10 @@ cdef class CompiledGaussian(CompiledFamily):
     number of missing cells that can occur. With `dof` the components are Student's, and with
     `mixing` each state has several. `added_scatter` is as in `centre_sums`.
 
-    Covariances obey any `constraint`. `update` leaves to Python those that need a repair. A sound
-    one is above `floors` in every direction, has variances above `rounding` times the squared mean
-    plus `data_variances`, and has correlations whose inverse has a trace below `most_inflation`.
+    Covariances obey any `constraint`. `update` raises free ones to the `floors`, and leaves to
+    Python those that need another repair. A sound one is above the floors in every direction, has
+    variances above `rounding` times the squared mean plus `data_variances`, and has correlations
+    whose inverse has a trace below `most_inflation`.
     """
 
     cdef Memory memory
@@ -21,7 +22,7 @@ cdef class CompiledGaussian(CompiledFamily):
     cdef CompiledTable mixing  # or None
     cdef Gaussian kernel
     cdef str form  # of the kernel
-    cdef Factoriser factoriser
+    cdef MatrixFloors matrix_floors  # or None
     cdef Components found  # a copy of the statistics, for `rule` to work in
     cdef EigenModel constraint  # or None
     cdef bint frozen_covariances
@@ -68,7 +69,7 @@ cdef class CompiledGaussian(CompiledFamily):
         cdef double* copy = self.memory.doubles(n * (2 + d + self.scatter_size))
         self.found = Components(n, d, cross, copy, copy + n, copy + 2 * n, copy + n * (2 + d))
         if cross:
-            self.factoriser = Factoriser(d)
+            self.matrix_floors = MatrixFloors(d, floors)
         self.make_kernel(dof)
         self.name_arrays()
 
@@ -205,16 +206,16 @@ cdef class CompiledGaussian(CompiledFamily):
     cdef bint factorise_all(self, const double* means, double* covariances) noexcept nogil:
         """Write the factors after the covariances, and return whether all are sound."""
         cdef Py_ssize_t k, at, size = self.rule.compact_size
+        if self.found.cross:
+            for at from 0 <= at < size by self.matrix_size:
+                if not self.factorise(covariances + at, covariances + size + at):
+                    return False
+        else:
+            for at in range(size):
+                covariances[size + at] = 1 / sqrt(covariances[at])
         for k in range(self.found.n):
             at = k // self.rule.n_sharing * self.matrix_size
             if not self.is_above_rounding(covariances + at, means + k * self.found.d):
-                return False
-        if not self.found.cross:
-            for at in range(size):
-                covariances[size + at] = 1 / sqrt(covariances[at])
-            return True
-        for at from 0 <= at < size by self.matrix_size:
-            if not self.factorise(covariances + at, covariances + size + at):
                 return False
         return True
 
@@ -228,14 +229,11 @@ cdef class CompiledGaussian(CompiledFamily):
                 return False
         return True
 
-    cdef bint factorise(self, const double* covariance, double* factor) noexcept nogil:
-        """Write one matrix's precision factor, and return whether it respects the floors."""
-        cdef Py_ssize_t i, j, d = self.found.d
-        cdef double trace = 0
-        if not self.factoriser.precision_factor(covariance, factor) < self.most_inflation:
-            return False
-        # This trace bounds the largest eigenvalue of the precision, in units of the floors.
-        for i in range(d):
-            for j in range(i, d):
-                trace += self.floors[i] * (factor[i * d + j] * factor[i * d + j])
-        return trace < 1
+    cdef bint factorise(self, double* covariance, double* factor) noexcept nogil:
+        """Write one matrix's precision factor, after any lift, and return whether it is sound."""
+        cdef double inflation = self.matrix_floors.factoriser.precision_factor(covariance, factor)
+        if not self.matrix_floors.hold(covariance, factor):
+            if self.constraint is not None or not self.matrix_floors.lift(covariance):
+                return False
+            inflation = self.matrix_floors.factoriser.precision_factor(covariance, factor)
+        return inflation < self.most_inflation

@@ -1,7 +1,7 @@
 # A model's parts as the loop sees them. Each keeps its parameters, and its statistics, as one run
 # of doubles, and does its M-step with the same kernel that its Python class calls.
 #
-# Uses: memory, arrays, emission.
+# Uses: memory, arrays, named, emission.
 
 cdef class CompiledPart:
     """`parameter_shapes` and `statistic_shapes` name the arrays in each run, in order.
@@ -15,11 +15,8 @@ cdef class CompiledPart:
 
     cdef int lay_out(self, dict parameter_shapes, dict statistic_shapes) except -1:
         self.parameter_shapes, self.statistic_shapes = parameter_shapes, statistic_shapes
-        for shape in parameter_shapes.values():
-            self.n_parameters += product_of(shape)
-        for shapes in statistic_shapes.values():
-            for shape in shapes if isinstance(shapes, list) else [shapes]:
-                self.n_statistics += product_of(shape)
+        self.n_parameters += size_of_named(parameter_shapes)
+        self.n_statistics += size_of_named(statistic_shapes)
         return 0
 
     cdef bint update(

@@ -1,6 +1,6 @@
 # Whole models in the loop: the usual passes, on workspaces that last.
 #
-# Uses: vector, memory, arrays, tile, weighted, mixture, chains/, part, tables.
+# Uses: vector, memory, arrays, named, tile, weighted, mixture, chains/, part, tables.
 
 cdef enum:
     PASSES_BETWEEN_TRIALS = 8  # of warm-ups, for a chain that did not forget within a segment
@@ -52,6 +52,21 @@ cdef class CompiledModel(CompiledPart):
                 return False
         at = self.family_parameters_at
         return self.family.update(before + at, statistics + self.family_statistics_at, after + at)
+
+    def updated(self, parameters, structure, family):
+        """Return what `update` makes of the two summaries, by name, or None if it declines."""
+        cdef Memory memory = Memory()
+        cdef double* before = memory.doubles(2 * self.n_parameters + self.n_statistics)
+        cdef double* after = before + self.n_parameters
+        cdef double* statistics = after + self.n_parameters
+        cdef dict named = {}
+        read_named(self.parameter_shapes, parameters, before)
+        cdef Py_ssize_t at = read_named(self.statistic_shapes, structure, statistics)
+        read_named(self.family_shapes, family, statistics + at)
+        if not self.update(before, statistics, after):
+            return None
+        write_named(self.parameter_shapes, after, named, None)
+        return named
 
 
 @cython.final

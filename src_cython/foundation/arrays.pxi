@@ -7,7 +7,7 @@ cdef object empty = np.empty
 
 cdef int read_array(value, double* out, Py_ssize_t size) except -1:
     """Copy an array of exactly `size` values."""
-    cdef Values values = Values(asarray(value, float64, "C"))
+    cdef Values values = Values.__new__(Values, asarray(value, float64, "C"))
     if values.size != size:
         raise ValueError(f"Expected an array of {size} values, but got {values.size}.")
     memcpy(out, values.first, size * sizeof(double))
@@ -34,14 +34,14 @@ cdef double* repeated(Memory memory, value, Py_ssize_t size) except NULL:
 
 cdef object new_array(const double* values, shape):
     array = empty(shape)
-    cdef Values out = Values(array)
+    cdef Values out = Values.__new__(Values, array)
     memcpy(out.first, values, out.size * sizeof(double))
     return array
 
 
 cdef double* cells_of(array, Py_ssize_t size) except NULL:
     """Return the cells of a C-contiguous float64 array of `size` values, which the caller keeps."""
-    cdef Values values = Values(array)
+    cdef Values values = Values.__new__(Values, array)
     if values.size != size:
         raise ValueError(f"Expected an array of {size} values, but got {values.size}.")
     return values.first

@@ -4,16 +4,18 @@
 # its sums. So a compiled model steps without the GIL and without allocating. Whatever it leaves
 # undone, the loop asks of its subclass in Python, and that is everything if there is no such model.
 #
-# Uses: memory, arrays, structures (CompiledModel), extrapolation.
+# Uses: memory, arrays, named, structures (CompiledModel), extrapolation.
 
 @cython.final
 cdef class Iterate:
     """One step of EM: the parameters before it, their statistics, and the parameters after it.
 
-    With a compiled model they lie flat, here. Otherwise the loop's subclass keeps them in `step`.
+    With a compiled model they lie flat, here, and parameters are read and set as dicts. Otherwise
+    the loop's subclass keeps them in `step`.
     """
 
     cdef Memory memory
+    cdef dict shapes  # of the parameters
     cdef Py_ssize_t n_parameters, n_statistics
     cdef double* _before
     cdef double* _statistics
@@ -26,14 +28,19 @@ cdef class Iterate:
     def __cinit__(self, CompiledModel model):
         if model is not None:
             self.n_parameters, self.n_statistics = model.n_parameters, model.n_statistics
-            self.memory = Memory()
+            self.memory, self.shapes = Memory(), model.parameter_shapes
             self._before = self.memory.doubles(2 * self.n_parameters + self.n_statistics)
             self._after = self._before + self.n_parameters
             self._statistics = self._after + self.n_parameters
 
+    cdef dict named(self, const double* parameters):
+        cdef dict named = {}
+        write_named(self.shapes, parameters, named, None)
+        return named
+
     @property
     def before(self):
-        return new_array(self._before, self.n_parameters)
+        return self.named(self._before)
 
     @property
     def statistics(self):
@@ -45,11 +52,11 @@ cdef class Iterate:
 
     @property
     def after(self):
-        return new_array(self._after, self.n_parameters)
+        return self.named(self._after)
 
     @after.setter
-    def after(self, values):
-        read_array(values, self._after, self.n_parameters)
+    def after(self, parameters):
+        read_named(self.shapes, parameters, self._after)
 
 
 cdef class Loop:

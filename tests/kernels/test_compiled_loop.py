@@ -269,7 +269,7 @@ def test_impossible_data_and_bad_symbols_are_named():
 def test_a_loop_refuses_what_does_not_fit_it():
     X, _ = levels()
     start, loop, _ = both_loops(unfitted(GaussianHMM, n_iter=1).fit(X), Dataset(X))
-    with pytest.raises(ValueError, match="Expected an array of 30 values"):
+    with pytest.raises(ValueError, match="Expected an array of 6 values"):
         Climb(loop, {**start, "means": np.zeros((3, 3))})
 
 

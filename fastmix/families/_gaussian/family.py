@@ -10,7 +10,7 @@ import numpy as np
 from fastmix._core import starts
 from fastmix._core.covariance import Form
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.gaussian_emission import NARROW, GaussianEmission, moments_about, normalisers
+from fastmix._core.gaussian_emission import NARROW, GaussianEmission, MomentsAbout, normalisers
 from fastmix._core.independent import Assignment, overall_moments
 from fastmix._core.kmeans import Clustering
 from fastmix._core.marginals import Marginal, Normal
@@ -203,7 +203,7 @@ class Gaussian(Regressible):
         means = parameters["means"]
         if assignment.rows.accept == "missing":
             return super().summarise(parameters, assignment)
-        return assignment.summary(moments_about(means, self.form.cross))
+        return assignment.summary(MomentsAbout(means, self.form.cross))
 
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         weights, means, scatter = summary["moments"]

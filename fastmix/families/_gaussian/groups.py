@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastmix._core import starts
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.gaussian_emission import GaussianEmission, moments_about
+from fastmix._core.gaussian_emission import GaussianEmission, MomentsAbout
 from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import Clustering
 from fastmix._core.marginals import Marginal, Mixed
@@ -101,7 +101,7 @@ class GaussianGroups(Gaussian):
             states=assignment.likeliest() * self.n_mix + assignment.parts
         )
         found = components.summary(
-            moments_about(parameters["means"].reshape(-1, shape[-1]), self.form.cross)
+            MomentsAbout(parameters["means"].reshape(-1, shape[-1]), self.form.cross)
         )
         moments = Moments(*(part.reshape(shape[:2] + part.shape[1:]) for part in found["moments"]))
         return {"counts": moments.weights, "moments": moments}
