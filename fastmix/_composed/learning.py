@@ -112,7 +112,9 @@ def _standard_order(model: Model, parameters: Parameters) -> Array:
     ranks = np.zeros(n, np.int64)
     for values in (column for table in tables for column in table.T):
         ascending = np.sort(values)
-        is_apart = np.diff(ascending) > _TIE * (ascending[-1] - ascending[0])
+        is_apart = ascending[1:] - ascending[:-1] > _TIE * (ascending[-1] - ascending[0])
+        if not ranks.any() and is_apart.all():  # as is usual
+            return values.argsort()
         own = np.searchsorted(ascending[1:][is_apart], values, side="right")
         ranks = np.unique(ranks * n + own, return_inverse=True)[1]
         if ranks.max() == n - 1:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastmix._core.statistics import NO_DATA
-from fastmix._core.threads import parallel_map, ranges
+from fastmix._core.threads import is_one_task, parallel_map, ranges
 from fastmix._core.validation import Array, as_floats, check_option, least
 from fastmix._kernels import kernels
 
@@ -348,10 +348,11 @@ def _each_matrix(
     d = matrices.shape[-1]
     stack = np.ascontiguousarray(matrices, float).reshape(-1, d, d)
     out = np.empty(stack.shape)
-    results = parallel_map(
-        lambda part: kernel(stack[slice(*part)], out[slice(*part)]),
-        ranges(len(stack), 4 * stack.size * d),
-    )
+    if is_one_task(work := 4 * stack.size * d):
+        results = [kernel(stack, out)]
+    else:
+        parts = (slice(*part) for part in ranges(len(stack), work))
+        results = parallel_map(lambda part: kernel(stack[part], out[part]), parts)
     return out.reshape(matrices.shape), results
 
 

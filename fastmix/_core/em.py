@@ -19,6 +19,7 @@ Climb = kernels.Climb
 # Starts often reach one optimum in different orders. Rounding must not choose among them.
 _ROUNDING = 1e-12
 _PYTHON_WORK = 2_000_000  # multiplications that take as long as the Python of one step
+_FEWEST_TASKS = 3  # times the least pass that threads share, for them to make up for that Python
 
 
 class Fit(NamedTuple):
@@ -46,7 +47,7 @@ class _Start(NamedTuple):
 class Loop(kernels.Loop):
     """Steps of a model on some data, from starts that have the fixed parameters of `template`.
 
-    A pass that is too small to share among threads is compiled, if the model's parts are. Most
+    A pass that is too small to gain from threads is compiled, if the model's parts are. Most
     methods here do what the kernels leave undone, and only they call them.
 
     Attributes
@@ -60,7 +61,7 @@ class Loop(kernels.Loop):
         self.rows = rows = model.essential(data)
         self.work = self.arithmetic = rows.n_rows * model.work_per_row(template)
         compiled = None
-        if isinstance(rows, Dataset) and is_one_task(self.work):
+        if isinstance(rows, Dataset) and is_one_task(self.work // _FEWEST_TASKS):
             compiled = model.compiled(template, rows)
         if compiled is None:
             self.work += _PYTHON_WORK

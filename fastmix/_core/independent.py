@@ -71,7 +71,9 @@ class Assignment(NamedTuple):
         """Return the weight of each state's rows."""
         weights = self.rows.weights
         if self.responsibilities is None:
-            return np.bincount(self.likeliest() + 1, weights, self.n_states + 1)[1:].astype(float)
+            return kernels.tally(
+                np.ascontiguousarray(self.states, np.int32), weights, self.n_states
+            )
         if weights is None:
             return self.responsibilities.sum(axis=0)
         return weights @ self.responsibilities

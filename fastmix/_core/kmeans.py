@@ -49,7 +49,8 @@ def complete(
     data: Dataset, centres: Array, known: Array, n_trials: int, random_state: np.random.RandomState
 ) -> Array:
     """Fill in the centres that are not `known`, each with the best of `n_trials` rows."""
-    order, n_known = np.argsort(~known, kind="stable").tolist(), int(np.count_nonzero(known))
+    order = sorted(range(len(known)), key=known.tolist().__getitem__, reverse=True)
+    n_known = int(np.count_nonzero(known))
     if not n_known:
         centres[0], n_known = data.X[_draw_row(data, random_state)], 1
     uniforms = random_state.random_sample((len(centres) - n_known) * n_trials)

@@ -1,7 +1,7 @@
 """Named arrays as one flat array, which is how the loop and its leaps see them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 
 # The shape of each array by name. That of `Moments` is a list of their three shapes.
-Shapes = dict[str, Any]
+Shapes = Mapping[str, Any]
 
 
 def shapes_of(summary: Summary) -> Shapes:
@@ -20,6 +20,16 @@ def shapes_of(summary: Summary) -> Shapes:
         name: [part.shape for part in value] if isinstance(value, Moments) else np.shape(value)
         for name, value in summary.items()
     }
+
+
+def flattened(shapes: Shapes, named: Mapping[str, Any]) -> Array:
+    """Return the arrays that `shapes` names, one after another."""
+    return kernels.flattened((dict(shapes),), (named,))
+
+
+def unflattened(shapes: Shapes, flat: Array) -> dict[str, Any]:
+    """Undo `flattened`."""
+    return kernels.unflattened((dict(shapes),), flat, Moments)[0]
 
 
 class Packing:

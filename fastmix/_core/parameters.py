@@ -13,6 +13,7 @@ from scipy.special import expit, logit
 from fastmix._core import charts
 from fastmix._core.covariance import Form
 from fastmix._core.validation import Array, as_distributions, as_floats, least
+from fastmix._kernels import kernels
 
 # Arrays by name. Nothing writes to one: an update returns new arrays.
 Parameters = Mapping[str, Array]
@@ -225,9 +226,9 @@ class Simplex(NotNegative):
         return math.prod(shape[:-1]) * (shape[-1] - 1)
 
     def raised(self, array: Array, allowed: Array, counts: Array) -> Array:
-        floor = allowed / (counts.sum(axis=-1, keepdims=True) + 1) / array.shape[-1]
-        raised = np.maximum(array, floor)
-        return raised / raised.sum(axis=-1, keepdims=True)
+        if counts.shape[:-1] != array.shape[:-1]:
+            counts = np.broadcast_to(counts, array.shape[:-1] + counts.shape[-1:])
+        return kernels.raised_probabilities(array, allowed, counts)
 
     def chart(self, array: Array) -> charts.Chart:
         return charts.on_simplex(array)
@@ -311,10 +312,11 @@ class PrecisionFactor(Covariance):
 
 def sizes_of(layout: Layout, parameters: Parameters) -> Sizes:
     """Return the length of each named axis."""
-    return {
-        axis: length
-        for name, constraint in layout.items()
-        if name in parameters
-        for axis, length in zip(constraint.shape, parameters[name].shape, strict=True)
-        if isinstance(axis, str)
-    }
+    sizes: Sizes = {}
+    for name, constraint in layout.items():
+        # A binding checks each array that is read, which for covariances means factorising them.
+        is_telling = any(isinstance(axis, str) and axis not in sizes for axis in constraint.shape)
+        if is_telling and name in parameters:
+            axes = zip(constraint.shape, parameters[name].shape, strict=True)
+            sizes.update((axis, length) for axis, length in axes if isinstance(axis, str))
+    return sizes

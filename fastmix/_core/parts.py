@@ -6,7 +6,6 @@ Parts hold only settings and priors. Parameters and statistics are passed in and
 import copy
 import dataclasses
 import functools
-import inspect
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -20,7 +19,7 @@ from fastmix._core.marginals import Marginal
 from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Sizes, sizes_of
 from fastmix._core.statistics import Statistics, Summary, of_states
 from fastmix._core.support import REALS, Support
-from fastmix._core.validation import Array
+from fastmix._core.validation import Array, arguments_of
 from fastmix._kernels import kernels
 
 Sampler = sampling.Sampler
@@ -209,7 +208,7 @@ class Family(Part):
         """Return the settings by name, as a scikit-learn estimator does."""
         # Fields that are left out of the repr are for the drop-in classes to set.
         hidden = {field.name for field in dataclasses.fields(self) if not field.repr}
-        names = inspect.signature(type(self)).parameters
+        names = arguments_of(type(self))
         return {name: getattr(self, name) for name in names if name not in hidden}
 
     def set_params(self, **settings: Any) -> Self:

@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 from fastmix._core.dataset import Data, Dataset
 from fastmix._core.independent import Assignment
 from fastmix._core.kmeans import TOLERANCE, Clustering, complete, distances_to, kmeans, lloyd
-from fastmix._core.statistics import NO_DATA
 from fastmix._core.support import ranges_of
 from fastmix._core.validation import Array, as_random_state
 from fastmix._kernels import kernels
@@ -166,7 +165,7 @@ def spread_of(data: Data) -> Spread:
     gaps, is_rounded = spread.gaps, spread.is_rounded
     if is_sampled and np.count_nonzero(is_unseen := (spread.n_values <= 2) & (variances > 0)):
         # Only a column of two values has as much variance as its range and its mean allow.
-        lowest, highest = ranges_of(data)[:2]
+        lowest, highest = ranges_of(data.without_repeats())[:2]
         is_flag = variances > (1 - _TWO_VALUES) * (data.means - lowest) * (highest - data.means)
         gaps = np.where(is_unseen, highest - lowest, gaps)
         is_rounded = np.where(is_unseen, is_flag, is_rounded)
@@ -229,14 +228,9 @@ def thorough_kmeans(
 
 def _merge_a_pair(found: Clustering) -> tuple[Array, int, int]:
     """Merge the two clusters that cost least (Ward). Return centres, the one kept and the other."""
-    centres, n = found.centres.copy(), len(found.centres)
-    sizes = np.maximum(np.bincount(found.clusters, found.data.weights, n), NO_DATA)
-    shares = sizes / (sizes[:, None] + sizes)
-    costs = sizes[:, None] * shares * cdist(centres, centres, "sqeuclidean")
-    costs[np.tri(n, dtype=bool)] = np.inf  # each pair once, or rounding would choose its order
-    kept, freed = divmod(int(costs.argmin()), n)
-    centres[kept] += shares[kept, freed] * (centres[freed] - centres[kept])
-    return centres, kept, freed
+    centres = found.centres.copy()
+    sizes = kernels.tally(found.clusters, found.data.weights, len(centres))
+    return centres, *kernels.merge_cheapest_pair(centres, sizes)
 
 
 def trimmed_kmeans(

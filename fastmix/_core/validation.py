@@ -1,7 +1,10 @@
 """Checks of parameters and attributes, with errors that name the cause."""
 
+import copy
+import functools
+import inspect
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
@@ -138,6 +141,12 @@ def log(probabilities: Array) -> Array:
     return np.log(probabilities, out=logs, where=probabilities != 0)
 
 
+@functools.lru_cache
+def arguments_of(cls: type) -> Mapping[str, inspect.Parameter]:
+    """Return a constructor's parameters, which take long to read."""
+    return inspect.signature(cls).parameters
+
+
 class _NoEntropy(ISeedSequence):
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
         return [1] * n_words
@@ -147,7 +156,21 @@ def as_random_state(seed: Seed) -> np.random.RandomState:
     """Return the generator that scikit-learn would make of `seed`."""
     if type(seed) is not int:
         return check_random_state(seed)
-    # RandomState(seed) first fills itself from the system's entropy: a sixth of a small fit.
-    random_state = np.random.RandomState(np.random.MT19937(_NoEntropy()))  # type: ignore[arg-type]
+    random_state = _unseeded()
     random_state.seed(seed)
     return random_state
+
+
+def copied(random_state: np.random.RandomState) -> np.random.RandomState:
+    """Return a generator that will draw the same numbers."""
+    state: Any = random_state.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        return copy.deepcopy(random_state)
+    other = _unseeded()
+    other.set_state(state)
+    return other
+
+
+def _unseeded() -> np.random.RandomState:
+    # A new RandomState first fills itself from the system's entropy: a sixth of a small fit.
+    return np.random.RandomState(np.random.MT19937(_NoEntropy()))  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ These are functions, not methods, so that a subclass may use any private name of
 methods that fastmix's classes need among themselves are named ``__fastmix...__``.
 """
 
+import functools
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,15 @@ from sklearn.base import BaseEstimator
 State = dict[str, Any]
 
 _MUTABLE = (np.ndarray, deque)
+
+
+class Estimator(BaseEstimator):
+    """scikit-learn's base, which reads each class's signature only once."""
+
+    @classmethod
+    @functools.lru_cache  # the reading takes a fifth of a small fit, and `clone` does it twice
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
 
 
 def store_arguments(estimator: BaseEstimator, arguments: State) -> None:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from fastmix._core.dataset import Data, Dataset, as_readable
@@ -18,7 +17,7 @@ from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._estimator.binding import Binding, cached, require
 from fastmix._estimator.input import lengths_by_name, marginalizes, read_data, read_table
 from fastmix._estimator.memory import migrated
-from fastmix._estimator.protocol import State, refuse_ignored_overrides
+from fastmix._estimator.protocol import Estimator, State, refuse_ignored_overrides
 from fastmix._estimator.stream import Stream
 from fastmix._io.model_files import with_new_parameters
 from fastmix._reports import forecasts, methods, renumbering
@@ -56,7 +55,7 @@ class SequenceBinding(Binding[Chain]):
         return self.model.family.sampler(self)
 
 
-class SequenceModel(BaseEstimator):
+class SequenceModel(Estimator):
     """What an HMM with parameters can say of sequences.
 
     `X` holds the sequences one after another, and `lengths` their numbers of rows.

@@ -11,6 +11,7 @@ from fastmix._kernels import kernels
 _MIDDLE_RANGE = 2.563  # deviations between a Gaussian's first and last decile
 _FARTHEST = 10_000  # deviations; a fill value beyond would swamp every sum of squares
 _COMMON_SYMBOLS = 48  # only this many describe a context
+_DITHER_SEED = np.random.SeedSequence(0)
 _QUIETEST = 1e-6  # mean square, so that a constant stretch has a logarithm
 
 
@@ -34,7 +35,7 @@ class Features:
         self.cells = cells = np.ascontiguousarray(self.complete.X, float)
         self.spread = spread
         if np.count_nonzero(spread.is_rounded):
-            noise = np.subtract(*np.random.default_rng(0).random((2, *cells.shape)))
+            noise = np.subtract(*np.random.default_rng(_DITHER_SEED).random((2, *cells.shape)))
             cells = cells + spread.gaps * spread.is_rounded * noise
         self.dithered = np.ascontiguousarray(family.features(cells))
         self._standard: Array | None = None
@@ -68,9 +69,12 @@ def moving_mean(values: Array, bounds: Array) -> Array:
 
 def indicators(symbols: Array) -> Array:
     """Return a column for each common symbol, which is one in its rows. -1 is no symbol."""
+    return (symbols[:, None] == _commonest(symbols)).astype(float)
+
+
+def _commonest(symbols: Array) -> Array:
     counts = np.bincount(symbols[symbols >= 0], minlength=1)
-    common = np.argsort(-counts, kind="stable")[:_COMMON_SYMBOLS]
-    return (symbols[:, None] == common).astype(float)
+    return np.argsort(-counts, kind="stable")[:_COMMON_SYMBOLS]
 
 
 def contexts(symbols: Array, bounds: Array) -> Array:
@@ -79,12 +83,16 @@ def contexts(symbols: Array, bounds: Array) -> Array:
     The symbols of one state have the same context. Distances between these roots of shares are
     Hellinger's.
     """
-    marks, kinds = indicators(symbols), np.unique(symbols, return_inverse=True)[1]
-    linked = np.setdiff1d(np.arange(len(symbols) - 1), bounds[1:-1] - 1)
+    values, kinds = np.unique(symbols, return_inverse=True)
+    marks = values[:, None] == _commonest(symbols)
+    # Each row's place among the common symbols. All the others share one more.
+    n = marks.shape[1]
+    places = np.where(marks.any(axis=1), marks.argmax(axis=1), n)[kinds]
+    shares = np.bincount(places, minlength=n + 1)[:n] / len(symbols)
+    linked = np.delete(np.arange(len(symbols) - 1), bounds[1:-1] - 1)
     sides = []
     for here, there in ((linked, linked + 1), (linked + 1, linked)):
-        counts = np.zeros((kinds.max() + 1, marks.shape[1]))
-        np.add.at(counts, kinds[here], marks[there])
-        counts += marks.mean(axis=0)  # a rare symbol says little
+        pairs = np.bincount(kinds[here] * (n + 1) + places[there], minlength=len(values) * (n + 1))
+        counts = pairs.reshape(-1, n + 1)[:, :n] + shares  # a rare symbol says little
         sides.append(np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)))
     return np.hstack(sides)[kinds]

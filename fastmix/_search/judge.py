@@ -50,7 +50,8 @@ class Candidate:
     @property
     def objective(self) -> float:
         """The log-likelihood and log prior of `parameters`."""
-        self.climb.accelerate(1, 0.0)  # which takes the first step, if that is still to take
+        if not self.climb.n_passes:
+            self.climb.accelerate(1, 0.0)
         return self.climb.objective + self.head_start
 
     @property
@@ -93,10 +94,7 @@ class Candidate:
 
     def overlap(self) -> float:
         """Return the greatest share of a state's rows that other states lay claim to."""
-        posteriors, weights = self.classes.posteriors, self.rows.weights
-        shares = posteriors if weights is None else posteriors * weights[:, None]
-        sizes = np.einsum("ik->k", shares)
-        return float(np.max((sizes - np.einsum("ik,ik->k", shares, posteriors)) / (sizes + 1)))
+        return kernels.greatest_overlap(self.classes.posteriors, self.rows.weights)
 
     def row_scores(self) -> Array:
         """Return each row's log-density, as if the states were independent."""

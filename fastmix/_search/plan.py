@@ -11,11 +11,11 @@
 7. The winner converges on all the rows, where moves too small for the sample are tried too.
 """
 
-import copy
 import dataclasses
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable
 
 import numpy as np
@@ -24,6 +24,7 @@ from fastmix._core.em import Fit
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import Parameters
 from fastmix._core.parts import ROW_WEIGHT
+from fastmix._core.validation import copied
 from fastmix._search import finish, judge, numbering
 from fastmix._search.judge import Candidate
 from fastmix._search.moves import Move, moves_from
@@ -103,7 +104,7 @@ class _Search:
 
     def generator(self) -> np.random.RandomState:
         if self._generator is None:  # the user's is left as plain EM would leave it
-            self._generator = copy.deepcopy(self.task.random_state)
+            self._generator = copied(self.task.random_state)
         return self._generator
 
     @property
@@ -193,8 +194,10 @@ class _Search:
         effort = self.effort
         for n_tried, proposal in enumerate(itertools.islice(proposals, effort.most_starts)):
             is_owed = n_tried < effort.least_starts and not effort.repairs
-            has_rivals = n_tried < effort.least_starts * len(self._optima())
-            if not is_owed and not (has_rivals and self.trials.work < most_work):
+            if not is_owed and (
+                self.trials.work >= most_work
+                or n_tried >= effort.least_starts * len(self._optima())
+            ):
                 return
             self._challenge(proposal, effort.margin)
 
@@ -226,10 +229,13 @@ class _Search:
     def _optima(self) -> list[Candidate]:
         """Return the best fit, and the distinct endings that come near enough to rival it."""
         optima, apart = [self.best], self.trials.margin(self.effort.apart)
-        lowest = self.best.objective - self.trials.margin(self.effort.rivalry)
-        for ending in sorted(self.endings, key=lambda ending: -ending.objective):
-            if lowest < ending.objective < optima[-1].objective - apart:
+        last = self.best.objective
+        lowest = last - self.trials.margin(self.effort.rivalry)
+        reached = [(ending.objective, ending) for ending in self.endings]
+        for objective, ending in sorted(reached, key=operator.itemgetter(0), reverse=True):
+            if lowest < objective < last - apart:
                 optima.append(ending)
+                last = objective
         return optima
 
     def _by_relaxed_structure(self) -> list[Proposal]:

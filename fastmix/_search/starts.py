@@ -14,6 +14,7 @@ from fastmix._core.independent import Assignment
 from fastmix._core.online import reopened
 from fastmix._core.parameters import Parameters
 from fastmix._core.validation import Array
+from fastmix._kernels import kernels
 from fastmix._search import numbering
 from fastmix._search.features import Features, contexts, indicators, moving_mean
 from fastmix._search.settings import Task
@@ -56,7 +57,7 @@ class Starts:
         if self.intended is None and self.given and self.given.keys() & family.layout().keys():
             self.intended = family.nearest_states(template, rows)
         self.fixed: Parameters = {}  # defaults that the search has changed
-        self._seen: set[bytes] = set()
+        self._seen: set[tuple[int, ...]] = set()
 
     def guided(self) -> Iterator[Proposal]:
         """Yield the starts that follow the user's labels, starting values or zeros."""
@@ -135,7 +136,7 @@ class Starts:
             return self.at_random()  # the numbering needs every row's state
         n, n_each = self.model.n_states, self.rows.n_features + 1
         chosen = self.generator().permutation(self.rows.n_rows)[: n * n_each]
-        states = np.full(self.rows.n_rows, -1)
+        states = np.full(self.rows.n_rows, -1, np.int32)
         states[chosen] = np.arange(len(chosen)) % n
         return self.from_states(states)
 
@@ -160,8 +161,7 @@ class Starts:
     def renumbered(self, states: Array) -> Parameters | None:
         """Return the start from new states, numbered as the user's hints number them."""
         n = self.model.n_states
-        # The sums of the rows' numbers tell groupings apart, whatever the numbers of the groups.
-        signature = np.sort(np.bincount(states, np.arange(len(states)), n)).tobytes()
+        signature = kernels.grouping_key(states := states.astype(np.int32, copy=False), n)
         if signature in self._seen:
             return None
         self._seen.add(signature)

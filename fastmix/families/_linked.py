@@ -214,7 +214,7 @@ class LinkedRegression(Clustered):
     def update(self, parameters: Parameters, summary: Summary, frozen: Frozen) -> Parameters:
         statistics = flattened(self.summary_shapes(parameters), summary)
         after = self.rule(parameters, frozen).apply(self.flat(parameters), statistics)
-        return unflattened(self._shapes(parameters), after)[0]
+        return unflattened(self._shapes(parameters), after)
 
     def compiled(
         self, parameters: Parameters, frozen: Frozen, *, missing: bool
@@ -347,4 +347,4 @@ class LinkedEmission(Emission):
         if candidates is not None:
             retry = copy.copy(self)
             retry.candidates = candidates
-        return Unpacked(unflattened(self.shapes, statistics)[0], recentred=retry)
+        return Unpacked(unflattened(self.shapes, statistics), recentred=retry)

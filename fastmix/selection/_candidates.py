@@ -1,7 +1,6 @@
 """Fitting and scoring one candidate."""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from fastmix._components import as_rows
+from fastmix._core.validation import arguments_of
 from fastmix._reports.comparison import Scores, scores_of
 from fastmix.selection._collapse import CollapseError, check_collapse
 from fastmix.selection._data import Data, Fold
@@ -39,7 +39,7 @@ def with_choices(
     model: BaseEstimator, seed: int, data: Data, kept: Collection[str] = ()
 ) -> BaseEstimator:
     """Set those settings that comparisons need, unless the user has or they are to be `kept`."""
-    current, signature = model.get_params(), inspect.signature(type(model)).parameters
+    current, signature = model.get_params(deep=False), arguments_of(type(model))
     choices: dict[str, object] = {"random_state": seed}
     if "max_iter" in signature and "init_params" in signature:
         # Criteria compare maximum likelihoods, which scikit-learn's own run need not be.

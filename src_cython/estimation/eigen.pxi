@@ -4,7 +4,7 @@
 # count * log(variance) + spread / variance is minimised, where a spread is the scatter along an
 # axis. Every step minimises it over some of the unknowns, under the floors, so it never rises.
 #
-# Uses: vector, memory, arrays, tables (total_of).
+# Uses: vector, memory, arrays, tables (total_of), jacobi.
 
 cdef double SETTLED = 1e-11  # a relative change in a variance that needs no further round
 cdef double VOLUME_SETTLED = 1e-13  # finer, so that its remainder does not count as such a change
@@ -12,7 +12,6 @@ cdef double VOLUME_SETTLED = 1e-13  # finer, so that its remainder does not coun
 cdef enum:
     # Newton's method needs one step for each change in which variances lie on their floors.
     MOST_VOLUME_STEPS = 100
-    MOST_JACOBI_SWEEPS = 30  # it converges quadratically, and seldom needs ten
 
 
 @cython.final
@@ -27,19 +26,22 @@ cdef class EigenModel:
     cdef bint equal_volume, equal_shape
     cdef const double* counts
     cdef double* floors
-    cdef double* units
+    cdef double* units  # of each entry of a matrix
     cdef double* volumes  # only their ratios matter
     cdef double[:, ::1] spreads, best
-    cdef double* scatter  # in those units
-    cdef double* guides  # whose principal axes are the first
-    cdef double* turned  # the scatter about the axes
-    cdef double* _axes
+    cdef Py_ssize_t n_batches  # of the components, in the next six
+    cdef vec* scatter  # in those units
+    cdef vec* guides  # whose principal axes are the first
+    cdef vec* turned  # the scatter about the axes
+    cdef vec* _axes
+    cdef vec* along  # the variances along them, or the precisions
+    cdef vec* row
     cdef double* shape
     cdef double* divisors
     cdef double* heights  # of each component's spreads above the floors, in logarithms
     cdef double count  # of all the rows
     cdef double change  # the largest relative change of a variance in this round
-    cdef readonly object variances, axes  # (K, d), and an axis in each row of (n_axes, d, d)
+    cdef readonly object variances  # of the shape (K, d)
 
     def __init__(self, str code, Py_ssize_t n, floors, units, Py_ssize_t n_rounds):
         cdef Py_ssize_t d = len(floors)
@@ -48,16 +50,35 @@ cdef class EigenModel:
         self.n, self.d, self.n_rounds, self.memory = n, d, n_rounds, Memory()
         self.equal_volume, self.equal_shape = code[0] == "E", code[1] != "V"
         self.n_axes = {"I": 0, "E": 1, "V": n}[code[2]]
-        self.floors, self.units = repeated(self.memory, floors, d), repeated(self.memory, units, d)
+        self.floors = repeated(self.memory, floors, d)
         self.best = self.variances = np.zeros((n, d))
         self.spreads, self.volumes = np.empty((n, d)), self.memory.doubles(2 * n)
         self.shape, self.divisors = self.memory.doubles((1 + n) * d), self.volumes + n
         self.heights = self.shape + d
         if self.n_axes:
-            self.axes = np.empty((self.n_axes, d, d))
-            self._axes = cells_of(self.axes, self.n_axes * d * d)
-            self.scatter = self.memory.doubles(3 * n * d * d)
-            self.guides, self.turned = self.scatter + n * d * d, self.scatter + 2 * n * d * d
+            self.prepare_axes(repeated(self.memory, units, d))
+
+    cdef int prepare_axes(self, const double* units) except -1:
+        cdef Py_ssize_t i, d = self.d, n = vectors_for(self.n), size = d * d
+        self.n_batches, self.units = n, self.memory.doubles(size)
+        for i in range(size):
+            self.units[i] = units[i // d] * units[i % d]
+        self.scatter, self.turned = self.memory.vectors(n * size), self.memory.vectors(n * size)
+        self.guides = self.memory.vectors(size) if self.n_axes < self.n else self.scatter
+        self._axes = self.memory.vectors(vectors_for(self.n_axes) * size)
+        self.along, self.row = self.memory.vectors(n * d), self.memory.vectors(d)
+        return 0
+
+    @property
+    def axes(self):
+        """An axis in each row, of the shape (n_axes, d, d)."""
+        return self.each_matrix(self._axes)
+
+    cdef object each_matrix(self, vec* batches):
+        cdef Py_ssize_t size = self.d * self.d
+        result = empty((self.n_axes, self.d, self.d))
+        from_batches(batches, self.n_axes, size, cells_of(result, self.n_axes * size))
+        return result
 
     def fit(self, scatter, counts, previous, eigh=None):
         """Return covariances for compact `scatter`, from the `previous` ones on.
@@ -70,7 +91,8 @@ cdef class EigenModel:
         cdef double* out = cells_of(result, size)
         self.begin(cells_of(scatter, size), cells_of(counts, self.n), cells_of(previous, size))
         if self.n_axes and eigh is not None:
-            self.axes[...] = eigh(new_array(self.guides, self.axes.shape))[1].swapaxes(1, 2)
+            first = copy_of(eigh(self.each_matrix(self.guides))[1].swapaxes(1, 2))
+            to_batches(cells_of(first, self.n_axes * d * d), self.n_axes, d * d, self._axes)
         with nogil:
             self.finish(out)
         return result
@@ -78,8 +100,7 @@ cdef class EigenModel:
     cdef void begin(
         self, const double* scatter, const double* counts, const double* previous
     ) noexcept nogil:
-        cdef Py_ssize_t k, i, d = self.d, size = self.d * self.d
-        cdef double unit, share
+        cdef Py_ssize_t k, i, batch, d = self.d, size = self.d * self.d
         self.counts, self.count = counts, total_of(counts, self.n)
         memset(&self.best[0, 0], 0, self.n * d * sizeof(double))
         if not self.n_axes:
@@ -87,63 +108,84 @@ cdef class EigenModel:
             for k in range(self.n):
                 self.volumes[k] = previous[k * d]
             return
-        memset(self.guides, 0, self.n_axes * size * sizeof(double))
-        for i in range(self.n_axes * size):
-            self._axes[i] = i % size % (d + 1) == 0
         for k in range(self.n):
             self.volumes[k] = 0
-            for i in range(d):
-                self.volumes[k] += previous[k * size + i * (d + 1)] / self.units[i] ** 2
-            # Matrices with the same axes give them to any blend. Irrational shares avoid ties.
-            share = sqrt(k + 2.0) / self.volumes[k]
+            for i from 0 <= i < size by d + 1:
+                self.volumes[k] += previous[k * size + i] / self.units[i]
+        to_batches(scatter, self.n, size, self.scatter)
+        for batch in range(self.n_batches):
             for i in range(size):
-                unit = self.units[i // d] * self.units[i % d]
-                self.scatter[k * size + i] = scatter[k * size + i] / unit
-                if self.n_axes == self.n:
-                    self.guides[k * size + i] = self.scatter[k * size + i]
-                elif self.equal_shape:
-                    self.guides[i] += self.scatter[k * size + i] / self.volumes[k]
-                else:
-                    self.guides[i] += share * previous[k * size + i] / unit
+                self.scatter[batch * size + i] /= self.units[i]
+        for batch in range(vectors_for(self.n_axes)):
+            write_identity(self._axes + batch * size, d)
+        if self.n_axes < self.n:
+            self.blend(scatter if self.equal_shape else previous)
+
+    cdef void blend(self, const double* matrices) noexcept nogil:
+        """Set the guide of shared axes. Matrices with the same axes give them to any blend."""
+        cdef Py_ssize_t k, i, size = self.d * self.d
+        cdef double share
+        memset(self.guides, 0, size * sizeof(vec))
+        for k in range(self.n):
+            # Irrational shares avoid ties.
+            share = (1 if self.equal_shape else sqrt(k + 2.0)) / self.volumes[k]
+            for i in range(size):
+                self.guides[i] += share * matrices[k * size + i]
+        for i in range(size):
+            self.guides[i] /= self.units[i]
+
+    cdef inline vec* axes_of(self, Py_ssize_t batch) noexcept nogil:
+        return self._axes + (batch * self.d * self.d if self.n_axes == self.n else 0)
 
     cdef void finish(self, double* out) noexcept nogil:
-        cdef Py_ssize_t k, i, d = self.d, size = self.d * self.d
+        cdef Py_ssize_t batch, i, d = self.d, size = self.d * self.d
+        cdef vec* matrix
         if not self.n_axes:
             for _ in range(self.n_rounds):
                 if self.fit_variances() < SETTLED:
                     break
             memcpy(out, &self.best[0, 0], self.n * d * sizeof(double))
             return
+        self.find_first_axes()
         self.fit_with_axes()
-        memset(out, 0, self.n * size * sizeof(double))
-        for k in range(self.n):
-            multiply_out(&self.best[k, 0], self._axes + k % self.n_axes * size, d, out + k * size)
+        to_batches(&self.best[0, 0], self.n, d, self.along)
+        for batch in range(self.n_batches):
+            matrix = self.turned + batch * size
+            multiply_out(self.along + batch * d, self.axes_of(batch), d, matrix)
             for i in range(size):
-                out[k * size + i] *= self.units[i // d] * self.units[i % d]
+                matrix[i] *= self.units[i]
+        from_batches(self.turned, self.n, size, out)
+
+    cdef void find_first_axes(self) noexcept nogil:
+        cdef Py_ssize_t batch, d = self.d, size = self.d * self.d
+        cdef vec* turned = self.turned
+        for batch in range(vectors_for(self.n_axes)):
+            change_basis(self.guides + batch * size, self.axes_of(batch), d, self.row, turned)
+            diagonalise(turned, d, self.row, self.axes_of(batch))
+        for batch in range(self.n_batches):
+            change_basis(
+                self.scatter + batch * size, self.axes_of(batch), d, self.row, turned + batch * size
+            )
 
     cdef void fit_with_axes(self) noexcept nogil:
-        cdef Py_ssize_t k, j, n = self.n, d = self.d, size = self.d * self.d, n_left = self.n_rounds
-        cdef double* turned = self.turned
-        cdef double* axes = self._axes
-        cdef double* row = self.heights
+        cdef Py_ssize_t k, j, n = self.n, d = self.d, n_left = self.n_rounds
         cdef bint shared = self.n_axes < n
         cdef double gain = INFINITY if shared else 0
-        for k in range(self.n_axes):
-            change_basis(self.guides + k * size, axes + k * size, d, row, turned)
-            diagonalise(turned, d, row, axes + k * size)
-        for k in range(n):
-            change_basis(
-                self.scatter + k * size, axes + k % self.n_axes * size, d, row, turned + k * size
-            )
+        memset(self.along, 0, self.n_batches * d * sizeof(vec))  # so that spare lanes do not pull
         while True:
             for k in range(n):
                 for j in range(d):
-                    self.spreads[k, j] = turned[(k * d + j) * d + j]
+                    self.spreads[k, j] = cell_of(self.turned, d * d, k, j * d + j)[0]
             n_left -= 1
             if (self.fit_variances() < SETTLED and gain < SETTLED * SETTLED) or n_left <= 0:
                 break
             if shared:
-                gain = sweep_axes(turned, &self.best[0, 0], n, d, axes) / self.count
+                for k in range(n):
+                    for j in range(d):
+                        cell_of(self.along, d, k, j)[0] = 1 / self.best[k, j]
+                gain = lane(
+                    sweep_axes(self.turned, self.along, self.n_batches, d, self._axes, True), 0
+                ) / self.count
 
     cdef double fit_variances(self) noexcept nogil:
         """Improve the variances for the present spreads, and return their largest change."""
@@ -239,109 +281,3 @@ cdef class EigenModel:
             n_above, level = n_left, min((total - excess) / n_left, highest)
         self.divisors[k] = exp2(level * LOG2_E)
         return n_above
-
-
-cdef void change_basis(
-    const double* matrix, const double* axes, Py_ssize_t d, double* row, double* out
-) noexcept nogil:
-    """Write axes @ matrix @ axes.T, for a symmetric matrix."""
-    cdef Py_ssize_t p, q, i, j
-    cdef double total
-    for p in range(d):
-        memset(row, 0, d * sizeof(double))
-        for i in range(d):
-            for j in range(d):
-                row[j] += axes[p * d + i] * matrix[i * d + j]
-        for q in range(p + 1):
-            total = 0
-            for j in range(d):
-                total += row[j] * axes[q * d + j]
-            out[p * d + q] = out[q * d + p] = total
-
-
-cdef void multiply_out(
-    const double* variances, const double* axes, Py_ssize_t d, double* out
-) noexcept nogil:
-    """Write axes.T @ diag(variances) @ axes into zeros."""
-    cdef Py_ssize_t p, i, j
-    cdef double scale
-    for i in range(d):
-        for p in range(d):
-            scale = variances[p] * axes[p * d + i]
-            for j in range(i + 1):
-                out[i * d + j] += scale * axes[p * d + j]
-        for j in range(i):
-            out[j * d + i] = out[i * d + j]
-
-
-cdef void diagonalise(double* matrix, Py_ssize_t d, double* rising, double* axes) noexcept nogil:
-    """Turn the axes until the matrix about them is diagonal and ascending.
-
-    This is Jacobi's method, which keeps small eigenvalues precise if columns differ in their units.
-    """
-    cdef Py_ssize_t j
-    cdef double trace = 0
-    for j in range(d):
-        trace += matrix[j * d + j]
-    for j in range(d):
-        rising[j] = (j + 1) * trace
-    for _ in range(MOST_JACOBI_SWEEPS):
-        if is_ascending_diagonal(matrix, d):
-            return
-        sweep_axes(matrix, rising, 1, d, axes)
-
-
-cdef bint is_ascending_diagonal(const double* matrix, Py_ssize_t d) noexcept nogil:
-    cdef Py_ssize_t p, q
-    cdef double low, high
-    for p in range(d):
-        for q in range(p + 1, d):
-            low, high = matrix[p * d + p], matrix[q * d + q]
-            if low > high or fabs(matrix[p * d + q]) > SETTLED * sqrt(fabs(low)) * sqrt(fabs(high)):
-                return False
-    return True
-
-
-cdef double sweep_axes(
-    double* scatter, const double* variances, Py_ssize_t n, Py_ssize_t d, double* axes
-) noexcept nogil:
-    """Turn each pair of axes by the angle that is best for `n` components, and return the gain."""
-    cdef Py_ssize_t p, q, k
-    cdef double a, b, pull, radius, ratio, cosine, sine, gain = 0
-    cdef double* matrix
-    for p in range(d):
-        for q in range(p + 1, d):
-            # After a turn by t, the sum is a cos 2t + b sin 2t, plus a constant.
-            a = b = 0
-            for k in range(n):
-                matrix = scatter + k * d * d
-                pull = 1 / variances[k * d + p] - 1 / variances[k * d + q]
-                a += pull * (matrix[p * d + p] - matrix[q * d + q]) / 2
-                b += pull * matrix[p * d + q]
-            radius = sqrt(a * a + b * b)
-            if not 0 < radius < INFINITY:
-                continue
-            ratio = -b / (radius + fabs(a))
-            cosine = 1 / sqrt(1 + ratio * ratio)
-            sine = ratio * cosine
-            if a < 0:
-                gain -= b * ratio
-            else:
-                gain += radius + a
-                cosine, sine = sine, cosine
-            turn_pair(axes + p * d, axes + q * d, 1, d, cosine, sine)
-            for k in range(n):
-                matrix = scatter + k * d * d
-                turn_pair(matrix + p * d, matrix + q * d, 1, d, cosine, sine)
-                turn_pair(matrix + p, matrix + q, d, d, cosine, sine)
-    return gain
-
-
-cdef inline void turn_pair(
-    double* first, double* second, Py_ssize_t stride, Py_ssize_t n, double cosine, double sine
-) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double x, y
-    for i in range(n):
-        x, y = first[i * stride], second[i * stride]
-        first[i * stride], second[i * stride] = cosine * x + sine * y, cosine * y - sine * x

@@ -1,6 +1,6 @@
 # Covariance matrices that must exceed, in every direction, a diagonal matrix of floors.
 #
-# Uses: memory, arrays, cholesky, eigen (diagonalise).
+# Uses: memory, arrays, cholesky, jacobi.
 
 cdef double ON_THE_FLOOR = 1e-9  # a shortfall of this share is only the M-step's tolerance
 # Beside a floor below this share of its column's variance, rounding would decide the eigenvalues.
@@ -21,15 +21,19 @@ cdef class MatrixFloors:
     cdef double* floors
     cdef double* roots  # of the floors
     cdef double* matrix
-    cdef double* axes
     cdef double* row
+    cdef vec* scaled  # a matrix in units of the floors, in every lane
+    cdef vec* axes
+    cdef vec* spare
 
     def __cinit__(self, Py_ssize_t d, floors):
         self.d, self.memory, self.factoriser = d, Memory(), Factoriser(d)
         self.floors, self.matrix = repeated(self.memory, floors, d), self.memory.doubles(d * d)
         if d <= MOST_LIFTED_COLUMNS:
-            self.axes = self.memory.doubles(d * (d + 2))
-            self.roots, self.row = self.axes + d * d, self.axes + d * (d + 1)
+            self.roots = self.memory.doubles(2 * d)
+            self.scaled = <vec*> self.memory.bytes(d * (2 * d + 1), sizeof(vec), False)
+            self.row, self.axes = self.roots + d, self.scaled + d * d
+            self.spare = self.axes + d * d
 
     cdef bint hold(self, const double* covariance, const double* factor) noexcept nogil:
         """Return whether a matrix with this precision factor is above the floors, or on them."""
@@ -52,6 +56,7 @@ cdef class MatrixFloors:
     cdef bint lift(self, double* covariance) noexcept nogil:
         """Raise its eigenvalues, in units of the floors, to one. Return whether that was done."""
         cdef Py_ssize_t i, j, d = self.d
+        cdef double shortfall
         if self.axes == NULL:
             return False
         for i in range(d):
@@ -61,14 +66,15 @@ cdef class MatrixFloors:
         # Adding one keeps the axes, and spares Jacobi's method eigenvalues that are only rounding.
         for i in range(d):
             for j in range(d):
-                self.matrix[i * d + j] = (
+                self.scaled[i * d + j] = splat(
                     covariance[i * d + j] / (self.roots[i] * self.roots[j]) + (i == j)
                 )
-                self.axes[i * d + j] = i == j
-        diagonalise(self.matrix, d, self.row, self.axes)
+        write_identity(self.axes, d)
+        diagonalise(self.scaled, d, self.spare, self.axes)
         for i in range(d):
-            if self.matrix[i * (d + 1)] < 2:
+            shortfall = 2 - lane(self.scaled[i * (d + 1)], 0)
+            if shortfall > 0:
                 for j in range(d):
-                    self.row[j] = self.axes[i * d + j] * self.roots[j]
-                add_outer(covariance, 2 - self.matrix[i * (d + 1)], self.row, d, True)
+                    self.row[j] = lane(self.axes[i * d + j], 0) * self.roots[j]
+                add_outer(covariance, shortfall, self.row, d, True)
         return True

@@ -3,6 +3,21 @@
 # Uses: memory, arrays, cholesky, gaussian, grouped, summaries, part, tables, gaussian_update,
 # eigen, floors.
 
+cdef double WIDEST_PRODUCT = 1e100  # which leaves room for the root of any double
+
+
+cdef inline double log_of_product(
+    const double* roots, Py_ssize_t n, Py_ssize_t stride
+) noexcept nogil:
+    cdef double total = 0, product = 1
+    cdef Py_ssize_t i
+    for i in range(n):
+        product *= roots[i * stride]
+        if i == n - 1 or not 1 / WIDEST_PRODUCT < product < WIDEST_PRODUCT:
+            total, product = total + log(product), 1
+    return total
+
+
 @cython.final
 cdef class CompiledGaussian(CompiledFamily):
     """Components with "means", compact "covariances" and their "factors".
@@ -133,17 +148,12 @@ cdef class CompiledGaussian(CompiledFamily):
     cdef double load_factor(self, Py_ssize_t k, const double* factor) noexcept nogil:
         """Give the kernel one component's factor, and return the logarithm of its determinant."""
         cdef Py_ssize_t i, d = self.found.d, width = self.kernel.factors.shape[1]
-        cdef double log_volume = 0
         if self.found.cross:
             transpose(factor, d, self.factors + k * width, d)
-            for i in range(d):
-                log_volume += log(factor[i * d + i])
-            return log_volume
+            return log_of_product(factor, d, d + 1)
         for i in range(width):
             self.factors[k * width + i] = factor[i % self.matrix_size]
-        for i in range(self.matrix_size):
-            log_volume += log(factor[i])
-        return log_volume * (d // self.matrix_size)
+        return log_of_product(factor, self.matrix_size, 1) * (d // self.matrix_size)
 
     cdef bint collect(self, double* statistics) noexcept nogil:
         cdef Py_ssize_t k

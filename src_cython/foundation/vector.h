@@ -78,6 +78,14 @@ PRIMITIVE vec vmax(vec a, vec b) { return if_greater(a, b, a, b); }
 PRIMITIVE vec vmin(vec a, vec b) { return if_greater(b, a, a, b); }
 #endif
 
+PRIMITIVE vec vsqrt(vec x) {
+#ifdef X86
+    return X86(sqrt_pd)(x);
+#else
+    return (vec){sqrt(x[0]), sqrt(x[1])};
+#endif
+}
+
 /* LANES consecutive floats, as doubles. */
 PRIMITIVE vec load_floats(const float *x) {
 #if LANES == 8

@@ -14,6 +14,7 @@ cdef extern from "foundation/vector.h" nogil:
     void prefetch(const void* address)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
+    vec vsqrt(vec x)
     vec load_floats(const float* x)
     vec vfma(vec a, vec b, vec c)
     vec if_greater(vec a, vec b, vec yes, vec no)

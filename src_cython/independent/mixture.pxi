@@ -40,7 +40,10 @@ cdef void weigh_tile(Emission emission, Tile tile, bint with_entropy, vec* sums)
                 product *= total[s]
             else:
                 tops += weight * if_greater(weight, splat(0), top[s], splat(0))
-                logs += weight * vlog(total[s])
+                if tile.rows.weighted:
+                    logs += weight * vlog(total[s])
+                else:
+                    product *= if_greater(weight, splat(0), total[s], splat(1))
             if with_entropy:
                 entropies += weight * entropy[s] / total[s]
             total[s] = weight / total[s]

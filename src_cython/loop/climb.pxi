@@ -71,7 +71,7 @@ cdef class Climb:
 
     cdef int step(self, Py_ssize_t spare) except -1 nogil:
         """Take a plain step, in the place of the iterate `spare`."""
-        self.loop.follow(<Iterate> self.kept[spare], <Iterate> self.kept[0], False)
+        self.loop.follow(<Iterate> self.kept[spare], <Iterate> self.kept[0], NAN)
         self.n_passes += 1
         self.promote(spare, NAN)
         return 0
@@ -198,7 +198,7 @@ cdef class Climb:
         ):
             return False
         self.n_passes += 1
-        if not self.loop.follow(<Iterate> kept[4], <Iterate> kept[3], True):
+        if not self.loop.follow(<Iterate> kept[4], <Iterate> kept[3], self.reached):
             return False
         objective = self.loop.objective(<Iterate> kept[4])
         if not objective >= self.reached:

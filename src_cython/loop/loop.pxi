@@ -71,15 +71,23 @@ cdef class Loop:
     def __init__(self, CompiledModel compiled):
         self.compiled, self.is_signed = compiled, None
 
-    cdef int follow(self, Iterate step, Iterate source, bint may_fail) except -1 nogil:
-        """Take the step after `source`. If it `may_fail`, return False in place of an error."""
+    cdef int follow(self, Iterate step, Iterate source, double to_reach) except -1 nogil:
+        """Take the step after `source`.
+
+        Unless the objective `to_reach` is NaN, this is a trial. That returns False in place of an
+        error, or as soon as it is known to fall short.
+        """
         step.has_statistics = step.is_routine = False
         if self.compiled is not None:
             memcpy(step._before, source._after, step.n_parameters * sizeof(double))
+            step.log_likelihood = NAN
             step.has_statistics = (  # a part may ask for its pass again
                 self.compiled.expect(step._before, step._statistics, &step.log_likelihood)
                 or self.compiled.expect(step._before, step._statistics, &step.log_likelihood)
             ) and step.log_likelihood > -INFINITY
+            # A leap that overshoots often starves a state, whose repair would take longest.
+            if not self.compiled.has_prior and step.log_likelihood < to_reach:
+                return False
             step.is_routine = step.has_statistics and self.compiled.update(
                 step._before, step._statistics, step._after
             )
@@ -88,7 +96,7 @@ cdef class Loop:
                 try:
                     self.complete(step, source)
                 except ValueError:
-                    if not may_fail:
+                    if isnan(to_reach):
                         raise
                     return False
         return True

@@ -95,7 +95,9 @@ cdef Cut best_valley(const Bin* bins, double fewest, double least_gain) noexcept
         variance = low.squares / low.weight - mean * mean
         other_variance = (whole.squares - low.squares) / above - other_mean * other_mean
         here, peak = bins[b].weight + bins[b + 1].weight, min(peak_below, peak_above[b + 1])
-        is_dip = peak - here > DIP * sqrt((peak + here) * whole.weight / whole.n_rows)
+        is_dip = peak > here and (
+            peak - here > DIP * sqrt((peak + here) * whole.weight / whole.n_rows)
+        )
         if not is_dip and (
             (place - mean) ** 2 < APART * APART * variance
             or (other_mean - place) ** 2 < APART * APART * other_variance

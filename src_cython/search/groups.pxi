@@ -4,6 +4,7 @@
 
 cdef double GOLDEN = 0.6180339887498949  # its multiples spread evenly, with less noise than chance
 cdef double CERTAIN = 0.9999  # a posterior from which there is no need to draw
+cdef double LEAST_PRODUCT = 1e-250  # of posteriors, which one logarithm serves
 cdef double GROUP_RIDGE = 1e-12  # of the typical variance, so that a flat group has a volume
 
 
@@ -16,7 +17,7 @@ def draw_states(const double[:, ::1] posteriors, const double[::1] weights):
     cdef Py_ssize_t i, k, best, n_states = posteriors.shape[1]
     result = np.empty(posteriors.shape[0], np.int32)
     cdef int32_t[::1] states = result
-    cdef double total, top, uniform = 0, doubt = 0
+    cdef double total, top, uniform = 0, doubt = 0, product = 1
     cdef bint weighted = weights is not None
     with nogil:
         for i in range(posteriors.shape[0]):
@@ -24,14 +25,40 @@ def draw_states(const double[:, ::1] posteriors, const double[::1] weights):
             for k in range(1, n_states):
                 best, top = k if posteriors[i, k] > top else best, max(posteriors[i, k], top)
             if top < CERTAIN:
-                doubt -= (weights[i] if weighted else 1) * log(top)
+                if weighted:
+                    doubt -= weights[i] * log(top)
+                elif product > LEAST_PRODUCT:
+                    product *= top
+                else:
+                    doubt, product = doubt - log(product), top
                 uniform += GOLDEN - (uniform + GOLDEN >= 1)
                 best, total = 0, 0
                 for k in range(n_states - 1):
                     total += posteriors[i, k]
                     best += total <= uniform
             states[i] = <int32_t> best
-    return result, doubt
+    return result, doubt - log(product)
+
+
+def greatest_overlap(const double[:, ::1] posteriors, const double[::1] weights):
+    """Return the greatest share of a state's rows that other states lay claim to."""
+    cdef Py_ssize_t i, k, n_states = posteriors.shape[1]
+    cdef bint weighted = weights is not None
+    if weighted and weights.shape[0] != posteriors.shape[0]:
+        raise ValueError("The weights and the posteriors must have the same rows.")
+    cdef Memory memory = Memory()
+    cdef double* sizes = memory.doubles(2 * n_states)
+    cdef double* claimed = sizes + n_states
+    cdef double share, greatest = 0
+    with nogil:
+        for i in range(posteriors.shape[0]):
+            for k in range(n_states):
+                share = posteriors[i, k] * (weights[i] if weighted else 1)
+                sizes[k] += share
+                claimed[k] += share * (1 - posteriors[i, k])
+        for k in range(n_states):
+            greatest = max(greatest, claimed[k] / (sizes[k] + 1))
+    return greatest
 
 
 cdef struct Members:  # the rows of one group, in their order, padded with weightless zeros

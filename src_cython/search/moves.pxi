@@ -79,6 +79,10 @@ cdef class Diagnosis:
     cdef double* pulls
     cdef double* precision
     cdef double* confusion  # the nats that leave each group's rows in doubt with each state
+    # Each row's share of that, for the states that rival its own: row i has those from firsts[i].
+    cdef Py_ssize_t* firsts
+    cdef int32_t* rivals
+    cdef double* nats
     cdef vec* projection
     cdef vec* spare
     cdef vec* part
@@ -300,20 +304,41 @@ cdef class Diagnosis:
         return True
 
     cdef int find_confusion(self) except -1:
-        cdef Py_ssize_t i, n = self.n_states
+        cdef Py_ssize_t i, n = self.n_states, n_rows = self.states.shape[0]
+        cdef Py_ssize_t most = LANES + n_rows * n  # of which few are ever touched, if n is large
         self.confusion = self.memory.doubles((n + 2) * n)
+        self.firsts = self.memory.indices(n_rows + 1)
+        self.rivals = <int32_t*> self.memory.bytes(most, sizeof(int32_t), False)
+        self.nats = <double*> self.memory.bytes(most, sizeof(double), False)
         with nogil:
-            for i in range(self.states.shape[0]):
+            self.find_rivals()
+            for i in range(n_rows):
                 self.add_confusion(i, self.states[i])
         return 0
 
+    cdef void find_rivals(self) noexcept nogil:
+        cdef Py_ssize_t i, k, v, state, at = 0
+        cdef const double* shares
+        cdef double scale
+        for i in range(self.states.shape[0]):
+            shares, state = &self.posteriors[i, 0], self.states[i]
+            if NO_DATA < shares[state] < CERTAIN:
+                scale = 1 / shares[state]
+                for k in range(self.n_states):
+                    self.rivals[at], self.nats[at] = <int32_t> k, 1 + shares[k] * scale
+                    at += (k != state) & (shares[k] * scale > LEAST_RIVAL)
+            self.firsts[i + 1] = at
+        for i in range(at, at + LANES):
+            self.nats[i] = 1
+        for v in range(vectors_for(at)):
+            (<vec*> self.nats)[v] = vlog((<vec*> self.nats)[v])
+
     cdef inline void add_confusion(self, Py_ssize_t row, Py_ssize_t group) noexcept nogil:
-        cdef const double* shares = &self.posteriors[row, 0]
-        cdef double own = shares[self.states[row]]
-        cdef Py_ssize_t k, n = self.n_states
-        for k in range(n if 0 < own < CERTAIN else 0):
-            if k != self.states[row] and shares[k] > LEAST_RIVAL * own:
-                self.confusion[group * n + k] += self.weight_of(row) * log(1 + shares[k] / own)
+        cdef double* sums = self.confusion + group * self.n_states
+        cdef double weight = self.weight_of(row)
+        cdef Py_ssize_t at
+        for at in range(self.firsts[row], self.firsts[row + 1]):
+            sums[self.rivals[at]] += weight * self.nats[at]
 
     cdef tuple move(self, Py_ssize_t k, Py_ssize_t kind):
         """Split a state into the groups `n_states` and `n_states + 1`, and merge another pair."""

@@ -94,7 +94,7 @@ class Gaussian(Regressible):
     @property
     def form(self) -> Form:
         """The form of the covariances."""
-        return self.covariance_model.form
+        return covariance_model(self.covariance).form
 
     def reads_one_column(self) -> bool:
         return False
