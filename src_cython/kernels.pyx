@@ -86,7 +86,12 @@ include "chains/trellis.pxi"
 include "chains/stream.pxi"
 include "chains/moves.pxi"
 include "chains/stays.pxi"
+include "chains/uses.pxi"
 include "chains/sweep.pxi"
+include "chains/lanes.pxi"
+include "chains/lane_moves.pxi"
+include "chains/lane_stays.pxi"
+include "chains/overlaps.pxi"
 include "chains/multiswitch.pxi"
 include "chains/walk.pxi"
 
@@ -121,4 +126,5 @@ include "signals/exceedances.pxi"
 
 N_LANES = LANES
 TILE_ROWS = TILE
+STAY_GROUP = STEPS
 PATH_UNIFORMS = UNIFORMS_PER_ROW

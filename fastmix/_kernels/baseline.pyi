@@ -10,6 +10,7 @@ _Array = NDArray[Any]
 N_LANES: int
 TILE_ROWS: int
 PATH_UNIFORMS: int
+STAY_GROUP: int
 MOST_FINGERPRINT_BYTES: int
 
 class Gather:
@@ -358,6 +359,48 @@ class Stays:
 
 class Message: ...
 
+class Uses:
+    with_sums: bool
+    def __init__(
+        self,
+        *,
+        starts: _Array | None = None,
+        out: _Array | None = None,
+        modes: _Array | None = None,
+        imputed: _Array | None = None,
+    ) -> None: ...
+
+class Lanes:
+    def sums(self) -> tuple[dict[str, _Array], list[_Array]]: ...
+
+class LaneMoves(Lanes):
+    def __init__(self, *, matrices: RowMatrices, capacity: int) -> None: ...
+
+class LaneStays(Lanes):
+    def __init__(
+        self, *, transitions: _Array, tables: _Array, tolerances: _Array, capacity: int
+    ) -> None: ...
+
+class Seams:
+    scores: _Array
+    continued: _Array
+    def __init__(self, n_segments: int, n_sequences: int) -> None: ...
+    def wrong(self, lanes: Lanes) -> _Array: ...
+
+class Overlaps:
+    def __init__(
+        self,
+        emission: Emission,
+        rows: Rows,
+        *,
+        bounds: _Array,
+        log_starts: _Array,
+        segments: _Array,
+        lanes: Lanes,
+        seams: Seams,
+    ) -> None: ...
+    def run(self, chosen: _Array, uses: Uses) -> bool: ...
+
 class Sweep:
     def __init__(
         self,
@@ -383,15 +426,7 @@ class Sweep:
         predicted: _Array | None = None,
         finals: _Array | None = None,
     ) -> None: ...
-    def smooth(
-        self,
-        start: int,
-        stop: int,
-        starts: _Array | None = None,
-        out: _Array | None = None,
-        modes: _Array | None = None,
-        imputed: _Array | None = None,
-    ) -> None: ...
+    def smooth(self, start: int, stop: int, uses: Uses) -> None: ...
     def trace(
         self, start: int, stop: int, paths: _Array, places: _Array, uniforms: _Array | None = None
     ) -> None: ...

@@ -139,7 +139,7 @@ class LinkedRegression(Clustered):
         shapes = self.summary_shapes(parameters)
         return {**shapes, _WITHHELD: shapes["targets"]}
 
-    def form(self, parameters: Parameters) -> kernels.LinkedForm:
+    def kernel_form(self, parameters: Parameters) -> kernels.LinkedForm:
         """Return the regression's shape, for one thread's kernels."""
         return kernels.LinkedForm(
             self.link(parameters),
@@ -158,7 +158,7 @@ class LinkedRegression(Clustered):
                 {n: np.full(parameters[n].size, n not in frozen) for n in self._names}
             )
         return kernels.LinkedUpdate(
-            self.form(parameters),
+            self.kernel_form(parameters),
             parameters.get(_RANGES, _NOTHING),
             self.regressors.shared,
             is_free,
@@ -248,7 +248,7 @@ class LinkedRegression(Clustered):
         return matrix
 
     def _resting_targets(self, parameters: Parameters, information: Array) -> Array:
-        coordinates = self.form(parameters).centred(self.flat(parameters))
+        coordinates = self.kernel_form(parameters).centred(self.flat(parameters))
         return (information @ coordinates[..., None])[..., 0]
 
     def _at_rest(self, parameters: Parameters, like: Summary) -> Summary:
@@ -332,13 +332,13 @@ class LinkedEmission(Emission):
         self.family, self.parameters = family, dict(parameters)
         self.flat, self.shapes = family.flat(parameters), family.pass_shapes(parameters)
         n_states, size = self.shapes["targets"]
-        super().__init__(n_states, family.form(parameters).n_columns)
+        super().__init__(n_states, family.kernel_form(parameters).n_columns)
         self.sums_size = n_states * size * size
         self.work_per_row = self.sums_size + 4 * EXP_WORK * n_states
         self.candidates: Array | None = None
 
     def kernel(self) -> kernels.Emission:
-        form = self.family.form(self.parameters)
+        form = self.family.kernel_form(self.parameters)
         return kernels.LinkedRegression(form, self.flat, self.candidates)
 
     def unpack(self, sums: Array) -> Unpacked:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 
@@ -21,12 +22,15 @@ from fastmix.structures._durations import (
     TableDurations,
 )
 from fastmix.structures._markov import Markov, long_run_shares, plain_chain
+from fastmix.structures._passes.overlaps import Recursion
 from fastmix.structures._passes.sweep import SweptChain
 from fastmix.structures._swept import Swept
 
 # In the test of a table's length: the steps of EM for a rival, and the nats by which it must win.
 _RIVAL_STEPS, _CLEARLY = 10, 10.0
 _FURTHER_SHARE = 0.25  # of the stays, with which the second half of a longer table starts
+# In lockstep: the fewest rows in half a warm-up, and about what a step takes.
+_LEAST_WARM_UP, _VECTORS_PER_STATE, _WORK_PER_AGE = 64, 8, 4
 
 
 class SemiMarkovChain(SweptChain):
@@ -50,6 +54,30 @@ class SemiMarkovChain(SweptChain):
             tabulate=functools.partial(self.durations.tabulate, self.parameters),
             tolerances=self.durations.tolerances(self.parameters),
             longest=self.durations.longest,
+        )
+
+    def recursion(self) -> Recursion:
+        n, longest, group = len(self.log_start), self.durations.longest, kernels.STAY_GROUP
+        tolerances = self.durations.tolerances(self.parameters)
+        usual = longest or self.durations.means(self.parameters).max()
+
+        @functools.cache
+        def probabilities(n_steps: int) -> dict[str, Array]:
+            logs = self.durations.tabulate(self.parameters, longest or n_steps)
+            with np.errstate(under="ignore"):
+                return {"transitions": np.exp(self.log_transitions), "tables": np.exp(logs)}
+
+        def lanes(n_steps: int) -> kernels.LaneStays:
+            return kernels.LaneStays(
+                **probabilities(n_steps), tolerances=tolerances, capacity=n_steps
+            )
+
+        return Recursion(
+            lanes,
+            group=group,
+            least_warm_up=2 * group * math.ceil(max(2 * usual, _LEAST_WARM_UP) / group),
+            vectors_per_step=_VECTORS_PER_STATE * n,
+            work_per_row=_WORK_PER_AGE * n * (n + math.ceil(usual) + _LEAST_WARM_UP),
         )
 
     def summary(self, rows: Dataset, starts: Array, moves: Summary, stays: list[Array]) -> Summary:

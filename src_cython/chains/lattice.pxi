@@ -14,6 +14,7 @@ cdef class Lattice:
     cdef Tile tile
     cdef Memory memory
     cdef const int64_t[::1] bounds
+    cdef const double[:, ::1] log_starts  # unless None, in place of the chain's: one, or one each
     cdef Py_ssize_t capacity, start, stop
     cdef vec* evidence  # each row divided by its largest value
     cdef double* shifts  # the logarithms of those values
@@ -24,6 +25,7 @@ cdef class Lattice:
         self, Emission emission, Rows rows, bounds, PackedChain chain, Py_ssize_t capacity
     ):
         self.emission, self.chain, self.bounds, self.memory = emission, chain, bounds, Memory()
+        self.log_starts = None
         self.tile = Tile(rows, emission.work_per_row + 4 * chain.work_per_step)
         self.capacity = capacity + STRIP * LANES  # tiles are written in whole strips
         self.evidence = self.allocate()
@@ -106,6 +108,7 @@ cdef class Lattice:
         """Write the evidence of the tile at `start`, in columns that lie `pitch` vectors apart."""
         cdef Py_ssize_t k, sequence = self.first_sequence_from(start)
         cdef double* scores = <double*> self.emission.scores
+        cdef const double* log_start
         self.tile.load(start, self.stop)
         self.emission.log_density(self.tile)
         if self.tile.rows.weighted:
@@ -113,8 +116,9 @@ cdef class Lattice:
         self.emission.rule_out_other_states(self.tile)
         # As evidence, start probabilities need no care for zeros, and both ends are alike.
         while self.bounds[sequence] < start + self.tile.n_rows:
+            log_start = self.log_start(sequence)
             for k in range(self.chain.n_states):
-                scores[k * STRIDE + self.bounds[sequence] - start] += self.chain.log_start[k]
+                scores[k * STRIDE + self.bounds[sequence] - start] += log_start[k]
             sequence += 1
         if self.chain.arithmetic == SCALED and self.chain.n_states == 2:
             self.encode_two_states(out, pitch)
@@ -125,6 +129,11 @@ cdef class Lattice:
         else:
             self.encode(WIDE, out, pitch)
         return 0
+
+    cdef inline const double* log_start(self, Py_ssize_t sequence) noexcept nogil:
+        if self.log_starts is None:
+            return &self.chain.log_start[0]
+        return &self.log_starts[sequence if self.log_starts.shape[0] > 1 else 0, 0]
 
     cdef void raise_to_weights(self) noexcept nogil:
         cdef Py_ssize_t k, v

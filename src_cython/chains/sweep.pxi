@@ -4,7 +4,7 @@
 # leads to. The way back only divides posteriors by those shares, so it needs neither evidence nor
 # exponents, and a best or a random path follows the same shares.
 #
-# Uses: vector, memory, tile, emission, chain, lattice, wide, moves, stays.
+# Uses: vector, memory, tile, emission, chain, lattice, wide, moves, stays, uses.
 
 cdef enum:
     UNIFORMS_PER_ROW = 3  # of a random path: for a last state, a duration and a move
@@ -274,22 +274,12 @@ cdef class Sweep:
         else:
             self.stays.step_back(ENDED, row, self.left, self.entered, self.occupied)
 
-    def smooth(
-        self, Py_ssize_t start, Py_ssize_t stop, double[:, ::1] starts=None,
-        double[:, ::1] out=None, int64_t[::1] modes=None, double[:, ::1] imputed=None,
-    ):
-        """Go back over the block just taken, and put its posteriors to the uses asked for.
-
-        Blocks must come in descending order. With `starts`, which gets the posteriors of each
-        sequence's first row, the sums are kept.
-        """
+    def smooth(self, Py_ssize_t start, Py_ssize_t stop, Uses uses not None):
+        """Go back over the block just taken. Blocks must come in descending order."""
         cdef Emission emission = self.lattice.emission
         cdef Tile tile = self.lattice.tile
-        cdef Py_ssize_t at, i, k, n = self.n_states, sequence = self.lattice.sequence_of(stop - 1)
-        cdef const double* posteriors = <const double*> emission.scores
-        cdef double* firsts = NULL if starts is None else &starts[0, 0]
-        cdef double* filled = NULL if imputed is None else &imputed[0, 0]
-        cdef bint writing = out is not None, choosing = modes is not None
+        cdef Py_ssize_t at, sequence = self.lattice.sequence_of(stop - 1)
+        cdef double* firsts = &uses.starts[0, 0] if uses.with_sums else NULL
         with FlushDenormals(), nogil:
             if self.stays is not None:
                 self.stays.begin_way_back(0, stop - start, stop < self.lattice.bounds[sequence + 1])
@@ -298,30 +288,18 @@ cdef class Sweep:
                 if emission.keeps_terms:
                     emission.log_density(tile)
                 sequence = self.smooth_tile(start, sequence, firsts)
-                if writing:
-                    for i in range(tile.n_rows):
-                        for k in range(n):
-                            out[at + i, k] = posteriors[k * STRIDE + i]
-                if choosing:
-                    for i in range(tile.n_rows):
-                        modes[at + i] = pick_share(posteriors + i, n, STRIDE, 1, NULL)
-                for i from 0 <= i < tile.n_vectors by STRIP:
-                    scale_columns(emission.scores + i, n, tile.weights + i)
-                if firsts != NULL:
+                if uses.with_sums:
                     self.moves.accumulate(tile)
-                    emission.accumulate(tile)
-                elif filled != NULL and tile.has_missing:
-                    emission.impute(tile, filled)
+                uses.take(emission, tile, 0)
                 tile.spend(TILE * self.work_per_row())
 
     cdef Py_ssize_t smooth_tile(
         self, Py_ssize_t start, Py_ssize_t sequence, double* firsts
     ) noexcept nogil:
         """Write the tile's posteriors to the emission's scores. Return the next row's sequence."""
-        cdef Py_ssize_t i, k, v, t, n = self.n_states
+        cdef Py_ssize_t i, k, t, n = self.n_states
         cdef const int64_t* bounds = &self.lattice.bounds[0]
         cdef vec* posteriors = self.lattice.emission.scores
-        cdef vec total
         memset(posteriors, 0, n * PITCH * sizeof(vec))
         self.moves.clear_flows()
         for i in range(self.lattice.tile.n_rows - 1, -1, -1):
@@ -335,13 +313,6 @@ cdef class Sweep:
                 if firsts != NULL:
                     memcpy(firsts + sequence * n, self.entered, 8 * n)
                 sequence -= 1
-        for v in range(self.lattice.tile.n_vectors):  # or rounding would add up along a sequence
-            total = splat(0)
-            for k in range(n):
-                total += posteriors[k * PITCH + v]
-            total = splat(1) / if_greater(total, splat(0), total, splat(1))
-            for k in range(n):
-                posteriors[k * PITCH + v] *= total
         return sequence
 
     def trace(

@@ -1,14 +1,16 @@
 """Passes over chains whose transitions depend on inputs, or whose stays have durations.
 
-A task takes whole sequences. It goes forward and keeps only the message at each block's edge, then
-takes the blocks again from the last, and goes back over each. See src_cython/chains/sweep.pxi.
+Scores and posteriors come from overlapping segments where those can be proved right. Otherwise, and
+for all else, a task sweeps whole sequences. It goes forward and keeps only the message at each
+block's edge, then takes the blocks again from the last, and goes back over each. See
+src_cython/chains/sweep.pxi.
 """
 
 import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -22,11 +24,13 @@ from fastmix._core.validation import Array, aligned
 from fastmix._kernels import kernels
 from fastmix.structures._passes.blocks import block_edges
 from fastmix.structures._passes.chain import Chain
+from fastmix.structures._passes.overlaps import Overlaps, Recursion
 
 Result = TypeVar("Result")
 
 _BLOCK_ROWS = 2048  # so that what the way back needs stays in the L2 cache
 _BLOCK_CELLS = 2**20  # for the moves' shares or the paths' uniforms: fewer rows if there are many
+_LEAST_LOCKSTEP_ROWS = 256  # fewer are swept sooner than they are cut into segments
 _WORK_PER_MOVE = 200  # in multiplications, for all of a pass
 
 
@@ -57,6 +61,17 @@ class Task(NamedTuple):
                 self.sweep.restore(messages.pop(start))
             self.sweep.advance(start, stop)
             yield start, stop
+
+    def smooth(self, uses: kernels.Uses) -> tuple[Any, Summary, list[Array]] | None:
+        """Put the posteriors to their uses. Return any sums of the emission, moves and stays."""
+        if uses.with_sums:
+            self.sweep.begin_sums()
+        for start, stop in self.descending():
+            self.sweep.smooth(start, stop, uses)
+        if not uses.with_sums:
+            return None
+        stays = [] if self.stays is None else [self.stays.sums()]
+        return self.emission.sums(), self.moves.sums(), stays
 
 
 class FirstStates(Protocol):
@@ -97,6 +112,10 @@ class SweptChain(Chain):
 
     def stays(self) -> kernels.Stays | None:
         """Return the durations, for one thread, or None if there is a transition at each step."""
+        return None
+
+    def recursion(self) -> Recursion | None:
+        """Return how the chain runs in lockstep, or None if it is only swept."""
         return None
 
     def log_starts(self, rows: Dataset) -> Array:
@@ -164,24 +183,18 @@ class SweptChain(Chain):
     def collect(self, emission: Emission, data: Dataset, out: Array | None = None) -> Sums:
         """Return the sums of an E-step, whose ``transitions`` are the structure's `summary`."""
         starts = np.empty((len(data.bounds) - 1, emission.n_states))
-
-        def visit(task: Task) -> tuple[Sums, list[Array]]:
-            task.sweep.begin_sums()
-            for block in task.descending():
-                task.sweep.smooth(*block, starts=starts, out=out)
-            sums = Sums(emission=task.emission.sums(), transitions=task.moves.sums())
-            return sums, [] if task.stays is None else [task.stays.sums()]
-
-        scores, parts = self.run(emission, data, visit)
-        score, sums = _possible(scores), total([sums for sums, _ in parts])
-        stays = [counts for _, own in parts for counts in own]
+        scores, parts = self._go_back(emission, data, kernels.Uses(starts=starts, out=out))
+        score = _possible(scores)
+        sums = total([Sums(emission=own, transitions=moves) for own, moves, _ in parts])
+        stays = [counts for *_, own in parts for counts in own]
         summary = self.summary(data, starts, sums.transitions, stays)
         if self.first_states is not None:
             summary |= self.first_states.summary(data, starts)
         return sums._replace(log_likelihood=score, starts=starts.sum(axis=0), transitions=summary)
 
     def scores(self, emission: Emission, data: Dataset) -> Array:
-        return self.run(emission, data, Task.advance)[0]
+        found = self._in_lockstep(emission, data, kernels.Uses())
+        return (found or self.run(emission, data, Task.advance))[0]
 
     def filtered(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
         out = np.empty((data.n_rows, emission.n_states))
@@ -217,15 +230,16 @@ class SweptChain(Chain):
 
     def posteriors(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
         out = np.empty((data.n_rows, emission.n_states))
-        return self._go_back(emission, data, out=out), out
+        return _possible(self._go_back(emission, data, kernels.Uses(out=out))[0]), out
 
     def imputed(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
-        out = gaps_as_zeros(data)
-        return self._go_back(emission, data, imputed=out), out
+        out = gaps_as_zeros(data)  # which is added to, so no row may be taken twice
+        smooth = functools.partial(Task.smooth, uses=kernels.Uses(imputed=out))
+        return _possible(self.run(emission, data, smooth)[0]), out
 
     def modes(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
         path = np.empty(data.n_rows, np.int64)
-        self._go_back(emission, data, modes=path)
+        _possible(self._go_back(emission, data, kernels.Uses(modes=path))[0])
         return float(self.scores(emission, data.replace(labels=path)).sum()), path
 
     def viterbi(self, emission: Emission, data: Dataset) -> tuple[float, Array]:
@@ -280,12 +294,18 @@ class SweptChain(Chain):
     def _go_forward(self, emission: Emission, data: Dataset, **uses: Array) -> float:
         return _possible(self.run(emission, data, lambda task: task.advance(**uses))[0])
 
-    def _go_back(self, emission: Emission, data: Dataset, **uses: Array) -> float:
-        def visit(task: Task) -> None:
-            for start, stop in task.descending():
-                task.sweep.smooth(start, stop, **uses)
+    def _go_back(
+        self, emission: Emission, data: Dataset, uses: kernels.Uses
+    ) -> tuple[Array, list[Any]]:
+        found = self._in_lockstep(emission, data, uses)
+        return found or self.run(emission, data, functools.partial(Task.smooth, uses=uses))
 
-        return _possible(self.run(emission, data, visit)[0])
+    def _in_lockstep(
+        self, emission: Emission, data: Dataset, uses: kernels.Uses
+    ) -> tuple[Array, list[Any]] | None:
+        if data.n_rows < _LEAST_LOCKSTEP_ROWS or (recursion := self.recursion()) is None:
+            return None
+        return Overlaps(recursion, emission, data, self.log_starts(data)).run(uses)
 
 
 def unobserved(n_states: int, inputs: Array) -> tuple[Emission, Dataset]:

@@ -1,0 +1,159 @@
+"""Cutting the sequences of a chain with inputs or durations into segments that overlap.
+
+See src_cython/chains/overlaps.pxi for the method: guess, check and redo. Positions here are steps,
+which are the rows and the padding that brings each sequence to whole groups.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmix._core.dataset import Dataset
+from fastmix._core.emissions import Emission
+from fastmix._core.threads import parallel_map, ranges
+from fastmix._core.validation import Array
+from fastmix._kernels import kernels
+from fastmix.structures._passes.blocks import block_edges
+
+_WARM_UPS_PER_SEGMENT = 16  # so that the overlaps add an eighth
+_LEAST_WARM_UPS_PER_SEGMENT = 4  # with fewer, trials that fail would cost as much as a sweep
+_MOST_CELLS = 2**23  # of one thread's workspace: 64 MB
+_N_TRIALS = 4  # of a warm-up's length
+_EVEN_BLOCKS = 8  # the number of blocks is a multiple of this, or a power of two, to share evenly
+
+
+class Recursion(NamedTuple):
+    """How a chain runs in lockstep."""
+
+    lanes: Callable[[int], kernels.Lanes]  # makes one thread's workspace for so many steps
+    group: int  # steps
+    least_warm_up: int  # whole groups, and so is its half
+    vectors_per_step: int  # in the workspace
+    work_per_row: int  # roughly, in multiplications
+
+
+class Overlaps:
+    """One pass of a chain over the sequences in `data`."""
+
+    def __init__(
+        self, recursion: Recursion, emission: Emission, data: Dataset, log_starts: Array
+    ) -> None:
+        self.recursion, self.emission, self.data = recursion, emission, data
+        self.log_starts, group = log_starts, recursion.group
+        self.lengths = -(-np.diff(data.bounds) // group) * group
+        self.bounds = data.bounds if group == 1 else np.r_[0, self.lengths.cumsum()]
+        self.n_steps, self.longest = int(self.bounds[-1]), int(self.lengths.max())
+        self.most_steps = _MOST_CELLS // (recursion.vectors_per_step * kernels.N_LANES)
+
+    def run(self, uses: kernels.Uses) -> tuple[Array, list[Any]] | None:
+        """Return each sequence's score, and each task's sums of the emission and of the lanes.
+
+        None says that the chain must be swept: the lanes would be idle, or cannot be proved right.
+        """
+        warm_up = self._warm_up()
+        size = self._segment_steps(warm_up or self.recursion.least_warm_up)
+        edges = block_edges(self.bounds, size if warm_up else max(size, self.longest))[0]
+        starts, stops = edges[:-1], edges[1:]
+        if 2 * self.n_steps < kernels.N_LANES * (stops - starts).max():
+            return None
+        # Segments that run together should be equally long.
+        order = np.argsort(starts - stops, kind="stable") if len(self.lengths) > 1 else None
+        tasks = self._tasks(np.arange(len(starts)) if order is None else order)
+        seams = kernels.Seams(len(starts), len(self.lengths))
+        warm_ups, is_stale = np.full(len(starts), warm_up), np.ones(len(starts), bool)
+        sums: dict[int, Any] = {}
+        while is_stale.any():
+            segments = self._overlapping(starts, stops, warm_ups, warm_ups)
+            stale = [i for i, task in enumerate(tasks) if is_stale[task].any()]
+            found = self._take(segments, [tasks[i] for i in stale], seams, uses)
+            if found is None:
+                return None
+            sums.update(zip(stale, found[0], strict=True))
+            is_stale = np.r_[found[1], False] | np.r_[False, found[1]]
+            warm_ups[is_stale] *= 2
+            if warm_ups.max() > max(size, warm_up):
+                return None
+        owners = np.searchsorted(self.bounds, starts, side="right") - 1
+        np.add.at(seams.scores, owners, seams.continued)
+        return seams.scores, [sums[i] for i in range(len(tasks))]
+
+    def _segment_steps(self, warm_up: int) -> int:
+        """Return how many steps a segment should own, so that every lane has one."""
+        wanted = max(min(_WARM_UPS_PER_SEGMENT * warm_up, self.most_steps // 4), 1)
+        n_blocks = -(-self.n_steps // (kernels.N_LANES * wanted))
+        multiple = min(1 << (n_blocks - 1).bit_length(), _EVEN_BLOCKS)
+        n_segments = -(-n_blocks // multiple) * multiple * kernels.N_LANES
+        return -(-self.n_steps // (n_segments * self.recursion.group)) * self.recursion.group
+
+    def _warm_up(self) -> int:
+        """Return from how many steps to guess messages, or zero to keep the sequences whole.
+
+        A few trials decide, which succeed if half of it is enough. The choice changes the speed,
+        and results only by rounding.
+        """
+        warm_up, group = self.recursion.least_warm_up, self.recursion.group
+        first = self.bounds[self.lengths.argmax()]
+        shares = (np.arange(_N_TRIALS) + 1) / (_N_TRIALS + 1)
+        points = (first + (shares * (self.longest // group)).astype(np.int64) * group).repeat(2)
+        while self.longest > self._segment_steps(warm_up) >= _LEAST_WARM_UPS_PER_SEGMENT * warm_up:
+            before = np.tile((warm_up, warm_up // 2), _N_TRIALS)
+            segments = self._overlapping(points, points, before, before[::-1])
+            seams = kernels.Seams(len(points), len(self.lengths))
+            found = self._take(segments, [np.arange(len(points))], seams, kernels.Uses())
+            if found is not None and not found[1][::2].any():
+                return warm_up
+            warm_up *= 2
+        return 0
+
+    def _overlapping(self, starts: Array, stops: Array, before: Array, after: Array) -> Array:
+        """Return segments that reach so far beyond their own steps, within those sequences."""
+        firsts = self.bounds[np.searchsorted(self.bounds, starts, side="right") - 1]
+        ends = self.bounds[np.searchsorted(self.bounds, stops)]
+        return np.stack(
+            (np.maximum(starts - before, firsts), starts, stops, np.minimum(stops + after, ends)), 1
+        )
+
+    def _rows(self, steps: Array) -> Array:
+        """Return the row at each of these first steps of a group."""
+        later = np.maximum(np.searchsorted(self.bounds, steps), 1)
+        rows = self.data.bounds[later] - (self.bounds[later] - steps)
+        return np.maximum(rows, 0)
+
+    def _tasks(self, order: Array) -> list[Array]:
+        """Share out whole blocks, of a segment for each lane."""
+        n_rows, n_lanes = self.data.n_rows, kernels.N_LANES
+        work = n_rows * (self.emission.work_per_row + self.recursion.work_per_row)
+        spans = ranges(-(-len(order) // n_lanes), work, self.emission.most_tasks(n_rows))
+        return [order[first * n_lanes : stop * n_lanes] for first, stop in spans]
+
+    def _take(
+        self, segments: Array, tasks: list[Array], seams: kernels.Seams, uses: kernels.Uses
+    ) -> tuple[list[Any], Array] | None:
+        """Return the tasks' sums, and which segments then disagree with the next."""
+        capacity, rows = int((segments[:, -1] - segments[:, 0]).max()), self._rows(segments)
+        if capacity > self.most_steps:
+            return None
+        judge, has_failed = self.recursion.lanes(capacity), threading.Event()
+
+        def work_on(task: Array) -> Any:
+            if has_failed.is_set():
+                return None
+            emission = self.emission.kernel()
+            lanes = judge if len(tasks) == 1 else self.recursion.lanes(capacity)
+            overlaps = kernels.Overlaps(
+                emission,
+                self.data.rows,
+                bounds=self.data.bounds,
+                log_starts=self.log_starts,
+                segments=rows,
+                lanes=lanes,
+                seams=seams,
+            )
+            if not overlaps.run(task, uses):
+                return has_failed.set()
+            return (emission.sums(), *lanes.sums()) if uses.with_sums else None
+
+        sums = parallel_map(work_on, tasks)
+        return None if has_failed.is_set() else (sums, seams.wrong(judge))
