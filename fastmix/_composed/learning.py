@@ -70,7 +70,9 @@ class ComposedFitter(Fitter):
         parameters, memory = fit.parameters, fit.memory(model)
         if fit.history:
             model.structure.check_fit(parameters, model.family, data, frozenset(self.init))
-        estimator.log_likelihood_ = model.expect(parameters, model.essential(data)).log_likelihood
+        estimator.log_likelihood_ = model.structure.log_likelihood(
+            parameters, model.family, model.essential(data)
+        )
         estimator.converged_, estimator.n_iter_ = fit.converged, len(fit.history)
         is_numbered = model.structure.numbers_states() or model.family.numbers_states()
         is_numbered |= any(STATES in binding.layout[name].shape for name in self.init)

@@ -417,6 +417,10 @@ class Structure(Part, Generic[Packed]):
         """Do the E-step."""
         raise NotImplementedError
 
+    def log_likelihood(self, parameters: Parameters, family: Family, data: Data) -> float:
+        """Return that of the E-step, which may be found without its statistics."""
+        return self.expect(parameters, family, data).log_likelihood
+
     def compiled(
         self, parameters: Parameters, family: kernels.CompiledFamily, rows: Dataset, frozen: Frozen
     ) -> kernels.CompiledModel | None:

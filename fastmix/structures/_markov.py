@@ -2,13 +2,14 @@
 
 import bisect
 import dataclasses
+import functools
 from typing import Self
 
 import numpy as np
 
 from fastmix._core.conjugate import cumulative_shares, normalised
 from fastmix._core.dataset import Data, Dataset
-from fastmix._core.expectation import expect
+from fastmix._core.expectation import check_possible, expect
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
 from fastmix._core.parts import Family, Frozen, Sampler, Start, Structure
@@ -95,6 +96,13 @@ class Markov(Structure[Chain]):
             weight=data.total_weight,
             log_likelihood=sums.log_likelihood,
         )
+
+    def log_likelihood(self, parameters: Parameters, family: Family, data: Data) -> float:
+        emission = family.pack_expected(parameters, missing=data.accept == "missing")
+        scores = data.map(functools.partial(self.pack_expected(parameters).scores, emission))
+        score = float(np.concatenate(scores).sum())
+        check_possible(score)
+        return score
 
     def compiled(
         self, parameters: Parameters, family: kernels.CompiledFamily, rows: Dataset, frozen: Frozen

@@ -146,7 +146,7 @@ class SemiMarkov(Swept):
         longest, n = self.durations.longest, len(parameters["initial"])
         if not 0 < longest < np.diff(data.bounds).max() or PROBABILITIES in given:
             return
-        to_beat = self.expect(parameters, family, data).log_likelihood + _CLEARLY
+        to_beat = self.log_likelihood(parameters, family, data) + _CLEARLY
         moves = (parameters["transitions"] + longest * np.eye(n)) / (1 + longest)
         markov = Model(n, Markov(), family, given - {"transitions"})
         rival, last = markov, _after_some_steps(markov, {**parameters, "transitions": moves}, data)

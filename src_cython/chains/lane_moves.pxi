@@ -9,12 +9,18 @@ cdef enum:
     TILE_STEPS = TILE // LANES
 
 
+cdef struct Arrival:
+    Py_ssize_t source, column
+
+
 @cython.final
 cdef class LaneMoves(Lanes):
     """Moves into each row by the `matrices` of its last columns."""
 
     cdef RowMatrices matrices
     cdef Py_ssize_t* targets  # of each move
+    cdef Arrival* arrivals  # the moves in order of their targets
+    cdef Py_ssize_t* first_arrivals  # of each target
     cdef vec* forward  # each step's message, from a step -1 of zeros
     cdef vec* chances  # for each tile of steps, a column for each move
     cdef vec* inputs  # of one tile of steps, in columns
@@ -23,7 +29,7 @@ cdef class LaneMoves(Lanes):
     cdef vec* counts
 
     def __init__(self, *, RowMatrices matrices not None, Py_ssize_t capacity):
-        cdef Py_ssize_t m, n = matrices.n_sources, n_forward = (capacity + 1) * n
+        cdef Py_ssize_t n = matrices.n_sources, n_forward = (capacity + 1) * n
         cdef Py_ssize_t n_chances = (capacity // TILE_STEPS + 1) * matrices.n_moves * PITCH
         if matrices.n_targets != n:
             raise ValueError("The transitions must be a square matrix.")
@@ -34,9 +40,25 @@ cdef class LaneMoves(Lanes):
         self.inputs = self.memory.vectors(matrices.n_inputs * PITCH)
         self.flows = self.memory.vectors(matrices.n_moves * PITCH)
         self.slopes, self.counts = self.memory.vectors(2 * n), self.memory.vectors(matrices.n_moves)
-        self.targets = self.memory.indices(matrices.n_moves)
-        for m in range(matrices.n_moves):
-            self.targets[m] = matrices.places[m] % n
+        self.list_moves()
+
+    cdef int list_moves(self) except -1:
+        cdef Py_ssize_t i, m, n = self.n_states, n_moves = self.matrices.n_moves
+        self.targets, self.first_arrivals = self.memory.indices(n_moves), self.memory.indices(n + 1)
+        self.arrivals = <Arrival*> self.memory.bytes(n_moves, sizeof(Arrival), False)
+        cdef Py_ssize_t* filled = self.memory.indices(n)
+        for m in range(n_moves):
+            self.targets[m] = self.matrices.places[m] % n
+            self.first_arrivals[self.targets[m] + 1] += 1
+        for i in range(n):
+            self.first_arrivals[i + 1] += self.first_arrivals[i]
+        for m in range(n_moves):
+            i = self.targets[m]
+            self.arrivals[self.first_arrivals[i] + filled[i]] = Arrival(
+                self.matrices.places[m] // n, m * PITCH
+            )
+            filled[i] += 1
+        return 0
 
     cdef int begin_sums(self) except -1:
         return self.matrices.begin_sums()
@@ -68,20 +90,17 @@ cdef class LaneMoves(Lanes):
         return 0
 
     cdef inline void take_step(self, Py_ssize_t t, const vec* chances) noexcept nogil:
-        cdef Py_ssize_t k, m, n = self.n_states
-        cdef const Py_ssize_t* first_moves = self.matrices.first_moves
-        cdef const Py_ssize_t* targets = self.targets
+        cdef Py_ssize_t k, i, n = self.n_states
+        cdef const Py_ssize_t* first_arrivals = self.first_arrivals
+        cdef const Arrival* arrivals = self.arrivals
         cdef const vec* evidence = self.cells + t * self.pitch
         cdef vec* message = self.forward + t * n
-        cdef vec before, total = splat(0), opens = self.opens[t]
+        cdef vec entering, total = splat(0), opens = self.opens[t]
         for k in range(n):
-            message[k] = opens
-        for k in range(n):
-            before = unless(opens, message[k - n])
-            for m in range(first_moves[k], first_moves[k + 1]):
-                message[targets[m]] += before * chances[m * PITCH]
-        for k in range(n):
-            message[k] = message[k] * evidence[k] + FLOOR
+            entering = splat(0)
+            for i in range(first_arrivals[k], first_arrivals[k + 1]):
+                entering += message[arrivals[i].source - n] * chances[arrivals[i].column]
+            message[k] = if_greater(opens, splat(0), splat(1), entering) * evidence[k] + FLOOR
             total += message[k]
         self.totals[t + 1] = total
         total = splat(1) / total
@@ -116,10 +135,11 @@ cdef class LaneMoves(Lanes):
         cdef vec* slopes = self.slopes
         cdef vec* entering = self.slopes + n
         cdef vec slope, term, before, of_floors = splat(0), owned = self.owned[t]
-        cdef vec closes = self.closes[t + 1], inverse = splat(1) / self.totals[t + 1]
+        cdef vec opens = self.opens[t], closes = self.closes[t + 1]
+        cdef vec inverse = splat(1) / self.totals[t + 1]
         for k in range(n):
             slope = if_greater(closes, splat(0), splat(1), slopes[k])
-            entering[k] = unless(self.opens[t], (slope * inverse) * cells[k])
+            entering[k] = unless(opens, (slope * inverse) * cells[k])
             of_floors += slope * inverse
             cells[k] = message[k] * slope
         for k in range(n):

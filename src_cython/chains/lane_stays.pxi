@@ -49,14 +49,13 @@ cdef inline vec spread_endings(
 
     Returns the posterior that those had before.
     """
-    cdef vec total, before = splat(0)
-    cdef int a, j
+    cdef vec sums[STEPS]
+    cdef vec before = splat(0)
+    cdef int a
+    sum_endings(endings, STEPS, table, sums)
     for a in range(STEPS):
-        total = endings[0] * table[a]
-        for j in range(1, STEPS):
-            total += endings[j] * table[a + j]
         before += entries[STEPS - 1 - a] * slopes[STEPS - 1 - a]
-        slopes[STEPS - 1 - a] += factor * total
+        slopes[STEPS - 1 - a] += factor * sums[a]
     return before
 
 
@@ -91,6 +90,13 @@ cdef struct StayGroup:
     char unused[CACHE_LINE - 8]  # keeps the next one's vectors aligned
 
 
+cdef inline void fetch_group(const StayGroup* group) noexcept nogil:
+    """Start fetching it, since a lane's groups outgrow the L2 cache."""
+    cdef Py_ssize_t at
+    for at from 0 <= at < <Py_ssize_t> sizeof(StayGroup) by CACHE_LINE:
+        prefetch(<const char*> group + at)
+
+
 @cython.final
 cdef class LaneStays(Lanes):
     """Stays with the probabilities in `tables`, between which the chain has `transitions`.
@@ -111,8 +117,8 @@ cdef class LaneStays(Lanes):
 
     def __init__(self, *, transitions, tables, tolerances, Py_ssize_t capacity):
         cdef Py_ssize_t n = len(tolerances)
-        if transitions.shape != (n, n) or tables.shape[:2] != (N_TABLES, n) or capacity % STEPS:
-            raise ValueError("The transitions, the durations and the workspace do not fit.")
+        if transitions.shape != (n, n) or tables.shape[:2] != (N_TABLES, n):
+            raise ValueError("The transitions and the durations do not fit.")
         self.transitions, self.tolerances, self.longest = transitions, tolerances, tables.shape[2]
         self.groups = <StayGroup*> self.prepare(
             n, 0, STEPS, capacity,
@@ -171,6 +177,7 @@ cdef class LaneStays(Lanes):
             self.take_group(g)
             total = splat(0)
             for k in range(n):
+                fetch_group(self.groups + (g + 1) * n + k)
                 total += self.take_window(self.groups + (g + 1) * n + k, k)
             self.totals[g + 1] = total
             self.spend(tile, g + 1)
@@ -265,6 +272,8 @@ cdef class LaneStays(Lanes):
                 floor_share[0] += self.cut_off(g + 1, with_sums)
             self.undo_group(g, with_sums)
             for k in range(n):
+                if g:
+                    fetch_group(own - n + k)
                 floor_share[0] += self.undo_window(own + k, g, k, with_sums)
             for end in range(2):
                 for segment in range(LANES):
@@ -432,7 +441,7 @@ cdef class LaneStays(Lanes):
                     earlier.entries[i] * earlier.slopes[i], segment
                 )
 
-    cdef bint agree(self, const Edge* earlier, const Edge* later) noexcept nogil:
+    cdef bint messages_agree(self, const Edge* earlier, const Edge* later) noexcept nogil:
         """Entries may also differ by so little, beside younger ones, that it could be dropped."""
         cdef Py_ssize_t k, a
         cdef double found, guessed, chance, younger, slack
@@ -450,7 +459,7 @@ cdef class LaneStays(Lanes):
                 ):
                     return False
                 younger += found * chance
-        return Lanes.agree(self, earlier, later)
+        return Lanes.messages_agree(self, earlier, later)
 
     def sums(self):
         """Return the expected transitions, and the stays as `Stays.sums` does."""

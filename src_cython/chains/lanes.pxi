@@ -18,6 +18,9 @@ cdef extern from *:
     """
     const double FLOOR, MOST_FLOOR_SHARE
 
+cdef enum:
+    MOST_MANTISSAS = 512  # whose product cannot overflow
+
 cdef enum:  # the ends of the rows that a lane owns
     OWN_START
     OWN_STOP
@@ -46,7 +49,7 @@ cdef class Lanes:
     cdef vec* closes  # one where a piece has just ended
     cdef vec* totals  # of the forward messages, before they are divided by it
     cdef vec* owned  # one where the group's rows count
-    cdef vec* logs  # the log-likelihood of the piece's owned rows so far
+    cdef vec* logs  # the log-likelihood of the piece's owned rows, where those end
     # Where each lane meets a neighbour: the step, or -1, and what the way back is to fill.
     cdef Py_ssize_t edge_steps[2][8]
     cdef Edge* edges[2][8]
@@ -57,6 +60,8 @@ cdef class Lanes:
     ) except NULL:
         """Make room, and return `n_further` vectors for the subclass."""
         cdef Py_ssize_t n_groups = capacity // group + 1
+        if capacity % group or capacity % LANES:
+            raise ValueError("The workspace must hold whole groups and whole vectors of steps.")
         self.n_states, self.n_inputs, self.group = n_states, n_inputs, group
         self.capacity, self.pitch, self.memory = capacity, n_states + 1 + n_inputs, Memory()
         # The C library keeps one large allocation for the next task, but would return several.
@@ -90,17 +95,21 @@ cdef class Lanes:
         """How many values each state needs in an edge before this step."""
         return 1
 
-    cdef bint agree(self, const Edge* earlier, const Edge* later) noexcept nogil:
-        """Whether the guesses of two segments are what the other has found, to rounding.
+    # Whether the guesses of two segments are what the other has found, to rounding:
 
-        No later step can enlarge a relative difference in every state, and no step back can
-        enlarge the sum of the differences between posteriors.
-        """
-        cdef Py_ssize_t k, i
-        cdef double difference = 0
+    cdef bint messages_agree(self, const Edge* earlier, const Edge* later) noexcept nogil:
+        """No later step can enlarge a relative difference in every state."""
+        cdef Py_ssize_t k
         for k in range(self.n_states):
             if not is_rounding(earlier.forward[k * earlier.size], later.forward[k * later.size]):
                 return False
+        return True
+
+    cdef bint posteriors_agree(self, const Edge* earlier, const Edge* later) noexcept nogil:
+        """No step back can enlarge the sum of their differences."""
+        cdef Py_ssize_t k, i
+        cdef double difference = 0
+        for k in range(self.n_states):
             for i in range(max(earlier.size, later.size)):
                 difference += fabs(
                     value_at(earlier.posterior, earlier.size, k, i)
@@ -111,13 +120,21 @@ cdef class Lanes:
     cdef void write_logs(self) noexcept nogil:
         cdef Py_ssize_t g, t, group = self.group, pitch = self.pitch
         cdef const vec* shifts = self.cells + self.n_states
-        cdef vec own, so_far = splat(0)
+        cdef vec own, product = splat(1), so_far = splat(0)
         for g in range(self.n_steps // group):
-            own = vlog(self.totals[g + 1])
+            own = exponent_of(self.totals[g + 1]) * LN_2
             for t in range(g * group, (g + 1) * group):
                 own += shifts[t * pitch]
             so_far = unless(self.closes[g], so_far) + only_if(self.owned[g], own)
-            self.logs[g + 1] = so_far
+            product = if_greater(self.closes[g], splat(0), splat(1), product) * if_greater(
+                self.owned[g], splat(0), mantissa_of(self.totals[g + 1]), splat(1)
+            )
+            # Mantissas are multiplied, and their logarithm is taken only where it is read.
+            if g % MOST_MANTISSAS == 0 or greater_lanes(
+                self.closes[g + 1] + self.owned[g], self.owned[g + 1]
+            ):
+                self.logs[g + 1] = so_far = so_far + vlog(product)
+                product = splat(1)
 
 
 cdef inline vec only_if(vec condition, vec x) noexcept nogil:

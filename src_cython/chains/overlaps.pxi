@@ -29,16 +29,17 @@ cdef class Seams:
         self._continued = self.continued = np.zeros(n_segments)
 
     def wrong(self, Lanes lanes not None):
-        """Return whether each segment but the last disagrees with the next."""
+        """Return where a segment disagrees with the next: in its message, and in its posterior."""
         cdef Py_ssize_t i, n = self._continued.shape[0] - 1
-        result = np.zeros(n, np.uint8)
-        cdef uint8_t[::1] out = result
+        result = np.zeros((2, n), np.uint8)
+        cdef uint8_t[:, ::1] out = result
         cdef const Edge* earlier
         with FlushDenormals(), nogil:
             for i in range(n):
                 earlier = self.edges + 2 * i + OWN_STOP
                 if earlier.size and earlier[1].size:
-                    out[i] = not lanes.agree(earlier, earlier + 1)
+                    out[FORWARD, i] = not lanes.messages_agree(earlier, earlier + 1)
+                    out[BACKWARD, i] = not lanes.posteriors_agree(earlier, earlier + 1)
         return result.view(bool)
 
 
@@ -98,12 +99,15 @@ cdef class Overlaps:
         cdef vec floor_share
         for i in range(n):
             self.load(i, &self.segments[chosen[i], 0])
+        self.transpose(self.lanes.pitch)
         self.lanes.advance(self.lattice.tile)
         self.lanes.write_logs()
         self.make_edges(chosen, n)
         self.lanes.go_back(self.lattice.tile, first, uses.with_sums, &floor_share)
         if not lane_sum(floor_share) <= MOST_FLOOR_SHARE:
             return False
+        if uses.wants_rows():
+            self.transpose(self.lanes.n_states)
         for i in range(n):
             self.write_scores(i, chosen[i])
             if uses.wants_rows():
@@ -140,6 +144,7 @@ cdef class Overlaps:
             for t in range(start // group, stop // group):
                 (<double*> (self.lanes.owned + t))[i] = 1
             first, self.lanes.n_steps = min(start, first), max(lengths[i], self.lanes.n_steps)
+        self.lanes.n_steps = vectors_for(self.lanes.n_steps) * LANES
         for i in range(LANES):
             self.pad(i, lengths[i], self.lanes.n_steps)
         return first
@@ -167,16 +172,31 @@ cdef class Overlaps:
 
     cdef inline void pad(self, Py_ssize_t i, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
         """Make steps of a lane impossible."""
-        cdef Py_ssize_t at
-        for at in range(first * self.lanes.pitch, stop * self.lanes.pitch):
-            (<double*> (self.lanes.cells + at))[i] = 0
+        cdef Py_ssize_t t, k, pitch = self.lanes.pitch
+        for t in range(first, stop):
+            for k in range(pitch):
+                (<double*> (self.own_cells(i) + k))[place_of(t, pitch)] = 0
+
+    # Rows come and go a vector at a time. So in each square of LANES steps, a lane has a whole
+    # vector of each column until the square is transposed.
+
+    cdef inline vec* own_cells(self, Py_ssize_t i) noexcept nogil:
+        return self.lanes.cells + i * self.lanes.pitch
+
+    cdef void transpose(self, Py_ssize_t n_columns) noexcept nogil:
+        cdef Py_ssize_t t, k, stride = self.lanes.pitch * LANES
+        cdef double* square
+        for t from 0 <= t < self.lanes.n_steps by LANES:
+            for k in range(n_columns):
+                square = <double*> (self.lanes.cells + k) + t * stride
+                transpose_square(square, stride, square, stride)
 
     cdef int load(self, Py_ssize_t i, const int64_t* rows) except -1 nogil:
         cdef Py_ssize_t at, k, size, n = self.lanes.n_states, n_inputs = self.lanes.n_inputs
-        cdef Py_ssize_t stride = self.lanes.pitch * LANES
+        cdef Py_ssize_t pitch = self.lanes.pitch
         cdef vec* scores = self.lattice.emission.scores
         cdef const vec* inputs = self.lattice.tile.x
-        cdef double* cells = <double*> self.lanes.cells + i
+        cdef vec* cells = self.own_cells(i)
         cdef const int32_t* steps
         inputs += (self.lattice.tile.n_columns - n_inputs) * PITCH
         for at from rows[FIRST_ROW] <= at < rows[END_ROW] by TILE:
@@ -184,13 +204,10 @@ cdef class Overlaps:
             self.lattice.encode_tile(at, scores, PITCH)
             size, steps = self.lattice.tile.n_rows, self.steps_from(i, rows, at)
             for k in range(n):
-                scatter(<double*> (scores + k * PITCH), size, steps, stride, cells + k * LANES)
-            scatter(self.lattice.shifts, size, steps, stride, cells + n * LANES)
+                put_down(scores + k * PITCH, size, steps, pitch, cells + k)
+            put_down(<const vec*> self.lattice.shifts, size, steps, pitch, cells + n)
             for k in range(n_inputs):
-                scatter(
-                    <const double*> (inputs + k * PITCH), size, steps, stride,
-                    cells + (n + 1 + k) * LANES,
-                )
+                put_down(inputs + k * PITCH, size, steps, pitch, cells + n + 1 + k)
         return 0
 
     cdef int make_edges(self, const int64_t* chosen, Py_ssize_t n) except -1 with gil:
@@ -227,7 +244,6 @@ cdef class Overlaps:
         cdef Py_ssize_t at, k, v, size, n = self.lanes.n_states
         cdef Py_ssize_t sequence = self.lattice.first_sequence_from(rows[START_ROW])
         cdef double* scores = <double*> self.lattice.emission.scores
-        cdef const double* cells = <const double*> self.lanes.cells + i
         for at from rows[START_ROW] <= at < rows[STOP_ROW] by TILE:
             self.lattice.tile.load(at, rows[STOP_ROW])
             for v from 0 <= v < self.lattice.tile.n_vectors by STRIP:
@@ -237,8 +253,8 @@ cdef class Overlaps:
             size = self.lattice.tile.n_rows
             for k in range(n):
                 pick_up(
-                    cells + k * LANES, size, self.steps_from(i, rows, at), self.lanes.pitch * LANES,
-                    scores + k * STRIDE,
+                    self.own_cells(i) + k, size, self.steps_from(i, rows, at), self.lanes.pitch,
+                    <vec*> scores + k * PITCH,
                 )
                 for v in range(size, self.lattice.tile.n_vectors * LANES):
                     scores[k * STRIDE + v] = 0
@@ -251,17 +267,31 @@ cdef class Overlaps:
         return 0
 
 
-cdef inline void scatter(
-    const double* values, Py_ssize_t n, const int32_t* steps, Py_ssize_t stride, double* cells
+cdef inline Py_ssize_t place_of(Py_ssize_t step, Py_ssize_t pitch) noexcept nogil:
+    """Where a step lies in a lane's own cells of a column, in doubles."""
+    return (step - step % LANES) * pitch * LANES + step % LANES
+
+
+cdef inline Py_ssize_t whole_vectors(const int32_t* steps, Py_ssize_t n) noexcept nogil:
+    """How many vectors of these rows can be copied as they are."""
+    return n // LANES if steps[0] % LANES == 0 and steps[n - 1] - steps[0] == n - 1 else 0
+
+
+cdef inline void put_down(
+    const vec* column, Py_ssize_t n, const int32_t* steps, Py_ssize_t pitch, vec* cells
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        cells[steps[i] * stride] = values[i]
+    cdef Py_ssize_t i, n_whole = whole_vectors(steps, n), first = steps[0]
+    for i in range(n_whole):
+        cells[(first + i * LANES) * pitch] = column[i]
+    for i in range(n_whole * LANES, n):
+        (<double*> cells)[place_of(steps[i], pitch)] = (<const double*> column)[i]
 
 
 cdef inline void pick_up(
-    const double* cells, Py_ssize_t n, const int32_t* steps, Py_ssize_t stride, double* values
+    const vec* cells, Py_ssize_t n, const int32_t* steps, Py_ssize_t pitch, vec* column
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        values[i] = cells[steps[i] * stride]
+    cdef Py_ssize_t i, n_whole = whole_vectors(steps, n), first = steps[0]
+    for i in range(n_whole):
+        column[i] = cells[(first + i * LANES) * pitch]
+    for i in range(n_whole * LANES, n):
+        (<double*> column)[i] = (<const double*> cells)[place_of(steps[i], pitch)]

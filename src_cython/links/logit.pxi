@@ -2,6 +2,15 @@
 #
 # Uses: vector, memory, arrays, tile, emission, matrices.
 
+cdef inline void add_to_both(
+    double value, Py_ssize_t a, Py_ssize_t b, Py_ssize_t stride, double* block, double* mirrored
+) noexcept nogil:
+    """Add to an entry of a symmetric block, and copy it to another block, which may be the same."""
+    value += block[a * stride + b]
+    block[a * stride + b] = block[b * stride + a] = value
+    mirrored[a * stride + b] = mirrored[b * stride + a] = value
+
+
 @cython.final
 cdef class Logit(RowMatrices):
     """The moves out of each source have the softmax of `coefficients` times one and the inputs.
@@ -24,6 +33,8 @@ cdef class Logit(RowMatrices):
     def __init__(self, *, allowed, references, coefficients, centres, scales):
         cdef Py_ssize_t i
         self.prepare(allowed, len(centres))
+        if not self.n_inputs:
+            raise ValueError("A logit needs an input.")
         self.n_terms = 1 + self.n_inputs
         self.n_coefficients = self.n_sources * self.n_targets * self.n_terms
         self.work_per_row = self.n_moves * (
@@ -36,7 +47,7 @@ cdef class Logit(RowMatrices):
         self.scales = repeated(self.memory, scales, self.n_inputs)
         self.scaled = self.memory.doubles(self.n_coefficients)
         self.terms = self.memory.vectors(self.n_terms * PITCH)
-        self.scratch = self.memory.vectors(3 * PITCH)
+        self.scratch = self.memory.vectors(2 * PITCH)
         for i in range(PITCH):
             self.terms[i] = splat(1)
         read_array(coefficients, self.scaled, self.n_coefficients)
@@ -106,26 +117,26 @@ cdef class Logit(RowMatrices):
         self, Py_ssize_t source, Py_ssize_t n, vec* values, vec* exponents
     ) noexcept nogil:
         """Turn a source's logits into probabilities, and leave their divisors in `scratch`."""
-        cdef Py_ssize_t m, v, at
+        cdef Py_ssize_t m, v, s, at
         cdef Py_ssize_t first = self.first_moves[source], stop = self.first_moves[source + 1]
-        cdef vec* totals = self.scratch
-        cdef vec factor
-        memset(totals, 0, n * sizeof(vec))
-        for m in range(first, stop):
-            at = m * PITCH
-            if exponents == NULL:
-                for v in range(n):
-                    values[at + v] = vexp(values[at + v])
-                    totals[v] += values[at + v]
-            else:
-                for v in range(n):
-                    values[at + v] = vexp_wide(values[at + v], exponents + at + v)
-                    totals[v] += scale_down(values[at + v], exponents[at + v])
-        for v in range(n):
-            totals[v] = vmax(totals[v], splat(1))
-            factor = splat(1) / totals[v]
+        cdef vec* divisors = self.scratch
+        cdef vec totals[STRIP]
+        for v from 0 <= v < n by STRIP:
+            for s in range(STRIP):
+                totals[s] = splat(0)
             for m in range(first, stop):
-                values[m * PITCH + v] *= factor
+                for s in range(STRIP):
+                    at = m * PITCH + v + s
+                    if exponents == NULL:
+                        values[at] = vexp(values[at])
+                        totals[s] += values[at]
+                    else:
+                        values[at] = vexp_wide(values[at], exponents + at)
+                        totals[s] += scale_down(values[at], exponents[at])
+            for s in range(STRIP):
+                divisors[v + s] = vmax(totals[s], splat(1))
+                totals[s] = splat(1) / divisors[v + s]
+            scale_columns(values + first * PITCH + v, stop - first, totals)
 
     cdef void find(
         self, const vec* inputs, Py_ssize_t n_vectors, vec* probabilities, vec* exponents
@@ -166,50 +177,81 @@ cdef class Logit(RowMatrices):
         self, Py_ssize_t source, const vec* probabilities, const vec* flows, Py_ssize_t n
     ) noexcept nogil:
         cdef Py_ssize_t first = self.first_moves[source], stop = self.first_moves[source + 1]
-        cdef Py_ssize_t v, a, m, other
+        cdef Py_ssize_t v, s, m, other
         cdef vec* departed = self.scratch
-        cdef vec* weights = self.scratch + PITCH
         cdef const vec* chances
-        cdef const vec* others
-        memset(departed, 0, n * sizeof(vec))
-        for m in range(first, stop):
-            for v in range(n):
-                departed[v] += flows[m * PITCH + v]
+        cdef vec totals[STRIP]
+        for v from 0 <= v < n by STRIP:
+            for s in range(STRIP):
+                totals[s] = splat(0)
+            for m in range(first, stop):
+                for s in range(STRIP):
+                    totals[s] += flows[m * PITCH + v + s]
+            copy_vectors(totals, departed + v, STRIP)
         for m in range(first, stop):
             if self.places[m] == self.references[source]:
                 continue
             chances = probabilities + m * PITCH
-            for v in range(n):
-                weights[v] = flows[m * PITCH + v] - departed[v] * chances[v]
-            for a in range(self.n_terms):
-                self.gradient[self.places[m] * self.n_terms + a] += lane_sum(
-                    column_product(weights, self.terms + a * PITCH, n)
-                )
+            self.add_gradient(self.places[m], chances, flows + m * PITCH, n)
             for other in range(first, m + 1):
                 if self.places[other] != self.references[source]:
-                    others = probabilities + other * PITCH
-                    for v in range(n):
-                        weights[v] = departed[v] * chances[v] * (splat(other == m) - others[v])
-                    self.add_information(source, self.places[m], self.places[other], weights, n)
+                    self.add_information(
+                        source, self.places[m], self.places[other], chances,
+                        probabilities + other * PITCH, n,
+                    )
 
-    cdef void add_information(
-        self, Py_ssize_t source, Py_ssize_t i, Py_ssize_t j, const vec* weights, Py_ssize_t n
+    cdef inline void add_gradient(
+        self, Py_ssize_t place, const vec* chances, const vec* flows, Py_ssize_t n
+    ) noexcept nogil:
+        cdef Py_ssize_t a, v, s
+        cdef const vec* departed = self.scratch
+        cdef vec* weights = self.scratch + PITCH
+        cdef vec surplus[STRIP]
+        cdef vec total = splat(0)
+        for v from 0 <= v < n by STRIP:
+            for s in range(STRIP):
+                weights[v + s] = surplus[s] = flows[v + s] - departed[v + s] * chances[v + s]
+            total += column_sum(surplus, STRIP)
+        self.gradient[place * self.n_terms] += lane_sum(total)
+        for a in range(1, self.n_terms):
+            self.gradient[place * self.n_terms + a] += lane_sum(
+                column_product(weights, self.terms + a * PITCH, n)
+            )
+
+    cdef inline void add_information(
+        self, Py_ssize_t source, Py_ssize_t i, Py_ssize_t j, const vec* chances, const vec* others,
+        Py_ssize_t n,
     ) noexcept nogil:
         """Add the symmetric block that joins the moves at two places, and its mirror image."""
-        cdef Py_ssize_t a, b, v, p = self.n_terms, size = self.n_targets * p
+        cdef Py_ssize_t a, b, v, s, p = self.n_terms, size = self.n_targets * p
         cdef double* block = self.information + (i * size + j - source * self.n_targets) * p
         cdef double* mirrored = self.information + (j * size + i - source * self.n_targets) * p
-        cdef vec* weighted = self.scratch + 2 * PITCH
-        cdef double total
-        for a in range(p):
-            for v in range(n):
-                weighted[v] = weights[v] * self.terms[a * PITCH + v]
-            for b in range(a + 1):
-                total = block[a * size + b] + lane_sum(
-                    column_product(weighted, self.terms + b * PITCH, n)
+        cdef const vec* departed = self.scratch
+        cdef const vec* term
+        cdef vec* weighted = self.scratch + PITCH
+        cdef vec weights[STRIP]
+        cdef vec sums[3]  # of the weights, alone and times a term and its square
+        cdef vec same = splat(i == j)
+        for a in range(1, p):
+            term = self.terms + a * PITCH
+            sums[0] = sums[1] = sums[2] = splat(0)
+            for v from 0 <= v < n by STRIP:
+                for s in range(STRIP):
+                    weights[s] = departed[v + s] * chances[v + s] * (same - others[v + s])
+                sums[0] += column_sum(weights, STRIP)
+                for s in range(STRIP):
+                    weighted[v + s] = weights[s] = weights[s] * term[v + s]
+                sums[1] += column_sum(weights, STRIP)
+                sums[2] += column_product(weights, term + v, STRIP)
+            if a == 1:
+                add_to_both(lane_sum(sums[0]), 0, 0, size, block, mirrored)
+            add_to_both(lane_sum(sums[1]), a, 0, size, block, mirrored)
+            add_to_both(lane_sum(sums[2]), a, a, size, block, mirrored)
+            for b in range(1, a):
+                add_to_both(
+                    lane_sum(column_product(weighted, self.terms + b * PITCH, n)), a, b, size,
+                    block, mirrored,
                 )
-                block[a * size + b] = block[b * size + a] = total
-                mirrored[a * size + b] = mirrored[b * size + a] = total
 
     def sums(self):
         """Return the gradient and the information of the terms' coefficients."""

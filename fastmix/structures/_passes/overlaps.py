@@ -17,8 +17,8 @@ from fastmix._core.validation import Array
 from fastmix._kernels import kernels
 from fastmix.structures._passes.blocks import block_edges
 
-_WARM_UPS_PER_SEGMENT = 16  # so that the overlaps add an eighth
-_LEAST_WARM_UPS_PER_SEGMENT = 4  # with fewer, trials that fail would cost as much as a sweep
+_OVERLAPS_PER_SEGMENT = 32  # so that its two warm-ups add little
+_LEAST_OVERLAPS_PER_SEGMENT = 2  # with fewer, trials that fail would cost as much as a sweep
 _MOST_CELLS = 2**23  # of one thread's workspace: 64 MB
 _N_TRIALS = 4  # of a warm-up's length
 _EVEN_BLOCKS = 8  # the number of blocks is a multiple of this, or a power of two, to share evenly
@@ -52,9 +52,9 @@ class Overlaps:
 
         None says that the chain must be swept: the lanes would be idle, or cannot be proved right.
         """
-        warm_up = self._warm_up()
-        size = self._segment_steps(warm_up or self.recursion.least_warm_up)
-        edges = block_edges(self.bounds, size if warm_up else max(size, self.longest))[0]
+        usual = self._warm_ups()
+        size = self._segment_steps(usual.sum() or 2 * self.recursion.least_warm_up)
+        edges = block_edges(self.bounds, size if usual.any() else max(size, self.longest))[0]
         starts, stops = edges[:-1], edges[1:]
         if 2 * self.n_steps < kernels.N_LANES * (stops - starts).max():
             return None
@@ -62,50 +62,56 @@ class Overlaps:
         order = np.argsort(starts - stops, kind="stable") if len(self.lengths) > 1 else None
         tasks = self._tasks(np.arange(len(starts)) if order is None else order)
         seams = kernels.Seams(len(starts), len(self.lengths))
-        warm_ups, is_stale = np.full(len(starts), warm_up), np.ones(len(starts), bool)
+        warm_ups, is_stale = usual[:, None].repeat(len(starts), axis=1), np.ones(len(starts), bool)
         sums: dict[int, Any] = {}
         while is_stale.any():
-            segments = self._overlapping(starts, stops, warm_ups, warm_ups)
+            segments = self._overlapping(starts, stops, *warm_ups)
             stale = [i for i, task in enumerate(tasks) if is_stale[task].any()]
             found = self._take(segments, [tasks[i] for i in stale], seams, uses)
             if found is None:
                 return None
             sums.update(zip(stale, found[0], strict=True))
-            is_stale = np.r_[found[1], False] | np.r_[False, found[1]]
-            warm_ups[is_stale] *= 2
-            if warm_ups.max() > max(size, warm_up):
+            # A segment guesses the message at its start, and the posterior at its end.
+            is_wrong = np.stack((np.r_[False, found[1][0]], np.r_[found[1][1], False]))
+            warm_ups[is_wrong] *= 2
+            is_stale = is_wrong.any(axis=0)
+            if warm_ups.max() > size:
                 return None
         owners = np.searchsorted(self.bounds, starts, side="right") - 1
         np.add.at(seams.scores, owners, seams.continued)
         return seams.scores, [sums[i] for i in range(len(tasks))]
 
-    def _segment_steps(self, warm_up: int) -> int:
+    def _segment_steps(self, overlap: int) -> int:
         """Return how many steps a segment should own, so that every lane has one."""
-        wanted = max(min(_WARM_UPS_PER_SEGMENT * warm_up, self.most_steps // 4), 1)
+        wanted = max(min(_OVERLAPS_PER_SEGMENT * int(overlap), self.most_steps // 2), 1)
         n_blocks = -(-self.n_steps // (kernels.N_LANES * wanted))
         multiple = min(1 << (n_blocks - 1).bit_length(), _EVEN_BLOCKS)
         n_segments = -(-n_blocks // multiple) * multiple * kernels.N_LANES
         return -(-self.n_steps // (n_segments * self.recursion.group)) * self.recursion.group
 
-    def _warm_up(self) -> int:
-        """Return from how many steps to guess messages, or zero to keep the sequences whole.
+    def _warm_ups(self) -> Array:
+        """Return how far to run before and after a segment, or zeros to keep the sequences whole.
 
-        A few trials decide, which succeed if half of it is enough. The choice changes the speed,
+        A few trials decide, which succeed if half of each is enough. The choice changes the speed,
         and results only by rounding.
         """
-        warm_up, group = self.recursion.least_warm_up, self.recursion.group
+        warm_ups, group = np.full(2, self.recursion.least_warm_up), self.recursion.group
         first = self.bounds[self.lengths.argmax()]
         shares = (np.arange(_N_TRIALS) + 1) / (_N_TRIALS + 1)
         points = (first + (shares * (self.longest // group)).astype(np.int64) * group).repeat(2)
-        while self.longest > self._segment_steps(warm_up) >= _LEAST_WARM_UPS_PER_SEGMENT * warm_up:
-            before = np.tile((warm_up, warm_up // 2), _N_TRIALS)
-            segments = self._overlapping(points, points, before, before[::-1])
+        while True:
+            overlap = warm_ups.sum()
+            size = self._segment_steps(overlap)
+            if not self.longest > size >= _LEAST_OVERLAPS_PER_SEGMENT * overlap:
+                return np.zeros(2, np.int64)
+            halved = warm_ups[:, None] // np.tile([[1, 2], [2, 1]], _N_TRIALS)
+            segments = self._overlapping(points, points, *halved)
             seams = kernels.Seams(len(points), len(self.lengths))
             found = self._take(segments, [np.arange(len(points))], seams, kernels.Uses())
-            if found is not None and not found[1][::2].any():
-                return warm_up
-            warm_up *= 2
-        return 0
+            is_wrong = np.ones(2, bool) if found is None else found[1][:, ::2].any(axis=1)
+            if not is_wrong.any():
+                return warm_ups
+            warm_ups[is_wrong] *= 2
 
     def _overlapping(self, starts: Array, stops: Array, before: Array, after: Array) -> Array:
         """Return segments that reach so far beyond their own steps, within those sequences."""
@@ -132,7 +138,8 @@ class Overlaps:
         self, segments: Array, tasks: list[Array], seams: kernels.Seams, uses: kernels.Uses
     ) -> tuple[list[Any], Array] | None:
         """Return the tasks' sums, and which segments then disagree with the next."""
-        capacity, rows = int((segments[:, -1] - segments[:, 0]).max()), self._rows(segments)
+        longest, rows = int((segments[:, -1] - segments[:, 0]).max()), self._rows(segments)
+        capacity = longest + -longest % kernels.N_LANES
         if capacity > self.most_steps:
             return None
         judge, has_failed = self.recursion.lanes(capacity), threading.Event()
