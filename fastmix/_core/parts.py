@@ -208,7 +208,7 @@ class Family(Part):
         """Return the settings by name, as a scikit-learn estimator does."""
         # Fields that are left out of the repr are for the drop-in classes to set.
         hidden = {field.name for field in dataclasses.fields(self) if not field.repr}
-        names = arguments_of(type(self))
+        names = arguments_of(self)
         return {name: getattr(self, name) for name in names if name not in hidden}
 
     def set_params(self, **settings: Any) -> Self:

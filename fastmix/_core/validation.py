@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
@@ -141,10 +141,12 @@ def log(probabilities: Array) -> Array:
     return np.log(probabilities, out=logs, where=probabilities != 0)
 
 
-@functools.lru_cache
-def arguments_of(cls: type) -> Mapping[str, inspect.Parameter]:
-    """Return a constructor's parameters, which take long to read."""
-    return inspect.signature(cls).parameters
+def arguments_of(instance: object) -> Mapping[str, inspect.Parameter]:
+    """Return the parameters of its constructor, which take long to read."""
+    return _signature(type(instance)).parameters
+
+
+_signature: Callable[[Any], inspect.Signature] = functools.lru_cache(inspect.signature)
 
 
 class _NoEntropy(ISeedSequence):

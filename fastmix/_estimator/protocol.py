@@ -18,13 +18,10 @@ State = dict[str, Any]
 _MUTABLE = (np.ndarray, deque)
 
 
-class Estimator(BaseEstimator):
-    """scikit-learn's base, which reads each class's signature only once."""
-
-    @classmethod
-    @functools.lru_cache  # the reading takes a fifth of a small fit, and `clone` does it twice
-    def _get_param_names(cls) -> list[str]:
-        return super()._get_param_names()
+@functools.lru_cache  # the reading takes a fifth of a small fit, and `clone` does it twice
+def parameter_names(cls: Any) -> list[str]:
+    """Do scikit-learn's ``_get_param_names``, which reads a class's signature, only once."""
+    return BaseEstimator._get_param_names.__func__(cls)
 
 
 def store_arguments(estimator: BaseEstimator, arguments: State) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from sklearn.base import DensityMixin
+from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 
 from fastmix._core import independent
@@ -18,7 +18,7 @@ from fastmix._estimator import groups
 from fastmix._estimator.binding import Binding, cached, require
 from fastmix._estimator.input import read_data
 from fastmix._estimator.memory import migrated
-from fastmix._estimator.protocol import Estimator, State, refuse_ignored_overrides
+from fastmix._estimator.protocol import State, parameter_names, refuse_ignored_overrides
 from fastmix._io.model_files import with_new_parameters
 from fastmix._kernels import kernels
 from fastmix._reports import methods, renumbering
@@ -28,8 +28,10 @@ from fastmix.structures import Independent
 _FEW_ROWS = 16  # they take less time one by one than a large model takes to check and pack
 
 
-class MixtureModel(DensityMixin, Estimator):
+class MixtureModel(DensityMixin, BaseEstimator):
     """What a mixture with parameters can say of rows."""
+
+    _get_param_names: Any = classmethod(parameter_names)
 
     n_components: int
     random_state: Seed

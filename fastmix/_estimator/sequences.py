@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from fastmix._core.dataset import Data, Dataset, as_readable
@@ -17,7 +18,7 @@ from fastmix._core.validation import Array, Seed, as_random_state, check_integer
 from fastmix._estimator.binding import Binding, cached, require
 from fastmix._estimator.input import lengths_by_name, marginalizes, read_data, read_table
 from fastmix._estimator.memory import migrated
-from fastmix._estimator.protocol import Estimator, State, refuse_ignored_overrides
+from fastmix._estimator.protocol import State, parameter_names, refuse_ignored_overrides
 from fastmix._estimator.stream import Stream
 from fastmix._io.model_files import with_new_parameters
 from fastmix._reports import forecasts, methods, renumbering
@@ -55,11 +56,13 @@ class SequenceBinding(Binding[Chain]):
         return self.model.family.sampler(self)
 
 
-class SequenceModel(Estimator):
+class SequenceModel(BaseEstimator):
     """What an HMM with parameters can say of sequences.
 
     `X` holds the sequences one after another, and `lengths` their numbers of rows.
     """
+
+    _get_param_names: Any = classmethod(parameter_names)
 
     n_components: int
     algorithm: str

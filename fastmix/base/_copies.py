@@ -5,7 +5,6 @@ share that. Their iterations then run in one call, during which another thread c
 """
 
 import copy
-import dataclasses
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
@@ -73,7 +72,7 @@ class Copies:
         # A frozen parameter becomes an attribute, which no other copy may share.
         given = {name: array.copy() for name, array in task.given.items()}
         defaults = binding.model.defaults(data)
-        task = dataclasses.replace(task, data=data, defaults=defaults, given=given)
+        task = Task(**vars(task) | {"data": data, "defaults": defaults, "given": given})
         return Begun(fitter, binding.of(made), _fit.Run(task))
 
     def finish(self, begun: Begun) -> AbstractHMM:

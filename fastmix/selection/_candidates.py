@@ -39,7 +39,7 @@ def with_choices(
     model: BaseEstimator, seed: int, data: Data, kept: Collection[str] = ()
 ) -> BaseEstimator:
     """Set those settings that comparisons need, unless the user has or they are to be `kept`."""
-    current, signature = model.get_params(deep=False), arguments_of(type(model))
+    current, signature = model.get_params(deep=False), arguments_of(model)
     choices: dict[str, object] = {"random_state": seed}
     if "max_iter" in signature and "init_params" in signature:
         # Criteria compare maximum likelihoods, which scikit-learn's own run need not be.

@@ -1,6 +1,10 @@
 # A block of rows as evidence for the chain: emissions, transposed to states across lanes.
 #
-# Uses: vector, memory, tile, emission, chain, recursion, segments.
+# Uses: vector, memory, tile, emission, chain, recursion, lockstep, segments.
+
+cdef enum:
+    SPARING_STATES = 4  # with more, sparing one exponential costs more than it saves
+
 
 @cython.final
 cdef class Lattice:
@@ -61,8 +65,9 @@ cdef class Lattice:
         """The logarithm of what these rows' evidence was divided by."""
         cdef const double* shifts = self.shifts + start - self.start
         cdef Py_ssize_t i, n = stop - start
-        cdef vec total = splat(0)
-        for i in range(n // LANES):
+        cdef Py_ssize_t in_strips = n // (STRIP * LANES) * STRIP
+        cdef vec total = column_sum(<const vec*> shifts, in_strips)
+        for i in range(in_strips, n // LANES):
             total += (<const vec*> shifts)[i]
         cdef double result = lane_sum(total)
         for i in range(n - n % LANES, n):
@@ -121,7 +126,11 @@ cdef class Lattice:
                 scores[k * STRIDE + self.bounds[sequence] - start] += log_start[k]
             sequence += 1
         if self.chain.arithmetic == SCALED and self.chain.n_states == 2:
-            self.encode_two_states(out, pitch)
+            self.encode_few_states(2, out, pitch)
+        elif self.chain.arithmetic == SCALED and self.chain.n_states == 3:
+            self.encode_few_states(3, out, pitch)
+        elif self.chain.arithmetic == SCALED and self.chain.n_states == SPARING_STATES:
+            self.encode_few_states(SPARING_STATES, out, pitch)
         elif self.chain.arithmetic == SCALED:
             self.encode(SCALED, out, pitch)
         elif self.chain.arithmetic == BEST:
@@ -176,21 +185,28 @@ cdef class Lattice:
                     else:
                         out[k * pitch + v + s] = vmax(gap, splat(-INFINITY))
 
-    cdef inline void encode_two_states(self, vec* out, Py_ssize_t pitch) noexcept nogil:
-        """Do `encode(SCALED)` with one exponential, since the larger of two values becomes one."""
-        cdef vec first, second, top, lesser
+    cdef inline void encode_few_states(self, int n, vec* out, Py_ssize_t pitch) noexcept nogil:
+        """Do `encode(SCALED)` with one exponential fewer.
+
+        The largest value becomes one, so its state finds the first state's in place of its own.
+        """
+        cdef vec logs[SPARING_STATES]
+        cdef vec top, found, of_first
         cdef vec* scores = self.emission.scores
         cdef vec* shifts = <vec*> (self.shifts + self.tile.start - self.start)
         cdef Py_ssize_t v, at, n_vectors = self.tile.n_vectors
+        cdef int k
         for v from 0 <= v < n_vectors by STRIP:
             self.tile.look_ahead(v)
             for at in range(v, v + STRIP):
-                first = vmax(scores[at], splat(-INFINITY))
-                second = vmax(scores[PITCH + at], splat(-INFINITY))
-                shifts[at] = top = vmax(first, second)
-                lesser = vexp(vmin(first, second) - top)
-                out[at] = if_greater(second, first, lesser, splat(1))
-                out[pitch + at] = if_greater(first, second, lesser, splat(1))
+                for k in range(n):
+                    logs[k] = vmax(scores[k * PITCH + at], splat(-INFINITY))
+                shifts[at] = top = largest_lanes(n, logs)
+                for k in range(1, n):
+                    found = vexp(if_greater(top, logs[k], logs[k], logs[0]) - top)
+                    out[k * pitch + at] = if_greater(top, logs[k], found, splat(1))
+                    of_first = found if k == 1 else if_greater(top, logs[k], of_first, found)
+                out[at] = if_greater(top, logs[0], of_first, splat(1))
 
     cdef void write_posterior(
         self, const vec* forward, const vec* backward, double* out

@@ -9,6 +9,7 @@ cdef enum:
     LOCKSTEP_STATES = 6  # more fill the lanes well enough by themselves
     # A step over so few states mostly waits for the one before, so warm-ups share a loop.
     MOST_STATES_BOTH_WAYS = REGISTERS // 4
+    MOST_STATES_COUNTED_AT_ONCE = 1 + REGISTERS // 16  # on the way back, in spare registers
     MET_STEPS = 16  # few enough that their backward messages stay in L1
 
 
@@ -214,9 +215,11 @@ cdef void advance_lanes(Arithmetic arithmetic, const Lockstep* lanes) noexcept n
 
 
 cdef inline void backward_steps(
-    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps
+    int n, Lockstep lanes, Py_ssize_t first, Py_ssize_t n_steps, vec* counts
 ) noexcept nogil:
     """Take the backward message in `leaving` down to step `first`.
+
+    With few states, a step mostly waits for the one before, and adds to `counts` meanwhile.
 
     The products of forward messages and backward predictions have the same total at each step of
     a sequence, unless one was rescaled. So that total is seldom found, and is set to SHARE_SCALE.
@@ -224,7 +227,7 @@ cdef inline void backward_steps(
     cdef vec message[LOCKSTEP_STATES]
     cdef vec predicted[LOCKSTEP_STATES]
     cdef vec opens, scale
-    cdef Py_ssize_t t, k, at
+    cdef Py_ssize_t t, i, k, at
     for k in range(n):
         message[k] = lanes.leaving[LOCKSTEP_STATES + k]
     for t in range(n_steps - 1, -1, -1):
@@ -241,7 +244,13 @@ cdef inline void backward_steps(
                 predicted[k] *= scale
                 message[k] *= scale * (1.0 - opens)
         for k in range(n):
-            lanes.later[k * MET_STEPS + t] = message[k]
+            if n <= MOST_STATES_COUNTED_AT_ONCE:
+                for i in range(n):
+                    counts[i * LOCKSTEP_STATES + k] += (
+                        lanes.forward[i * lanes.pitch + at] * message[k]
+                    )
+            else:
+                lanes.later[k * MET_STEPS + t] = message[k]
             lanes.joint[k * MET_STEPS + t] = lanes.forward[k * lanes.pitch + at] * predicted[k]
             message[k] = predicted[k] * lanes.evidence[k * lanes.pitch + at]
     for k in range(n):
@@ -288,17 +297,26 @@ cdef inline void count_steps(
 cdef inline void meet_lanes_of_size(int n, const Lockstep* lanes, vec* counts) noexcept nogil:
     cdef int i, height = min(n, (REGISTERS - 1) // (n + 1), 4)
     cdef Py_ssize_t first, stop = lanes.n_steps
+    cdef vec at_once[LOCKSTEP_STATES * LOCKSTEP_STATES]
+    cdef int j
+    for i in range(n):
+        for j in range(n):
+            at_once[i * LOCKSTEP_STATES + j] = splat(0)
     copy_vectors(lanes.entering + LOCKSTEP_STATES, lanes.leaving + LOCKSTEP_STATES, n)
     while stop:
         first = max(stop - MET_STEPS, 0)
-        backward_steps(n, lanes[0], first, stop - first)
+        backward_steps(n, lanes[0], first, stop - first, at_once)
         write_steps(n, lanes[0], first, stop - first)
-        if counts != NULL:
+        if counts != NULL and n > MOST_STATES_COUNTED_AT_ONCE:
             for i from 0 <= i <= n - height by height:
                 count_steps(n, height, lanes[0], i, first, stop - first, counts)
             if n % height:
                 count_steps(n, n % height, lanes[0], n - n % height, first, stop - first, counts)
         stop = first
+    if counts != NULL and n <= MOST_STATES_COUNTED_AT_ONCE:
+        for i in range(n):
+            for j in range(n):
+                counts[i * LOCKSTEP_STATES + j] += at_once[i * LOCKSTEP_STATES + j]
     rescale_lanes(SCALED, n, lanes.leaving + LOCKSTEP_STATES)
 
 

@@ -316,8 +316,6 @@ cdef class Trellis:
             )
         for at from self.lattice.start <= at < self.lattice.stop by TILE:
             self.lattice.tile.load(at, self.lattice.stop)
-            for v from 0 <= v < self.lattice.tile.n_vectors by STRIP:
-                self.lattice.tile.look_ahead(v)
             if self.lattice.emission.keeps_terms:
                 self.lattice.emission.log_density(self.lattice.tile)
             if self.segmented:

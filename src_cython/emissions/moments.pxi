@@ -43,13 +43,32 @@ cdef inline void narrow_moments(
                 sums[2 + i * (d + 1) + j] += second[i][j]
 
 
+cdef inline void column_moments_about(
+    const vec* x, const vec* weights, Py_ssize_t n_vectors, double pivot, vec* sums
+) noexcept nogil:
+    """Do `narrow_moments` for one column, by strips, since its three sums would mostly wait."""
+    cdef vec centred[STRIP]
+    cdef vec weighted[STRIP]
+    cdef vec first = splat(0), second = splat(0)
+    cdef Py_ssize_t v, s
+    for v from 0 <= v < n_vectors by STRIP:
+        for s in range(STRIP):
+            centred[s] = x[v + s] - pivot
+            weighted[s] = weights[v + s] * centred[s]
+        first += column_sum(weighted, STRIP)
+        second += column_product(weighted, centred, STRIP)
+    sums[0] += column_sum(weights, n_vectors)
+    sums[1] += first
+    sums[2] += second
+
+
 cdef inline void narrow_moments_of_size(
     const vec* x, const vec* weights, Py_ssize_t n, const double* pivot,
     Py_ssize_t d, bint cross, vec* sums,
 ) noexcept nogil:
     # A constant size keeps the sums in registers.
     if d == 1:
-        narrow_moments(x, weights, n, pivot, 1, cross, sums)
+        column_moments_about(x, weights, n, pivot[0], sums)
     elif d == 2:
         narrow_moments(x, weights, n, pivot, 2, cross, sums)
     elif d == 3:

@@ -74,7 +74,7 @@ class Overlaps:
             # A segment guesses the message at its start, and the posterior at its end.
             is_wrong = np.stack((np.r_[False, found[1][0]], np.r_[found[1][1], False]))
             warm_ups[is_wrong] *= 2
-            is_stale = is_wrong.any(axis=0)
+            is_stale = is_wrong[0] | is_wrong[1]
             if warm_ups.max() > size:
                 return None
         owners = np.searchsorted(self.bounds, starts, side="right") - 1
