@@ -15,7 +15,7 @@ from fastmix._core.online import reopened
 from fastmix._core.parameters import Parameters
 from fastmix._core.validation import Array
 from fastmix._kernels import kernels
-from fastmix._search import numbering
+from fastmix._search import blocks, numbering
 from fastmix._search.features import Features, contexts, indicators, moving_mean
 from fastmix._search.settings import Task
 
@@ -67,6 +67,30 @@ class Starts:
             yield lambda: self.from_states(np.maximum(intended, 0))
         if self.is_ordered:
             yield lambda: self.renumbered(numbering.time_slices(self.rows, self.model.n_states))
+        if self.is_ordered and self.intended is None:
+            yield from self._in_blocks()
+
+    def _in_blocks(self) -> Iterator[Proposal]:
+        own, bounds = blocks.blocks_of(self.model, self.template), self.rows.bounds
+        if not 1 < len(own) < len(bounds):
+            return
+        if self.features is not None:
+            values = self.features.standard
+        else:
+            values = contexts(np.asarray(self.symbols), bounds)
+
+        def cluster(rows: Array, n: int) -> Array:
+            return kmeans.kmeans(Dataset(rows), n, self.generator(), _VIEW_ITERATIONS).clusters
+
+        def start(n_kinds: int) -> Parameters:
+            states = blocks.states_in_blocks(values, bounds, own, n_kinds, cluster)
+            return self.from_states(
+                numbering.suiting_the_structure(self.model, self.template, self.rows, states)
+            )
+
+        # The blocks may all have the same kinds of row, or each have its own.
+        for n_kinds in [len(own[0]), self.model.n_states] * len(own):
+            yield functools.partial(start, n_kinds)
 
     def own(self, restart: int) -> Parameters:
         """Return one of the model's own starts."""
