@@ -1,7 +1,7 @@
 """Saving and loading models, without pickle.
 
 A file is an uncompressed ``.npz`` archive. Its entry ``fastmix`` holds UTF-8 JSON:
-``{"version": 3, "model": node}``. A node is a JSON scalar, or ``[kind, *contents]`` with one of
+``{"version": 4, "model": node}``. A node is a JSON scalar, or ``[kind, *contents]`` with one of
 the kinds that `_encode` writes. Arrays are further entries, which nodes refer to by name.
 """
 
@@ -28,7 +28,8 @@ from fastmix._io.atomic import replacing
 
 # Version 2 adds composed models, families, sparse matrices, and statistics nested by part.
 # Version 3 adds the intervals, dates and decimals that categories can be.
-FORMAT_VERSION = 3
+# Version 4 adds settings, such as groups and offsets, that earlier readers would silently ignore.
+FORMAT_VERSION = 4
 
 # A file can name only the classes that these export.
 PUBLIC_MODULES = (

@@ -120,6 +120,33 @@ EXAMPLES["Mixture-frame"] = Example(
     lambda: fastmix.Mixture(emission=_ON_FRAME, **_TWO).fit(_FRAME),
     lambda model: {"bic": model.bic(_FRAME[_FRAME.columns[::-1]])},
 )
+_PANEL = pd.DataFrame(
+    {
+        "level": REALS[:, 0],
+        "dose": REALS[:, 1] / 3,
+        "count": COUNTS[:, 0] * (np.arange(len(REALS)) % 4 > 0),
+        "successes": np.minimum(COUNTS[:, 1], 9),
+        "trials": 9 + np.arange(len(REALS)) % 3,
+        "exposure": np.sin(np.arange(len(REALS))) / 4,
+        "arm": np.resize(list("aab"), len(REALS)),
+        "subject": np.arange(len(REALS)) // 5,
+        "age": np.sin(np.arange(len(REALS)) // 5),
+        "day": np.cumsum(1 + np.arange(len(REALS)) % 3),
+    }
+)
+_LINKED = [
+    families.Poisson("count", inputs=["dose"], offset="exposure", zero_inflated=True),
+    families.Binomial("successes", trials="trials", inputs=["arm"], shared=["arm"]),
+]
+_LEVEL = families.Gaussian("level")
+for _name, _model in {
+    "Mixture-linked": fastmix.Mixture(emission=_LINKED, **_TWO),
+    "Mixture-groups": fastmix.Mixture(
+        emission=_LEVEL, group="subject", weight_inputs=["age"], **_TWO
+    ),
+    "HMM-time": fastmix.HMM(emission=_LEVEL, time="day", start_inputs=["age"], **_TWO),
+}.items():
+    EXAMPLES[_name] = _probabilistic(_model, _PANEL)
 EXAMPLES["SwitchedStream"] = Example(lambda: _STREAM, lambda stream: {"switch": stream.switch})
 
 
