@@ -18,10 +18,8 @@ State = dict[str, Any]
 _MUTABLE = (np.ndarray, deque)
 
 
-@functools.lru_cache  # the reading takes a fifth of a small fit, and `clone` does it twice
-def parameter_names(cls: Any) -> list[str]:
-    """Do scikit-learn's ``_get_param_names``, which reads a class's signature, only once."""
-    return BaseEstimator._get_param_names.__func__(cls)
+# scikit-learn's own, but cached: it takes a fifth of a small fit, and `clone` calls it twice.
+parameter_names: Any = functools.lru_cache(BaseEstimator._get_param_names.__func__)
 
 
 def store_arguments(estimator: BaseEstimator, arguments: State) -> None:

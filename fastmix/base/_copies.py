@@ -72,7 +72,8 @@ class Copies:
         # A frozen parameter becomes an attribute, which no other copy may share.
         given = {name: array.copy() for name, array in task.given.items()}
         defaults = binding.model.defaults(data)
-        task = Task(**vars(task) | {"data": data, "defaults": defaults, "given": given})
+        own: dict[str, Any] = {"data": data, "defaults": defaults, "given": given}
+        task = Task(**vars(task) | own)  # in a third of the time of dataclasses.replace
         return Begun(fitter, binding.of(made), _fit.Run(task))
 
     def finish(self, begun: Begun) -> AbstractHMM:
