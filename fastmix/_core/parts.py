@@ -16,7 +16,7 @@ from fastmix._core.dataset import Data, Dataset
 from fastmix._core.emissions import Emission, PythonEmission
 from fastmix._core.independent import Assignment, nearest_states
 from fastmix._core.marginals import Marginal
-from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Sizes, sizes_of
+from fastmix._core.parameters import COLUMNS, STATES, Layout, Parameters, Role, Sizes, sizes_of
 from fastmix._core.statistics import Statistics, Summary, of_states
 from fastmix._core.support import REALS, Support
 from fastmix._core.validation import Array, arguments_of
@@ -324,6 +324,8 @@ class Family(Part):
 
     def start(self, given: Parameters, start: Start) -> Parameters:
         """Return initial values for the parameters not `given`: by default, those of k-means."""
+        if all(name in given for name, kind in self.layout().items() if kind.role is Role.LEARNED):
+            return {}
         clusters = starts.clusters(start.data, start.n_states, start.random_state, start.restart)
         assignment = Assignment(clusters.data, start.n_states, states=clusters.clusters)
         emission = self._in_python(given, start.n_states, start.data.n_features)

@@ -1,13 +1,15 @@
 # The M-step of generalised linear regressions, and their part in the loop.
 #
 # A summary is a weighted least-squares problem in the coordinates, whose solution is one step of
-# Newton's method. If the step is so long that it may overshoot, the pass is repeated to try shorter
-# ones, and the summary then asks for the best of those.
+# Newton's method. A step that may overshoot is shortened. If that leaves little of it, the pass is
+# repeated to try longer ones, and the summary then asks for the best of those.
 #
 # Uses: memory, arrays, summaries (NO_DATA), emissions/linked, part, normal_equations.
 
 # If no row's predictor moves by more than this, a whole step raises the likelihood.
 cdef double SAFE_REACH = 1
+# Such a repeat costs about four passes, so a safe step of at least this share is taken as it is.
+cdef double LEAST_SAFE_SHARE = 0.25
 # Of a dispersion's logarithm in one step. The likelihood need not be concave in that.
 cdef double MOST_DISPERSION_STEP = 3
 
@@ -222,7 +224,7 @@ cdef class LinkedUpdate:
         return most * min(n_predictors + self.form.link.has_dispersion, 2)
 
     cdef bint find_safe(self, const double* before, const double* statistics) noexcept nogil:
-        """Find lengths that cannot lower the likelihood, and return whether they are all whole.
+        """Find lengths that cannot lower the likelihood, and return whether all are long enough.
 
         If a predictor moves by r, the curvature grows by at most exp(r). The bound that follows is
         highest at the share log(1 + r) / r.
@@ -235,7 +237,7 @@ cdef class LinkedUpdate:
             shortest = min(self.safe[k], shortest)
         for k in range(self.n if self.is_tied else 0):
             self.safe[k] = shortest
-        return shortest == 1
+        return shortest >= LEAST_SAFE_SHARE
 
     cdef inline double candidate_length(self, Py_ssize_t k, Py_ssize_t i) noexcept nogil:
         return self.safe[k] ** (i / (N_CANDIDATES - 1.0))
@@ -272,8 +274,8 @@ cdef class LinkedUpdate:
         cdef Py_ssize_t i, k, m = self.m
         self.read_sums(sums, statistics)
         self.solve(False)
-        cdef bint is_whole = self.find_safe(parameters, statistics)
-        for i in range(0 if is_whole or has_tried else N_CANDIDATES):
+        cdef bint is_enough = self.find_safe(parameters, statistics)
+        for i in range(0 if is_enough or has_tried else N_CANDIDATES):
             for k in range(self.n):
                 self.lengths[k] = self.candidate_length(k, i)
             self.advance(parameters, statistics, self.candidates + i * self.form.n_parameters)
@@ -287,7 +289,7 @@ cdef class LinkedUpdate:
             for i in range(m):
                 targets[k * m + i] += self.lengths[k] * sums[k * self.form.n_sums + i]
                 withheld[k * m + i] = (1 - self.lengths[k]) * sums[k * self.form.n_sums + i]
-        return is_whole or has_tried
+        return is_enough or has_tried
 
     cdef void read_sums(self, const double* sums, double* statistics) noexcept nogil:
         """Write the information and the tallies, and set up Newton's equations."""

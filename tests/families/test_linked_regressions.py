@@ -28,6 +28,7 @@ from fastmix.families import (
     Poisson,
     Real,
 )
+from fastmix.families._linked import LinkedEmission
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:fastmix")
 NAMES = SHARED_LINES + LINKED
@@ -320,3 +321,20 @@ def test_a_maximum_on_a_boundary_gives_a_finite_fit(family, tmp_path):
     assert fastmix.load(tmp_path / "model.npz").score_samples(table).sum() == pytest.approx(
         model.log_likelihood_, abs=0.1
     )
+
+
+def test_only_a_very_long_step_repeats_its_pass(monkeypatch):
+    u = np.linspace(-1, 1, 400)
+    X = pd.DataFrame({"u": u, "x": np.random.default_rng(0).poisson(np.exp(2 + u))})
+    family, repeats, unpack = Poisson("x", inputs="u"), [], LinkedEmission.unpack
+
+    def noted(self, sums):
+        found = unpack(self, sums)
+        repeats.append(found.recentred is not None)
+        return found
+
+    monkeypatch.setattr(LinkedEmission, "unpack", noted)
+    for intercept in (1.0, -3.0):  # whose whole steps would move the predictor by 2 and by 150
+        init = {"intercepts": [intercept], "coefficients": [[1.0]]}
+        Mixture(1, family, init=init, max_iter=0).fit(X)
+    assert repeats == [False, True, False]
