@@ -41,6 +41,7 @@ _ROOM_USED = 1 / 4  # so that the sum of two steps is still well inside the boun
 _ON_BOUND = 0.2
 _WELL_CONDITIONED = 1e-2  # the least eigenvalue that needs no second look, in units of _BEND
 _SINGULAR = 1e-4  # an eigenvalue that cannot be told from zero, in the same units
+_NOTICEABLE = _BEND * _SINGULAR / 2  # a bend that could lift an eigenvalue above that
 # Each resolves four more digits. An input that lies 1e10 deviations from zero, as a few seconds of
 # timestamps do, is correlated with its intercept to twenty.
 _MOST_REFINEMENTS = 5
@@ -161,12 +162,13 @@ class _Surface:
 
     def _measured(self, bend: float, points: list[_Point]) -> _Difference:
         ahead, behind = points
-        return _Difference(
-            step=ahead.coordinates,
-            bend=bend,
-            slope=(ahead.log_likelihood - behind.log_likelihood) / 2,
-            score_change=(self.score(behind) - self.score(ahead)) / 2,
-        )
+        step, score_change = ahead.coordinates, (self.score(behind) - self.score(ahead)) / 2
+        # Along a flat direction, steps grow until rounding alone bends the surface. The score and
+        # the likelihood then tell of different bends.
+        error = abs(score_change @ step - bend) if self.has_score[step != 0].all() else 0
+        is_rounding = error > max(_QUADRATIC * abs(bend), _NOTICEABLE)
+        slope = (ahead.log_likelihood - behind.log_likelihood) / 2
+        return _Difference(step, bend, slope, score_change, is_flat=is_rounding)
 
 
 @dataclasses.dataclass

@@ -112,6 +112,17 @@ def test_logistic_errors_match_their_closed_form_beside_collinear_inputs():
     assert_allclose(found["std_error"], [*expected[:2], np.nan, np.nan], rtol=2e-3)
 
 
+@pytest.mark.parametrize("family", [Bernoulli, Gaussian])
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_gives_collinear_inputs_no_error(family, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"u": rng.normal(size=300), "v": rng.normal(size=300)})
+    X = X.assign(x=rng.binomial(1, expit(X["u"] - X["v"])), twin=3 * X["v"])
+    model = Mixture(1, family("x", inputs=["u", "v", "twin"]), tol=1e-9).fit(X)
+    errors = model.summary(X)["std_error"].filter(like="coefficients")
+    assert errors.isna().tolist() == [False, True, True]
+
+
 def test_separated_classes_and_counts_without_excess_variance_get_no_false_precision():
     u = np.linspace(-1, 1, 200)
     X = pd.DataFrame({"u": u, "x": u > 0, "count": np.resize([4, 5, 6], 200)})
