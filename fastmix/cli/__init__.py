@@ -1,7 +1,9 @@
 """The ``fastmix`` command: arguments in, files out."""
 
 import argparse
+import atexit
 import errno
+import gc
 import io
 import os
 import stat
@@ -14,6 +16,7 @@ from fastmix.cli import run
 
 # Each module has register(commands), which adds parsers with a default `run`.
 _COMMAND_MODULES = ("states", "activities", "routes", "run")
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
     if run.is_complete(words):
         return run.run_python(words[1:], replace_process=arguments is None)
+    if arguments is None:  # the process is the command's own
+        _spare_collections()
     parser = argparse.ArgumentParser(
         prog="fastmix",
         description="Find states in sensor logs and activities in accelerometer data, predict "
@@ -59,6 +64,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _spare_collections() -> None:
+    """Keep the cycle collector from spending a fifth of a short run on the imported libraries."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def printable(text: str) -> str:
