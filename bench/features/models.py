@@ -91,6 +91,12 @@ FEATURES = [
         "Weight input", "Mixture", _mixture(f.Gaussian(READINGS), weight_inputs=["cue"]), _LIMIT
     ),
     _feature("Groups", "Mixture", _mixture(f.Gaussian(READINGS), group="stay"), _LIMIT),
+    _feature(
+        "Groups with a weight input",
+        "Mixture",
+        _mixture(f.Gaussian(READINGS), group="stay", weight_inputs=["stay_cue"]),
+        _LIMIT,
+    ),
     _feature("HMM"),
     _feature("Missing cells in a chain", "HMM", _hmm(f.Gaussian(GAPPY), missing="marginalize")),
     _feature("Multinomial", "HMM", _hmm(f.Multinomial(OUTCOMES))),

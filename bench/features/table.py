@@ -32,6 +32,7 @@ def simulate(n_rows):
         "subject": np.arange(n_rows) // 20,
         "time": np.cumsum(random.exponential(size=n_rows)),
         "cue": random.normal(0.5 * states),
+        "stay_cue": np.sin(stays) + 0.5 * states,
         "angle": random.vonmises(2 * (states - 1), 4),
     }
     means = 2.0 * np.array([[0, 0, 1], [1, 1, 0], [2, 0, 0]])[states]

@@ -373,6 +373,9 @@ class Uses:
 class Lanes:
     def sums(self) -> tuple[dict[str, _Array], list[_Array]]: ...
 
+class SameMatrices(RowMatrices):
+    def __init__(self, log_probabilities: _Array) -> None: ...
+
 class LaneMoves(Lanes):
     def __init__(self, *, matrices: RowMatrices, capacity: int) -> None: ...
 

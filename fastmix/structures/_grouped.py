@@ -5,17 +5,19 @@ import dataclasses
 import numpy as np
 
 from fastmix._core.conjugate import normalised
-from fastmix._core.dataset import Dataset
+from fastmix._core.dataset import Data, Dataset
 from fastmix._core.independent import Assignment
 from fastmix._core.parameters import STATES, Layout, Parameters
-from fastmix._core.parts import Frozen, Start
-from fastmix._core.statistics import Summary
+from fastmix._core.parts import Family, Frozen, Start
+from fastmix._core.statistics import Statistics, Summary
 from fastmix._core.tables import Table
 from fastmix._core.validation import Array, log
 from fastmix._kernels import kernels
 from fastmix.structures._markov import Markov
 from fastmix.structures._passes.blocks import whole_sequence_edges
 from fastmix.structures._passes.chain import Chain
+from fastmix.structures._passes.sweep import as_swept
+from fastmix.structures._swept import swept_statistics
 
 
 @dataclasses.dataclass
@@ -36,7 +38,10 @@ class Grouped(Markov):
         return Chain(log_weights, log(np.eye(len(log_weights))))
 
     def pack_expected(self, parameters: Parameters) -> Chain:
-        return self.pack(parameters)
+        return as_swept(self.pack(parameters))  # whose passes give each lane its own groups
+
+    def expect(self, parameters: Parameters, family: Family, data: Data) -> Statistics:
+        return swept_statistics(self, parameters, family, data)
 
     def compiled(
         self, parameters: Parameters, family: kernels.CompiledFamily, rows: Dataset, frozen: Frozen

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmix._core.dataset import Data
-from fastmix._core.emissions import EXP_WORK
 from fastmix._core.expectation import expect
 from fastmix._core.parameters import Parameters
 from fastmix._core.parts import Family
@@ -14,11 +13,7 @@ from fastmix._core.statistics import Statistics
 from fastmix._core.validation import Array, log
 from fastmix._kernels import kernels
 from fastmix.structures._markov import Markov
-from fastmix.structures._passes.overlaps import Recursion
 from fastmix.structures._passes.sweep import SweptChain, as_swept, unobserved
-
-# In lockstep: the fewest rows in a warm-up, and what a step takes besides its states and moves.
-_LEAST_WARM_UP, _FURTHER_VECTORS = 32, 6
 
 
 class VaryingChain(SweptChain):
@@ -46,15 +41,22 @@ class VaryingChain(SweptChain):
     def moves(self) -> kernels.Moves:
         return kernels.Moves(matrices=self.matrices())
 
-    def recursion(self) -> Recursion:
-        n, n_moves = len(self.log_start), int(np.count_nonzero(self.log_transitions > -np.inf))
-        return Recursion(
-            lambda n_steps: kernels.LaneMoves(matrices=self.matrices(), capacity=n_steps),
-            group=1,
-            least_warm_up=_LEAST_WARM_UP,
-            vectors_per_step=2 * n + n_moves + self.n_inputs + _FURTHER_VECTORS,
-            work_per_row=2 * EXP_WORK * n_moves,
-        )
+    def row_matrices(self) -> kernels.RowMatrices:
+        return self.matrices()
+
+
+def swept_statistics(
+    structure: Markov, parameters: Parameters, family: Family, data: Data
+) -> Statistics:
+    """Do the E-step of a structure that packs a `SweptChain` for it."""
+    emission = family.pack_expected(parameters, missing=data.accept == "missing")
+    sums, summary = expect(structure.pack_expected(parameters).collect, emission, data)
+    return Statistics(
+        structure={"starts": sums.starts, **sums.transitions},
+        family=summary,
+        weight=data.total_weight,
+        log_likelihood=sums.log_likelihood,
+    )
 
 
 @dataclasses.dataclass
@@ -68,14 +70,7 @@ class Swept(Markov):
         return self.pack(parameters)
 
     def expect(self, parameters: Parameters, family: Family, data: Data) -> Statistics:
-        emission = family.pack_expected(parameters, missing=data.accept == "missing")
-        sums, summary = expect(self.pack(parameters).collect, emission, data)
-        return Statistics(
-            structure={"starts": sums.starts, **sums.transitions},
-            family=summary,
-            weight=data.total_weight,
-            log_likelihood=sums.log_likelihood,
-        )
+        return swept_statistics(self, parameters, family, data)
 
     def sample_states(
         self,

@@ -30,7 +30,8 @@ cdef class LaneMoves(Lanes):
 
     def __init__(self, *, RowMatrices matrices not None, Py_ssize_t capacity):
         cdef Py_ssize_t n = matrices.n_sources, n_forward = (capacity + 1) * n
-        cdef Py_ssize_t n_chances = (capacity // TILE_STEPS + 1) * matrices.n_moves * PITCH
+        cdef Py_ssize_t n_tiles = capacity // TILE_STEPS + 1 if matrices.n_inputs else 1
+        cdef Py_ssize_t n_chances = n_tiles * matrices.n_moves * PITCH
         if matrices.n_targets != n:
             raise ValueError("The transitions must be a square matrix.")
         self.matrices = matrices
@@ -64,7 +65,8 @@ cdef class LaneMoves(Lanes):
         return self.matrices.begin_sums()
 
     cdef inline vec* chances_from(self, Py_ssize_t first) noexcept nogil:
-        return self.chances + first // TILE_STEPS * self.matrices.n_moves * PITCH
+        cdef Py_ssize_t tile = first // TILE_STEPS if self.n_inputs else 0
+        return self.chances + tile * self.matrices.n_moves * PITCH
 
     cdef Py_ssize_t load_inputs(self, Py_ssize_t first, Py_ssize_t n_steps) noexcept nogil:
         """Write the inputs of a tile of steps, padded to whole strips. Return how many that is."""
@@ -83,7 +85,8 @@ cdef class LaneMoves(Lanes):
         cdef vec* chances
         for first from 0 <= first < self.n_steps by TILE_STEPS:
             n_steps, chances = min(self.n_steps - first, TILE_STEPS), self.chances_from(first)
-            self.matrices.find(self.inputs, self.load_inputs(first, n_steps), chances, NULL)
+            if self.n_inputs or not first:  # without inputs, the first tile's serve for all
+                self.matrices.find(self.inputs, self.load_inputs(first, n_steps), chances, NULL)
             for t in range(n_steps):
                 self.take_step(first + t, chances + t)
             self.spend(tile)

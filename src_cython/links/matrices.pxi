@@ -96,3 +96,31 @@ cdef class RowMatrices:
                 self.find(tile.x, tile.n_vectors, probabilities, NULL)
                 self.accumulate(tile.x, probabilities, columns, tile.n_vectors)
         return self.sums()
+
+
+@cython.final
+cdef class SameMatrices(RowMatrices):
+    """One matrix of `log_probabilities` for every row, so it has no inputs and no sums."""
+
+    cdef vec* log_values
+
+    def __init__(self, log_probabilities):
+        cdef const double[::1] logs = np.ravel(log_probabilities)
+        cdef Py_ssize_t m
+        self.prepare(log_probabilities > -INFINITY, 0)
+        self.log_values = self.memory.vectors(self.n_moves)
+        for m in range(self.n_moves):
+            self.log_values[m] = splat(logs[self.places[m]])
+
+    cdef void find(
+        self, const vec* inputs, Py_ssize_t n_vectors, vec* probabilities, vec* exponents
+    ) noexcept nogil:
+        cdef Py_ssize_t m, v
+        cdef vec value, exponent
+        for m in range(self.n_moves):
+            value = vexp_wide(self.log_values[m], &exponent)
+            for v in range(m * PITCH, m * PITCH + n_vectors):
+                if exponents == NULL:
+                    probabilities[v] = scale_down(value, exponent)
+                else:
+                    probabilities[v], exponents[v] = value, exponent

@@ -12,10 +12,13 @@ from chain_oracles import (
     log_densities,
     semi_markov_prior,
 )
+from scipy import stats
+from scipy.special import logsumexp
 
 import fastmix
 from fastmix._core.dataset import Dataset
 from fastmix._core.expectation import ImpossibleDataError
+from fastmix.families import Gaussian
 from fastmix.structures import _durations
 from fastmix.structures._passes import overlaps, sweep
 
@@ -45,7 +48,22 @@ def staying(kind, **own):
     )
 
 
+def timed():
+    means = {"means": 2.0 * np.arange(3)[:, None], "covariances": np.ones((3, 1, 1))}
+    init = means | {"initial": INITIAL, "intensities": MOVES / 10}
+    model = fastmix.HMM(3, Gaussian("x"), time="t", init=init, max_iter=0)
+    return model.fit(pd.DataFrame({"x": [0.0, 1, 2], "t": [0.0, 1, 2]}))
+
+
+def with_start_inputs():
+    init = {"transitions": 0.9 * np.eye(3) + 0.1 * MOVES}
+    init["start_coefficients"] = [[0, 0], [0.5, 1], [-1, 2]]
+    return given_model(3, init, start_inputs=["u"])
+
+
 MODELS = {
+    "time": timed,
+    "start inputs": with_start_inputs,
     "inputs": lambda: driven(coefficients()),
     "stationary inputs": lambda: driven(coefficients(), start="stationary"),
     "inputs, two states": lambda: driven(coefficients(n_states=2), [0.3, 0.7]),
@@ -71,7 +89,9 @@ def rows(n_rows, spread=2.0, seed=0):
 
 
 def dataset(model, X, lengths=None, **keywords):
-    table = pd.DataFrame(np.c_[X, X[:, 1]], columns=["x", "u", "v"])
+    table = pd.DataFrame(
+        np.c_[X, X[:, 1], np.cumsum(0.01 + X[:, 1] ** 4)], columns=["x", "u", "v", "t"]
+    )
     others = {"sample_weight": None, "labels": None, "accept": "finite"} | keywords
     data = model.__fastmix_read__(table, sequential=True, reset=False, lengths=lengths, **others)
     assert isinstance(data, Dataset)
@@ -237,6 +257,18 @@ def test_a_stretch_without_evidence_is_guessed_again(name, monkeypatch, outcomes
     assert_as_swept(model, dataset(model, X, sample_weight=weights))
     assert sum(rounds) > len(outcomes)
     assert all(outcomes)
+
+
+@pytest.mark.parametrize("turn", [0, 2000])
+def test_groups_whose_evidence_turns(turn, outcomes):
+    # Each group's first rows speak against its class by `turn` nats, and the rest for it by more.
+    init = {"weights": [0.3, 0.7], "means": [[-1.0], [1.0]], "covariances": np.ones((2, 1, 1))}
+    x = np.random.RandomState(0).normal(size=(40, 10)) + np.r_[-turn / 2, np.zeros(8), turn / 2]
+    table = pd.DataFrame({"x": x.ravel(), "g": np.arange(40).repeat(10)})
+    model = fastmix.Mixture(2, Gaussian("x"), group="g", init=init, max_iter=0).fit(table)
+    logs = np.log(init["weights"]) + stats.norm.logpdf(x[..., None], [-1, 1]).sum(axis=1)
+    assert model.log_likelihood_ == pytest.approx(logsumexp(logs, axis=1).sum(), rel=1e-13)
+    assert outcomes == [not turn]
 
 
 @pytest.mark.parametrize("name", ["inputs", "poisson"])

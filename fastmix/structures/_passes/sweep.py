@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from fastmix._core.dataset import Dataset
-from fastmix._core.emissions import Emission
+from fastmix._core.emissions import EXP_WORK, Emission
 from fastmix._core.expectation import Sums, check_possible, total
 from fastmix._core.independent import gaps_as_zeros
 from fastmix._core.statistics import Summary
@@ -31,6 +31,8 @@ Result = TypeVar("Result")
 _BLOCK_ROWS = 2048  # so that what the way back needs stays in the L2 cache
 _BLOCK_CELLS = 2**20  # for the moves' shares or the paths' uniforms: fewer rows if there are many
 _LEAST_LOCKSTEP_ROWS = 256  # fewer are swept sooner than they are cut into segments
+# In lockstep: the fewest rows in a warm-up, and what a step takes besides its states and moves.
+_LEAST_WARM_UP, _FURTHER_VECTORS = 32, 6
 _WORK_PER_MOVE = 200  # in multiplications, for all of a pass
 
 
@@ -88,6 +90,7 @@ class SweptChain(Chain):
     """A chain whose passes are sweeps. Subclasses give it inputs or durations."""
 
     first_states: FirstStates | None = None  # in the place of `log_start`
+    n_inputs = 0  # of the transitions
 
     def __reduce__(self) -> tuple[object, ...]:  # type: ignore[override]
         return object.__new__, (type(self),), vars(self)
@@ -114,9 +117,20 @@ class SweptChain(Chain):
         """Return the durations, for one thread, or None if there is a transition at each step."""
         return None
 
-    def recursion(self) -> Recursion | None:
-        """Return how the chain runs in lockstep, or None if it is only swept."""
-        return None
+    def row_matrices(self) -> kernels.RowMatrices:
+        """Return the transitions as the lanes take them, for one thread."""
+        return kernels.SameMatrices(self.log_transitions)
+
+    def recursion(self) -> Recursion:
+        """Return how the chain runs in lockstep."""
+        n, n_moves = len(self.log_start), int(np.count_nonzero(self.log_transitions > -np.inf))
+        return Recursion(
+            lambda n_steps: kernels.LaneMoves(matrices=self.row_matrices(), capacity=n_steps),
+            group=1,
+            least_warm_up=_LEAST_WARM_UP,
+            vectors_per_step=2 * n + n_moves + self.n_inputs + _FURTHER_VECTORS,
+            work_per_row=2 * EXP_WORK * n_moves,
+        )
 
     def log_starts(self, rows: Dataset) -> Array:
         """Return the first state's log-probabilities: one row for all sequences, or one each."""
@@ -303,9 +317,9 @@ class SweptChain(Chain):
     def _in_lockstep(
         self, emission: Emission, data: Dataset, uses: kernels.Uses
     ) -> tuple[Array, list[Any]] | None:
-        if data.n_rows < _LEAST_LOCKSTEP_ROWS or (recursion := self.recursion()) is None:
+        if data.n_rows < _LEAST_LOCKSTEP_ROWS:
             return None
-        return Overlaps(recursion, emission, data, self.log_starts(data)).run(uses)
+        return Overlaps(self.recursion(), emission, data, self.log_starts(data)).run(uses)
 
 
 def unobserved(n_states: int, inputs: Array) -> tuple[Emission, Dataset]:
