@@ -11,7 +11,7 @@
 # The way back takes the derivative of each step forward. A value times its derivative is its
 # posterior, so nothing is subtracted.
 #
-# Uses: vector, memory, tile, lanes, stays (the tables).
+# Uses: vector, memory, arrays, tile, lanes, stays (the tables).
 
 cdef enum:
     STEPS = 8  # in a group
@@ -106,7 +106,7 @@ cdef class LaneStays(Lanes):
     """
 
     cdef const double[:, ::1] transitions
-    cdef const double[::1] tolerances
+    cdef const double* tolerances
     cdef Py_ssize_t longest, table_size, most_ages
     cdef double* tables  # with zeros after each
     cdef StayGroup* groups  # each state's for each group, and for one after the last
@@ -119,11 +119,12 @@ cdef class LaneStays(Lanes):
         cdef Py_ssize_t n = len(tolerances)
         if transitions.shape != (n, n) or tables.shape[:2] != (N_TABLES, n):
             raise ValueError("The transitions and the durations do not fit.")
-        self.transitions, self.tolerances, self.longest = transitions, tolerances, tables.shape[2]
+        self.transitions, self.longest = transitions, tables.shape[2]
         self.groups = <StayGroup*> self.prepare(
             n, 0, STEPS, capacity,
             (capacity // STEPS + 1) * n * vectors_for(sizeof(StayGroup) // sizeof(double)),
         )
+        self.tolerances = repeated(self.memory, tolerances, n)
         self.table_size = self.longest + 3 * STEPS
         self.tables = self.memory.doubles(N_TABLES * n * self.table_size)
         self.view(self.tables)[:, :, : self.longest] = tables
