@@ -10,6 +10,8 @@
 cdef double SAFE_REACH = 1
 # Such a repeat costs about four passes, so a safe step of at least this share is taken as it is.
 cdef double LEAST_SAFE_SHARE = 0.25
+# Of a state's rows. If all but this share are further zeros, the rest is only rounding.
+cdef double LEAST_RESPONDING = 1e-10
 # Of a dispersion's logarithm in one step. The likelihood need not be concave in that.
 cdef double MOST_DISPERSION_STEP = 3
 
@@ -176,7 +178,7 @@ cdef class LinkedUpdate:
         cdef const double* tallies = statistics + self.tallies_at + k
         cdef double weight = tallies[EXPOSURE * self.n] - tallies[FURTHER_ZEROS * self.n]
         cdef double least, most, now = before[self.form.dispersions_at + k]
-        if not weight > NO_DATA:
+        if not weight > max(LEAST_RESPONDING * tallies[EXPOSURE * self.n], NO_DATA):
             return now
         least, most = self.form.link.limits(tallies[RESPONSE_TOTAL * self.n] / weight)
         return min(
