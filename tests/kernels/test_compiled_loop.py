@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -134,7 +135,7 @@ def test_an_autoregression_with_a_stationary_start(frozen):
 
 
 @pytest.mark.parametrize("name", LINKED)
-@pytest.mark.parametrize("shift", [0, -4], ids=["near", "so far that passes are repeated"])
+@pytest.mark.parametrize("shift", [0, -3], ids=["near", "so far that passes are repeated"])
 def test_linked_regressions(name, shift):
     case = CASES[name]
     table, init = case.table(gaps=True)[0], case.truth | CHAIN
@@ -142,6 +143,15 @@ def test_linked_regressions(name, shift):
         init["intercepts"] = np.add(init["intercepts"], shift)
     estimator = case.hmm(init=init, max_iter=0).fit(table)
     assert_same_climbs(estimator, read_data(estimator, table, sequential=True))
+
+
+def test_a_state_of_further_zeros_alone_keeps_its_dispersion():
+    case = CASES["shared gamma regression with zeros"]
+    init = case.truth | CHAIN | {"intercepts": np.add(case.truth["intercepts"], -4)}
+    with warnings.catch_warnings(action="ignore"):
+        found = case.hmm(init=init, max_iter=3).fit(case.table(gaps=True)[0]).parameters_
+    assert found["zero_probabilities"][0] == pytest.approx(1, abs=1e-12)
+    assert found["shapes"][0] == case.truth["shapes"][0]
 
 
 def test_a_regression_whose_states_lie_far_apart_stays_in_the_loop(monkeypatch):

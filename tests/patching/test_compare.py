@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from importlib import import_module
 
 import hmmlearn.hmm
@@ -76,7 +77,9 @@ def script(tmp_path_factory):
 @pytest.fixture(scope="module")
 def compared(script, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("scratch")
-    done = run("--compare", str(script), env=os.environ | {"TMPDIR": str(scratch)})
+    # joblib fails if its own folder has letters outside ASCII, as the scratch folder may.
+    folders = {"TMPDIR": str(scratch), "JOBLIB_TEMP_FOLDER": tempfile.gettempdir()}
+    done = run("--compare", str(script), env=os.environ | folders)
     assert not list(scratch.iterdir())
     return done
 

@@ -202,11 +202,11 @@ def test_a_selector_stands_for_its_chosen_model():
 
 
 @pytest.mark.parametrize("covariance", ["VEV", "diag", "tied", "spherical", "factor"])
-def test_ellipses_of_a_composed_model_show_its_gaussian_columns(covariance):
+def test_ellipses_of_a_composed_model_show_its_gaussian_columns(covariance, ax):
     rows = np.random.default_rng(0).normal(size=(90, 2)) @ [[2, 1], [0, 1]]
     table = pd.DataFrame({"word": ["u", "v", "v"] * 30, "b": rows[:, 1], "a": rows[:, 0]})
     family = Gaussian(["a", "b"], covariance=covariance, rank=1 if covariance == "factor" else None)
-    ax = plot.ellipses(fastmix.Mixture(1, [Categorical("word"), family]).fit(table), table)
+    plot.ellipses(fastmix.Mixture(1, [Categorical("word"), family]).fit(table), table, ax=ax)
     variances = {"diag": rows.var(axis=0), "spherical": [rows.var(axis=0).mean()] * 2}
     expected = variances.get(covariance, np.linalg.eigvalsh(np.cov(rows.T, ddof=0)))
     (ellipse,) = ax.patches
