@@ -256,6 +256,11 @@ class Family(Part):
         return False
 
     @property
+    def has_lines(self) -> bool:
+        """Whether the states are regressions, which clusters of the rows seldom find."""
+        return False
+
+    @property
     def is_correlated(self) -> bool:
         """Whether a state can make its columns depend on each other."""
         return False

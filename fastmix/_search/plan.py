@@ -192,11 +192,12 @@ class _Search:
     def _try_starts(self, proposals: Iterable[Proposal], most_work: float) -> None:
         """Try a few starts, and more while they meet rival optima and `most_work` is not spent."""
         effort = self.effort
+        per_rival = effort.least_starts * (effort.for_lines if self.model.family.has_lines else 1)
         for n_tried, proposal in enumerate(itertools.islice(proposals, effort.most_starts)):
             is_owed = n_tried < effort.least_starts and not effort.repairs
             if not is_owed and (
                 self.trials.work >= most_work
-                or n_tried >= effort.least_starts * len(self._optima())
+                or n_tried >= effort.least_starts + per_rival * (len(self._optima()) - 1)
             ):
                 return
             self._challenge(proposal, effort.margin)

@@ -34,6 +34,7 @@ class Effort:
     least_starts: int  # and as many more for each rival optimum that they meet,
     rivalry: float = 10.0  # which is one that falls short of the best by less than this,
     apart: float = 1.0  # and differs from the others by this,
+    for_lines: int = 3  # (times as many for regressions)
     most_starts: int  # up to this many,
     starts_work: float = math.inf  # or this many multiplications
     draws_early: bool = False  # whether a random assignment follows each view of the rows

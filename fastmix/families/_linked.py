@@ -189,6 +189,10 @@ class LinkedRegression(Clustered):
             for name, constraint in self._learned().items()
         }
 
+    @property
+    def has_lines(self) -> bool:
+        return self.regressors.n_inputs > 0
+
     def features(self, X: Array) -> Array:
         return np.column_stack((self.levelled(X), X[:, self._inputs()]))
 

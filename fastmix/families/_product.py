@@ -204,6 +204,10 @@ class Product(Family):
         return any(factor.family.is_heavy_tailed for factor in self.factors)
 
     @property
+    def has_lines(self) -> bool:
+        return any(factor.family.has_lines for factor in self.factors)
+
+    @property
     def guard(self) -> Guard:
         return ProductGuard(self.factors)
 

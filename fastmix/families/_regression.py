@@ -112,6 +112,10 @@ class LinearRegression(Peaked):
     def is_heavy_tailed(self) -> bool:
         return self.noise.is_heavy_tailed
 
+    @property
+    def has_lines(self) -> bool:
+        return True
+
     def features(self, X: Array) -> Array:
         """Return the residuals from one line through all the rows, and the inputs."""
         responses, inputs = np.hsplit(X - X.mean(axis=0), [self.n_columns])

@@ -16,6 +16,8 @@ from sklearn.metrics import adjusted_rand_score
 from fastmix import HMM, Mixture, _fit, families
 from fastmix._search import LIKELIHOOD, REPAIR, THOROUGH, judge, plan, starts, trials
 from fastmix.families._gaussian.guard import GaussianGuard
+from fastmix.families._product import Product
+from fastmix.families._regression import LinearRegression
 from fastmix.mixture import GaussianMixture
 
 N_SEEDS = 8
@@ -262,3 +264,18 @@ def test_a_rule_is_needed(rule, monkeypatch):
     remove(monkeypatch)
     assert with_it >= N_SEEDS - 2
     assert n_good(check) < with_it
+
+
+def test_a_rival_optimum_earns_a_regression_more_starts(monkeypatch):
+    rng, is_steep = np.random.default_rng(3), np.arange(40) < 10
+    x = rng.uniform(0, 40, 40) / np.where(is_steep, 1.6, 1)
+    X = np.c_[x, np.where(is_steep, rng.normal(1.4 + 0.7 * x, 0.8), rng.normal(8.7, 2, 40))]
+
+    def n_found():
+        models = (Mixture(2, families.Gaussian(1, inputs=0), random_state=own) for own in range(40))
+        return sum(model.fit(X).parameters_["coefficients"].max() > 0.6 for model in models)
+
+    usual = n_found()
+    monkeypatch.setattr(Product, "has_lines", False)
+    monkeypatch.setattr(LinearRegression, "has_lines", False)
+    assert usual >= 36 > n_found()
