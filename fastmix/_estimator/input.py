@@ -122,7 +122,9 @@ def read_table(estimator: BaseEstimator, X: Any, *, reset: bool, any_names: bool
         rows = check_array(X, ensure_all_finite=False, input_name="X") if rows is None else rows
     # scikit-learn's validation costs more than a small prediction does, so only doubt goes there.
     elif rows is None or names != expected or (names and len(set(labels)) != n_named):
-        return validate_data(estimator, X, reset=reset, ensure_all_finite=False)
+        rows = validate_data(estimator, X, reset=reset, ensure_all_finite=False)
+        _refuse_moved_columns(names, expected)  # its older versions cannot read polars' names
+        return rows
     if reset and names:
         estimator.feature_names_in_ = np.array(names, object)
     elif reset:

@@ -56,7 +56,11 @@ def test_every_kind_of_frame_gives_the_same_fit():
 def test_no_library_of_frames_is_imported_for_arrays():
     code = """if True:
         import sys
-        sys.modules["pandas"] = sys.modules["polars"] = None
+        class Absent:
+            def find_spec(name, *others):
+                if name in ("pandas", "polars"):
+                    raise ModuleNotFoundError(name)
+        sys.meta_path.insert(0, Absent)
         import fastmix
         from fastmix.families import Categorical, Gaussian
         rows = [[0.1, "a"], [0.2, "b"], [5.0, "b"], [5.3, "b"]]

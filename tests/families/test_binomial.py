@@ -1,6 +1,7 @@
 """Trials: many of them, too few of them, and those of rows that are not read."""
 
 import math
+from decimal import Decimal
 from fractions import Fraction
 
 import dask.array as da
@@ -8,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
 
 from fastmix import HMM, Mixture
 from fastmix.families import Binomial
@@ -22,11 +22,22 @@ def given(family, chance, X):
     return Mixture(1, family, init={"probabilities": [[chance]]}, max_iter=0).fit(X)
 
 
+def by_stirling(n, k):
+    """Return the log-probability of k successes at a chance of 1/4, for huge counts."""
+
+    def log_factorial(x):
+        return (x + Decimal("0.5")) * x.ln() - x + 1 / (12 * x)
+
+    ways = log_factorial(Decimal(n)) - log_factorial(Decimal(k)) - log_factorial(Decimal(n - k))
+    return float(ways + (n - k) * Decimal(3).ln() - n * Decimal(4).ln()) - math.log(2 * math.pi) / 2
+
+
 @pytest.mark.parametrize("n", [6, 16_000, 17_000, 10**12])
 def test_densities_keep_their_digits_for_any_number_of_trials(n):
     won = np.round(n / 4 + np.sqrt(n) * np.array([-0.5, 0, 0.1, 1]))[:, None]
-    expected = np.log(stats.binom.pmf(won[:, 0], n, 0.25))
-    if n < 10**5:
+    if n > 10**5:
+        expected = [by_stirling(n, k) for k in map(int, won[:, 0])]
+    else:
         exact = (Fraction(math.comb(n, k) * 3 ** (n - k), 4**n) for k in map(int, won[:, 0]))
         expected = list(map(math.log, exact))
     found = given(Binomial(n_trials=n), 0.25, won).score_samples(won)

@@ -125,6 +125,7 @@ def test_spherical_variances_that_differ_within_a_state_are_refused():
 
 
 def test_float32_and_column_names_survive():
+    pytest.importorskip("sklearn", "1.7")  # the first to have what is converted
     frame = pd.DataFrame(REALS.astype(np.float32), columns=["a", "b"])
     theirs = mixture.GaussianMixture(3, random_state=0).fit(frame)
     ours = fastmix.convert(theirs)
@@ -145,6 +146,7 @@ def test_converted_model_shares_nothing_and_has_its_own_monitor():
 
 
 def test_tied_bayesian_bounds_become_numbers():
+    pytest.importorskip("sklearn", "1.7")  # the first to have what is converted
     theirs = fitted("BayesianGaussianMixture-tied")[0]
     ours = fastmix.convert(theirs)
     assert isinstance(ours.lower_bound_, float)

@@ -68,6 +68,8 @@ def test_every_model_has_an_example_on_file():
     ids=lambda file: f"{file.parent.name}-{file.name}",
 )
 def test_old_files_give_the_outputs_they_gave(file):
+    if file.suffix == ".pickle":
+        pytest.importorskip("numpy", "2")  # which wrote them, in a form that NumPy 1 cannot read
     model = fastmix.load(file) if file.suffix == ".npz" else pickle.loads(file.read_bytes())
     outputs = EXAMPLES[file.stem].numbers(model)
     for name, expected in json.loads(file.with_suffix(".json").read_text()).items():
