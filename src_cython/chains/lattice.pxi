@@ -191,7 +191,7 @@ cdef class Lattice:
         The largest value becomes one, so its state finds the first state's in place of its own.
         """
         cdef vec logs[SPARING_STATES]
-        cdef vec top, found, of_first
+        cdef vec top, found, of_first = splat(1)
         cdef vec* scores = self.emission.scores
         cdef vec* shifts = <vec*> (self.shifts + self.tile.start - self.start)
         cdef Py_ssize_t v, at, n_vectors = self.tile.n_vectors
