@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import gc
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
@@ -104,12 +106,25 @@ def fit_many(
     batches = _batches(estimator, [_arguments(item) for item in items.values()])
     fit = functools.partial(_fit_batch, estimator)
     if n_jobs is None:
-        fitted = parallel_map(fit, batches)
+        with _without_collections() if can_share(estimator) else nullcontext():
+            fitted = parallel_map(fit, batches)
     else:
         fitted = Parallel(n_jobs)(map(delayed(fit), batches))
     results = dict(zip(items, (result for batch in fitted for result in batch), strict=True))
     _warn_of_failures(results)
     return results if isinstance(datasets, Mapping) else list(results.values())
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the cycle collector, which would only scan the results again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _groups(grouped: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -1,6 +1,7 @@
 """fit_many gives what a loop would, and one failure spoils nothing else."""
 
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -183,3 +184,13 @@ def test_wrong_arguments_are_named():
         fit_many(GaussianHMM, datasets())
     with pytest.raises(ValueError, match="one table"):
         fit_many(started(), datasets()[0])
+
+
+def test_fits_from_one_start_leave_no_cycles_while_the_collector_is_paused():
+    X = np.random.default_rng(0).normal(size=(250, 1))
+    model = GaussianHMM(2, random_state=0).fit(X).set_params(init_params="")
+    fit_many(model, [X] * 3)
+    assert gc.isenabled()
+    gc.collect()
+    results = fit_many(model, [X] * 50)
+    assert gc.collect() < len(results)

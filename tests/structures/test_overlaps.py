@@ -285,16 +285,27 @@ def test_impossible_rows_are_refused(name):
 @pytest.mark.parametrize("name", ["inputs", "poisson"])
 def test_threads_share_one_sequence_and_change_nothing(name, monkeypatch, outcomes):
     model, n_tasks, share = MODELS[name](), [], overlaps.parallel_map
-    data = dataset(model, rows(150_000)[0])
-    alone = results(model, data)
+    X = rows(150_000)[0]
+    alone = results(model, dataset(model, X))
     monkeypatch.setattr(
         overlaps,
         "parallel_map",
         lambda work, tasks: n_tasks.append(len(tasks)) or share(work, tasks),
     )
     with fastmix.threads(3):
-        shared = results(model, data)
+        shared = results(model, dataset(model, X))
     assert max(n_tasks) > 1
     assert all(outcomes)
     for key, value in alone.items():
         assert np.array_equal(shared[key], value)
+
+
+def test_later_passes_keep_the_warm_ups_for_a_while(monkeypatch):
+    model, trials, tried = MODELS["inputs"](), [], overlaps.Overlaps._warm_ups
+    monkeypatch.setattr(
+        overlaps.Overlaps, "_warm_ups", lambda self: trials.append(1) or tried(self)
+    )
+    data = dataset(model, rows(20_000)[0])
+    for _ in range(3):
+        results(model, data)  # which takes three passes
+    assert len(trials) == 2

@@ -20,8 +20,10 @@ from fastmix.structures._passes.blocks import block_edges
 _OVERLAPS_PER_SEGMENT = 32  # so that its two warm-ups add little
 _LEAST_OVERLAPS_PER_SEGMENT = 2  # with fewer, trials that fail would cost as much as a sweep
 _MOST_CELLS = 2**23  # of one thread's workspace: 64 MB
+_USUAL_CELLS = 2**20  # of its own steps. Past 32 MB, each allocation has its pages zeroed anew.
 _N_TRIALS = 4  # of a warm-up's length
-_EVEN_BLOCKS = 8  # the number of blocks is a multiple of this, or a power of two, to share evenly
+_PASSES_BETWEEN_TRIALS = 8  # unless a guess was wrong. Trials take only one thread.
+_EVEN_BLOCKS = 4  # the number of blocks is a multiple of this, or a power of two, to share evenly
 
 
 class Recursion(NamedTuple):
@@ -52,7 +54,10 @@ class Overlaps:
 
         None says that the chain must be swept: the lanes would be idle, or cannot be proved right.
         """
-        usual = self._warm_ups()
+        hint = f"warm-ups of {self.recursion.group} and {self.most_steps}"
+        usual, n_left = self.data.hints.pop(hint, (None, 0))
+        if not n_left:
+            usual, n_left = self._warm_ups(), _PASSES_BETWEEN_TRIALS
         size = self._segment_steps(usual.sum() or 2 * self.recursion.least_warm_up)
         edges = block_edges(self.bounds, size if usual.any() else max(size, self.longest))[0]
         starts, stops = edges[:-1], edges[1:]
@@ -77,13 +82,18 @@ class Overlaps:
             is_stale = is_wrong[0] | is_wrong[1]
             if warm_ups.max() > size:
                 return None
+        if usual.any() and (warm_ups == usual[:, None]).all():
+            self.data.hints[hint] = usual, n_left - 1
         owners = np.searchsorted(self.bounds, starts, side="right") - 1
         np.add.at(seams.scores, owners, seams.continued)
         return seams.scores, [sums[i] for i in range(len(tasks))]
 
     def _segment_steps(self, overlap: int) -> int:
         """Return how many steps a segment should own, so that every lane has one."""
-        wanted = max(min(_OVERLAPS_PER_SEGMENT * int(overlap), self.most_steps // 2), 1)
+        usual = self.most_steps * _USUAL_CELLS // _MOST_CELLS
+        least = 2 * _LEAST_OVERLAPS_PER_SEGMENT * int(overlap)
+        wanted = min(_OVERLAPS_PER_SEGMENT * int(overlap), max(usual, least), self.most_steps // 2)
+        wanted = max(wanted, 1)
         n_blocks = -(-self.n_steps // (kernels.N_LANES * wanted))
         multiple = min(1 << (n_blocks - 1).bit_length(), _EVEN_BLOCKS)
         n_segments = -(-n_blocks // multiple) * multiple * kernels.N_LANES
@@ -131,7 +141,10 @@ class Overlaps:
         """Share out whole blocks, of a segment for each lane."""
         n_rows, n_lanes = self.data.n_rows, kernels.N_LANES
         work = n_rows * (self.emission.work_per_row + self.recursion.work_per_row)
-        spans = ranges(-(-len(order) // n_lanes), work, self.emission.most_tasks(n_rows))
+        n_blocks, most = -(-len(order) // n_lanes), self.emission.most_tasks(n_rows)
+        spans = ranges(n_blocks, work, most)
+        if 1 < len(spans) < n_blocks <= min(2 * len(spans), most):  # some would have twice the work
+            spans = [(block, block + 1) for block in range(n_blocks)]
         return [order[first * n_lanes : stop * n_lanes] for first, stop in spans]
 
     def _take(
@@ -142,13 +155,12 @@ class Overlaps:
         capacity = longest + -longest % kernels.N_LANES
         if capacity > self.most_steps:
             return None
-        judge, has_failed = self.recursion.lanes(capacity), threading.Event()
+        has_failed = threading.Event()
 
         def work_on(task: Array) -> Any:
             if has_failed.is_set():
                 return None
-            emission = self.emission.kernel()
-            lanes = judge if len(tasks) == 1 else self.recursion.lanes(capacity)
+            emission, lanes = self.emission.kernel(), self.recursion.lanes(capacity)
             overlaps = kernels.Overlaps(
                 emission,
                 self.data.rows,
@@ -163,4 +175,4 @@ class Overlaps:
             return (emission.sums(), *lanes.sums()) if uses.with_sums else None
 
         sums = parallel_map(work_on, tasks)
-        return None if has_failed.is_set() else (sums, seams.wrong(judge))
+        return None if has_failed.is_set() else (sums, seams.wrong(self.recursion.lanes(capacity)))
