@@ -1,6 +1,5 @@
 """The features that ``python -m bench features`` times, with a module for each table."""
 
-import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -28,16 +27,10 @@ class Call:
 
     def __init__(self, function, score=lambda value: 0):
         self._function, self._score = function, score
-        self._scores = []
 
     def __call__(self):
         start = time.process_time()
         value = self._function()
         seconds = time.process_time() - start
-        self._scores.append(self._score(value))
+        self.log_likelihood = self._score(value)
         return Run([seconds], {})
-
-    @property
-    def log_likelihood(self):
-        """The median, since mlpack's seed does not fix its start, and its best fit may collapse."""
-        return statistics.median_high(self._scores)

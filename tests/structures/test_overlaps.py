@@ -306,6 +306,6 @@ def test_later_passes_keep_the_warm_ups_for_a_while(monkeypatch):
         overlaps.Overlaps, "_warm_ups", lambda self: trials.append(1) or tried(self)
     )
     data = dataset(model, rows(20_000)[0])
-    for _ in range(3):
+    for _ in range(4):
         results(model, data)  # which takes three passes
-    assert len(trials) == 2
+    assert len(trials) == 3  # the first, the second and the tenth

@@ -22,7 +22,7 @@ _LEAST_OVERLAPS_PER_SEGMENT = 2  # with fewer, trials that fail would cost as mu
 _MOST_CELLS = 2**23  # of one thread's workspace: 64 MB
 _USUAL_CELLS = 2**20  # of its own steps. Past 32 MB, each allocation has its pages zeroed anew.
 _N_TRIALS = 4  # of a warm-up's length
-_PASSES_BETWEEN_TRIALS = 8  # unless a guess was wrong. Trials take only one thread.
+_PASSES_BETWEEN_TRIALS = 8  # once two agree, and while no guess is wrong. They use one thread.
 _EVEN_BLOCKS = 4  # the number of blocks is a multiple of this, or a power of two, to share evenly
 
 
@@ -57,7 +57,8 @@ class Overlaps:
         hint = f"warm-ups of {self.recursion.group} and {self.most_steps}"
         usual, n_left = self.data.hints.pop(hint, (None, 0))
         if not n_left:
-            usual, n_left = self._warm_ups(), _PASSES_BETWEEN_TRIALS
+            before, usual = usual, self._warm_ups()
+            n_left = _PASSES_BETWEEN_TRIALS if np.array_equal(before, usual) else 1
         size = self._segment_steps(usual.sum() or 2 * self.recursion.least_warm_up)
         edges = block_edges(self.bounds, size if usual.any() else max(size, self.longest))[0]
         starts, stops = edges[:-1], edges[1:]
