@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from bench import report
 from bench.contenders.estimators import quiet
-from bench.timing import timed
+from bench.timing import settle, timed
 from tests.hard_data import CASES, from_the_truth, log_likelihood, unfitted
 
 N_SEEDS = 10
@@ -39,9 +39,10 @@ def run(names, options):
 def _compare(case, seed):
     """Return, for each contender, whether it reached the best fit, its time, and its ARI."""
     with quiet():
-        fits = [
-            timed(lambda fit=fit: fit(case, seed)) for fit in (_fastmix, _peer, _peer_with_starts)
-        ]
+        fits = []
+        for fit in (_fastmix, _peer, _peer_with_starts):
+            settle()
+            fits.append(timed(lambda fit=fit: fit(case, seed)))
         scores = [_score(model, case) for _, model in fits]
         best = max(*scores, log_likelihood(from_the_truth(case), case))
         return [
