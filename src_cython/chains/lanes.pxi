@@ -91,6 +91,10 @@ cdef class Lanes:
         """
         return 0
 
+    def sums(self):
+        """Return the sums of the moves by name, and a list of any of the stays."""
+        return {}, []
+
     cdef Py_ssize_t edge_size(self, Py_ssize_t step) noexcept nogil:
         """How many values each state needs in an edge before this step."""
         return 1
