@@ -192,5 +192,5 @@ def test_fits_from_one_start_leave_no_cycles_while_the_collector_is_paused():
     fit_many(model, [X] * 3)
     assert gc.isenabled()
     gc.collect()
-    results = fit_many(model, [X] * 50)
-    assert gc.collect() < len(results)
+    results = fit_many(model, [X] * 1000)
+    assert gc.collect() < len(results)  # other threads may have left a few

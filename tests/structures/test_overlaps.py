@@ -244,7 +244,8 @@ def test_chains_that_never_forget(n_sequences, outcomes):
 
 @pytest.mark.parametrize("name", ["inputs", "poisson", "table"])
 def test_a_stretch_without_evidence_is_guessed_again(name, monkeypatch, outcomes):
-    model, X = MODELS[name](), rows(80_000)[0]
+    model = driven(coefficients(-4.0)) if name == "inputs" else MODELS[name]()  # forgets slowly
+    X = rows(80_000)[0]
     weights = np.ones(len(X))
     weights[39_000:41_000] = 0  # about an edge, and clear of the trials
     rounds, take = [], overlaps.Overlaps._take
