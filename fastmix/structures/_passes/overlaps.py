@@ -65,8 +65,7 @@ class Overlaps:
         if 2 * self.n_steps < kernels.N_LANES * (stops - starts).max():
             return None
         # Segments that run together should be equally long.
-        order = np.argsort(starts - stops, kind="stable") if len(self.lengths) > 1 else None
-        tasks = self._tasks(np.arange(len(starts)) if order is None else order)
+        tasks = self._tasks(np.argsort(starts - stops, kind="stable"))
         seams = kernels.Seams(len(starts), len(self.lengths))
         warm_ups, is_stale = usual[:, None].repeat(len(starts), axis=1), np.ones(len(starts), bool)
         sums: dict[int, Any] = {}
